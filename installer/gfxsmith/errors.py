@@ -1,0 +1,65 @@
+"""Every expected failure, with the exit status that it gives."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+
+
+class GfxsmithError(Exception):
+    """What failed (`message`), what to do next (`hint`), and where the details are (`log`)."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, *, hint: str = "", log: Path | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.log = log
+
+
+class UsageError(GfxsmithError):
+    """Bad usage or input."""
+
+    exit_code = 2
+
+
+class ResolveError(GfxsmithError):
+    """No plan meets the request."""
+
+    exit_code = 3
+
+
+class FetchError(GfxsmithError):
+    """A source or package could not be had."""
+
+    exit_code = 4
+
+
+class BuildError(GfxsmithError):
+    """A build failed."""
+
+    exit_code = 5
+
+
+class InstallError(GfxsmithError):
+    """An environment could not be changed."""
+
+    exit_code = 5
+
+
+class ValidationError(GfxsmithError):
+    """A check ran and failed, or a required level was not reached."""
+
+    exit_code = 6
+
+
+class TimeLimitReached(GfxsmithError):
+    """The build stopped at its time limit, and goes on when it is run again."""
+
+    exit_code = 7
+
+
+def did_you_mean(text: str, known: Iterable[str], *, otherwise: str) -> str:
+    """A hint that names the nearest known word, if one is near."""
+    nearest = get_close_matches(text.lower(), list(known), n=1)
+    return f"did you mean {nearest[0]}? Otherwise {otherwise}" if nearest else otherwise

@@ -1,0 +1,55 @@
+"""What the library tells its caller while it works. The caller chooses the words and the place."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A fact that the user should know, such as a choice that was made for them."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Caution:
+    """Something is not as the user probably expects, and the work goes on."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    """A stage began: `activity` is a word such as "building", and `subject` what it works on."""
+
+    activity: str
+    subject: str
+
+
+@dataclass(frozen=True, slots=True)
+class Downloading:
+    name: str
+    done_bytes: int
+    total_bytes: int | None
+    finished: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Compiling:
+    """The state of a batched build. Counts include the kernels that came from the cache."""
+
+    recipe: str
+    kernels_done: int
+    kernels_total: int
+    running: int
+    memory_bytes: int
+    seconds_left: float | None
+    finished: bool = False
+
+
+Event = Note | Caution | Started | Downloading | Compiling
+Sink = Callable[[Event], None]
+
+
+def discard(event: Event) -> None:
+    """The sink for callers who want no events."""

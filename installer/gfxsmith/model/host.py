@@ -1,0 +1,39 @@
+"""What detection found on a machine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gfxsmith.model.arch import GpuArch
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    """One AMD GPU, die or partition.
+
+    `arch` is the true arch, and `runs_as` the one that the runtime presents under an override.
+    `hip_index` is the device number that a HIP program sees under the user's masks.
+    `reported` holds the numbers of the driver's topology node, such as `wave_front_size`.
+    """
+
+    arch: str
+    name: str
+    integrated: bool
+    visible: bool
+    runs_as: str
+    hip_index: int | None = None
+    reported: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Detection:
+    """The GPUs, the archs to build for, and the reason in one sentence.
+
+    `masked` says that the user has set a device mask, which gfxsmith then leaves alone.
+    """
+
+    gpus: tuple[Gpu, ...]
+    build_for: tuple[str, ...]
+    arch: GpuArch
+    why: str
+    warnings: tuple[str, ...] = ()
+    masked: bool = False

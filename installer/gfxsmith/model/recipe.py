@@ -1,0 +1,202 @@
+"""The schema of recipe.toml. Unknown keys are errors: an ignored condition picks a wrong build."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from gfxsmith.model.schema import (
+    Commit,
+    Many,
+    Name,
+    OptionValue,
+    RequirementText,
+    Sha256,
+    Specifier,
+    Table,
+    Template,
+    VersionText,
+)
+
+Need = Literal["head-dims", "dtypes", "training", "window", "softcap", "alibi", "dropout"]
+
+
+class When(Table):
+    """What must hold for every target arch. `arch` and `family` mean any of, `features` all of."""
+
+    arch: Many[Name] = ()
+    family: Many[Name] = ()
+    features: Many[Name] = ()
+    rocm: Specifier = ""
+    torch: Specifier = ""
+    python: Specifier = ""
+
+
+class Source(Table):
+    """One of `sdist` or `url` (with `sha256`), `git` (with `commit`) or `path` (in the recipe)."""
+
+    sdist: Name | None = None
+    url: str | None = None
+    sha256: Sha256 | None = None
+    git: str | None = None
+    commit: Commit | None = None
+    submodules: Many[str] = ()
+    path: str | None = None
+    patches: Many[str] = ()
+
+    @model_validator(mode="after")
+    def _is_pinned(self) -> Self:
+        if sum(map(bool, (self.sdist, self.url, self.git, self.path))) != 1:
+            raise ValueError("give exactly one of sdist, url, git and path")
+        if (self.sdist or self.url) and not self.sha256:
+            raise ValueError("an archive needs its sha256")
+        if self.git and not self.commit:
+            raise ValueError("a git source needs a commit")
+        return self
+
+
+class Rewrite(Table):
+    """Replace text in one source file, where `when` holds. Text that is not there is an error."""
+
+    file: str
+    old: str
+    new: str
+    when: When = When()
+
+
+class Build(Table):
+    """`compiler` is "hip" for a full ROCm, or "clang" for any clang that emits gfx code."""
+
+    requires: Many[RequirementText] = ()
+    env: Mapping[str, Template] = Field(default_factory=dict)
+    compiler: Literal["none", "clang", "hip"] = "none"
+    hook: str | None = None
+    rewrite: Many[Rewrite] = ()
+    job_memory_gb: float = Field(default=2.0, gt=0)
+
+
+class Run(Table):
+    requires: Many[RequirementText] = ()
+    env: Mapping[str, Template] = Field(default_factory=dict)
+
+
+class Validate(Table):
+    """`code` has patterns for the installed files that must hold code for every arch.
+
+    `script` is a file of the recipe that runs `ops` in the environment, and gets `params`.
+    """
+
+    imports: Many[str] = ()
+    code: Many[str] = ()
+    ops: Many[str] = ()
+    script: str | None = None
+    params: Mapping[str, Any] = Field(default_factory=dict)
+
+
+class Option(Table):
+    """A value of the default's type. With a `label`, any other value shows in the version."""
+
+    default: OptionValue
+    help: str = ""
+    choices: Many[int | str] = ()
+    min: int | None = None
+    max: int | None = None
+    label: str | None = None
+
+
+class ModelRules(Table):
+    """How --for-model sets options, and which models the variant cannot compute.
+
+    `options` maps an option to the need that sets it, `set` fixes options whenever a model is
+    given, and `lacks` says, for each need that the variant cannot meet, what to use instead.
+    """
+
+    options: Mapping[str, Need] = Field(default_factory=dict)
+    set: Mapping[str, OptionValue] = Field(default_factory=dict)
+    lacks: Mapping[Need, str] = Field(default_factory=dict)
+    max_head_dim: int | None = None
+
+
+class Cost(Table):
+    """One term of the build-time estimate.
+
+    `cpu_seconds` is multiplied by the length of each list option in `per` (or the number of archs,
+    for "arch"). The term counts only if every option in `options` has the value given there.
+    """
+
+    cpu_seconds: float = Field(gt=0)
+    per: Many[str] = ()
+    options: Mapping[str, OptionValue] = Field(default_factory=dict)
+
+
+class Variant(Table):
+    """One way to get a component: a [[variant]] table merged over the recipe's top level.
+
+    Several may share a name, and the first whose `when` holds is taken. One that is `by_name` is
+    taken only when asked for. `from_stack` takes the stack's package in place of a `source`.
+    """
+
+    name: Name | None = None
+    summary: str = ""
+    version: VersionText | None = None
+    distribution: Name | None = None
+    needs: Many[Name] = ()
+    when: When = When()
+    by_name: bool = False
+    from_stack: bool = False
+    tried: Literal["untried", "resolved", "installed", "compiled", "gpu"] = "untried"
+    source: Source | None = None
+    build: Build = Build()
+    run: Run = Run()
+    checks: Validate = Field(default=Validate(), alias="validate")
+    options: Mapping[str, Option] = Field(default_factory=dict)
+    model: ModelRules | None = None
+    cost: Many[Cost] = ()
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _bare_value_is_the_default(cls, options: object) -> object:
+        if not isinstance(options, dict):
+            return options
+        return {k: v if isinstance(v, dict) else {"default": v} for k, v in options.items()}
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.from_stack and self.source:
+            raise ValueError("give a source or from-stack, not both")
+        if self.source and not self.version:
+            raise ValueError("a recipe with a source needs a version")
+        rules = self.model or ModelRules()
+        named = {*rules.options, *rules.set}.union(*({*c.per, *c.options} for c in self.cost))
+        if unknown := named - {"arch", *self.options}:
+            raise ValueError(f"no such option: {', '.join(sorted(unknown))}")
+        return self
+
+
+class Heading(Table):
+    """The keys of a recipe that no variant can change."""
+
+    format: Literal[1] = Field(alias="schema")
+    name: Name
+    summary: str
+    aliases: Many[Name] = ()
+    license: str = ""
+    homepage: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    heading: Heading
+    variants: tuple[Variant, ...]
+    folder: Path
+    bundled: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.heading.name
+
+    @property
+    def variant_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(variant.name for variant in self.variants if variant.name))

@@ -1,0 +1,55 @@
+"""The building blocks of every strict TOML file: recipes, stacks and settings."""
+
+import re
+from typing import Annotated, TypeVar
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, StringConstraints
+
+T = TypeVar("T")
+PLACEHOLDER = re.compile(r"\{([a-z][a-z_.-]*)\}")
+PLACEHOLDERS = ("archs", "archs_comma", "jobs", "label")
+
+
+class Table(BaseModel):
+    """A frozen table with no other keys than its own, which are spelt with hyphens."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=lambda name: name.replace("_", "-"),
+        populate_by_name=True,
+        defer_build=True,
+    )
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _template(text: str) -> str:
+    for name in PLACEHOLDER.findall(text):
+        if name not in PLACEHOLDERS and not name.startswith("options."):
+            known = ", ".join(f"{{{known}}}" for known in (*PLACEHOLDERS, "options.NAME"))
+            raise ValueError(f"{{{name}}} is not a placeholder; there are {known}")
+    return text
+
+
+Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+OptionValue = bool | int | str | tuple[int | str, ...]
+Name = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[A-Za-z0-9][\w.-]*$"),
+]
+Sha256 = Annotated[
+    str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[0-9a-fA-F]{64}$")
+]
+Commit = Annotated[
+    str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[0-9a-fA-F]{12,40}$")
+]
+Specifier = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
+VersionText = Annotated[str, AfterValidator(lambda text: str(Version(text)))]
+RequirementText = Annotated[str, AfterValidator(lambda text: str(Requirement(text)))]
+Template = Annotated[str, AfterValidator(_template)]

@@ -1,0 +1,45 @@
+"""What validation is asked to check."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gfxsmith.model.host import Detection
+from gfxsmith.model.recipe import Validate
+from gfxsmith.model.schema import OptionValue
+
+
+@dataclass(frozen=True, slots=True)
+class Component:
+    """An installed component, with the checks that its recipe (in `folder`) names.
+
+    `options` is empty where the environment does not record how the component was built.
+    """
+
+    name: str
+    variant: str | None
+    distribution: str | None
+    options: Mapping[str, OptionValue]
+    checks: Validate
+    folder: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """An environment to validate. Nothing is written into it: `scratch` is for that.
+
+    `env` is the whole environment of a child, with the components' run-time variables and the
+    user's own masks. `site` lists the folders that packages are found in, nearest first.
+    `kernel` is the unpacked package of the split-qkv wheel, in the environment or outside it.
+    `rocm_prefixes` are ROCm trees outside `site` in which HIP's library may lie, best first.
+    """
+
+    python: Path
+    env: Mapping[str, str]
+    site: tuple[Path, ...]
+    archs: tuple[str, ...]
+    detection: Detection
+    kernel: Path
+    components: tuple[Component, ...]
+    scratch: Path
+    rocm_prefixes: tuple[Path, ...] = ()

@@ -1,0 +1,43 @@
+"""A compiler for gfx code, and the limits within which it may run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Toolchain:
+    """Every toolchain has `clang` and `lld`, as argv prefixes. A full ROCm has `hipcc` too.
+
+    `env` holds the variables that its tools need, on top of a build's own. `identity` is a digest
+    that is the same on any machine with the same compiler, HIP and device libraries.
+    """
+
+    provider: Literal["pip", "system", "embedded"]
+    clang: tuple[str, ...]
+    lld: tuple[str, ...]
+    clang_version: str
+    identity: str
+    env: Mapping[str, str]
+    hipcc: Path | None = None
+    prefix: Path | None = None
+    hip_version: str | None = None
+
+    @property
+    def from_amd(self) -> bool:
+        """AMD's fork of LLVM takes some flags that make upstream LLVM crawl."""
+        return self.clang_version.startswith("AMD ")
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """What the user allows a build. None means all that the machine has.
+
+    `deadline` is a reading of `time.monotonic`, and `scheduler` the address of a Dask scheduler.
+    """
+
+    jobs: int | None = None
+    memory_bytes: int | None = None
+    deadline: float | None = None
+    scheduler: str | None = None

@@ -1,0 +1,197 @@
+"""The only module that starts processes.
+
+A child gets an argv list and an explicit environment, and leads its own process group, so that
+ending it ends the compilers it started. A watchdog ends every group if this process is killed.
+"""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, NoReturn, Self
+
+Argv = Sequence[str | Path]
+PROBES = Path(__file__).parent / "probes"
+MAX_OUTPUT_BYTES = 4 * 2**20
+NOT_STARTED = 127
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """How a child ended. `status` is negative for a signal, and 127 if it could not start."""
+
+    status: int
+    stdout: str
+    stderr: str
+    cpu_s: float = 0.0
+    peak_bytes: int = 0
+    timed_out: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+    @property
+    def output(self) -> str:
+        return self.stdout + self.stderr
+
+
+class _Watchdog:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def tell(self, group: int) -> None:
+        """A positive number is a group to watch; its negative takes it back."""
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-I", "-S", PROBES / "watchdog.py"],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    bufsize=0,
+                    start_new_session=True,
+                )
+            assert self._process.stdin is not None
+            self._process.stdin.write(b"%d\n" % group)
+
+
+_watchdog = _Watchdog()
+
+
+class Child:
+    """A running process. Leaving its `with` block ends it, and all that it started.
+
+    With a `log`, the command and both streams are appended to that file, and `Finished.stdout`
+    holds what this child added. Of each stream, the last `MAX_OUTPUT_BYTES` are kept.
+    """
+
+    def __init__(
+        self,
+        argv: Argv,
+        *,
+        env: Mapping[str, str],
+        cwd: Path | None = None,
+        log: Path | None = None,
+    ) -> None:
+        words = [os.fspath(word) for word in argv]
+        self._finished: Finished | None = None
+        self._timed_out = False
+        self._out = _open_log(log, words) if log else _scratch()
+        self._err = None if log else _scratch()
+        self._start = self._out.tell()
+        try:
+            self._process = subprocess.Popen(
+                words,
+                env=env,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=self._out,
+                stderr=self._err or self._out,
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._out.write(f"error: cannot run {words[0]}: {error.strerror}\n".encode())
+            self._finished = Finished(NOT_STARTED, *self._read_streams())
+        else:
+            _watchdog.tell(self._process.pid)
+
+    @property
+    def pid(self) -> int | None:
+        """None once the child has been waited for, or if it never started."""
+        return None if self._finished else self._process.pid
+
+    def poll(self) -> Finished | None:
+        return self._finished or self._reap(os.WNOHANG)
+
+    def wait(self, timeout_s: float | None = None) -> Finished:
+        """Wait for the end; after `timeout_s`, kill the child and say that it timed out."""
+        timer = threading.Timer(timeout_s or 0, self._time_out)
+        if timeout_s is not None:
+            timer.start()
+        try:
+            finished = self._finished or self._reap(0)
+        finally:
+            timer.cancel()
+        assert finished is not None
+        return finished
+
+    def kill(self) -> None:
+        if self._finished is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()
+        self.wait()
+
+    def _time_out(self) -> None:
+        self._timed_out = True
+        self.kill()
+
+    def _reap(self, flags: int) -> Finished | None:
+        pid, wait_status, usage = os.wait4(self._process.pid, flags)
+        if pid == 0:
+            return None
+        self.kill()  # whatever the child left running
+        _watchdog.tell(-pid)
+        self._process.returncode = os.waitstatus_to_exitcode(wait_status)
+        self._finished = Finished(
+            self._process.returncode,
+            *self._read_streams(),
+            cpu_s=usage.ru_utime + usage.ru_stime,
+            peak_bytes=usage.ru_maxrss * 1024,
+            timed_out=self._timed_out,
+        )
+        return self._finished
+
+    def _read_streams(self) -> tuple[str, str]:
+        return _drain(self._out, self._start), _drain(self._err, 0) if self._err else ""
+
+
+def run(
+    argv: Argv,
+    *,
+    env: Mapping[str, str],
+    cwd: Path | None = None,
+    log: Path | None = None,
+    timeout_s: float | None = None,
+) -> Finished:
+    """Run a child to its end. A failure is returned, not raised: the caller knows its meaning."""
+    with Child(argv, env=env, cwd=cwd, log=log) as child:
+        return child.wait(timeout_s)
+
+
+def become(argv: Sequence[str], *, env: Mapping[str, str]) -> NoReturn:
+    """Replace this process, so that the command keeps the terminal, signals and exit status."""
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that
+        signal.signal(ignored, signal.SIG_DFL)
+    os.execvpe(argv[0], list(argv), env)
+
+
+def _scratch() -> IO[bytes]:
+    return tempfile.TemporaryFile(buffering=0)
+
+
+def _open_log(log: Path, words: Sequence[str]) -> IO[bytes]:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    stream = log.open("a+b", buffering=0)
+    stream.write(os.fsencode(f"$ {shlex.join(words)}\n"))
+    return stream
+
+
+def _drain(stream: IO[bytes], start: int) -> str:
+    with stream:
+        stream.seek(max(start, stream.seek(0, os.SEEK_END) - MAX_OUTPUT_BYTES))
+        return stream.read().decode(errors="replace")
