@@ -14,6 +14,7 @@ class Component:
     """An installed component, with the checks that its recipe (in `folder`) names.
 
     `options` is empty where the environment does not record how the component was built.
+    `built` says that gfxsmith compiled it, so that missing device code is certainly a fault.
     """
 
     name: str
@@ -22,6 +23,7 @@ class Component:
     options: Mapping[str, OptionValue]
     checks: Validate
     folder: Path
+    built: bool = False
 
 
 @dataclass(frozen=True, slots=True)

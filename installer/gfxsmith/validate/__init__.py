@@ -1,0 +1,1 @@
+"""Proof that an environment works, level by level."""
