@@ -1,0 +1,1 @@
+"""The gfx targets inside wheels, libraries and code objects."""

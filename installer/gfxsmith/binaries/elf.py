@@ -1,0 +1,100 @@
+"""The little of ELF that finding device code takes.
+
+pyelftools parses hash tables and symbols as it lists sections, which is too slow for a whole
+environment, and it reads whatever sizes a file claims.
+"""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgpack
+
+from gfxsmith.binaries.span import Malformed, Span
+from gfxsmith.binaries.targets import MACHINES, Target
+
+# 64-bit and little-endian, like every host that ROCm runs on.
+MAGIC = b"\x7fELF\x02\x01"
+
+_HEADER = "<8xB9xH20xQI6xHHH"
+_SECTION = struct.Struct("<II16xQQI20x")
+_EM_AMDGPU = 224
+_SHT_NOTE, _SHT_NOBITS = 7, 8
+_SHN_XINDEX = 0xFFFF
+_NT_AMDGPU_METADATA = 32
+_ABI_OF_CODE_OBJECT_V4 = 2
+_MAX_NAME_BYTES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    name: str
+    kind: int
+    data: Span
+
+
+def sections(elf: Span) -> Iterator[Section]:
+    """The sections that hold bytes, each checked to lie inside the file."""
+    _, _, table_at, _, entry_size, count, names_index = elf.unpack(_HEADER, 0, "the ELF header")
+    if not table_at:
+        return
+    if entry_size != _SECTION.size:
+        raise Malformed(f"its section headers claim {entry_size} bytes each, not {_SECTION.size}")
+    # Numbers too large for the ELF header stand in the first section header.
+    *_, large_count, large_index = elf.unpack(_SECTION.format, table_at, "the section table")
+    count = count or large_count
+    names_index = large_index if names_index == _SHN_XINDEX else names_index
+    table = elf.table(table_at, count * _SECTION.size, "the section table")
+    if names_index >= count:
+        raise Malformed(f"it looks for section names in section {names_index}, of only {count}")
+    _, _, offset, size, _ = _SECTION.unpack_from(table, names_index * _SECTION.size)
+    names = elf.table(offset, size, "the table of section names")
+    for name_at, kind, offset, size, _ in _SECTION.iter_unpack(table):
+        if kind not in (0, _SHT_NOBITS) and size:
+            name = names[name_at : name_at + _MAX_NAME_BYTES].partition(b"\0")[0].decode("latin-1")
+            yield Section(name, kind, elf.part(offset, size, f"section {name!r}"))
+
+
+def is_code_object(data: Span) -> bool:
+    head = data.head(20)
+    return head.startswith(MAGIC) and int.from_bytes(head[18:], "little") == _EM_AMDGPU
+
+
+def code_object_target(elf: Span) -> Target:
+    """From the header's flags; for an arch newer than our table, from the metadata note."""
+    abi, _, _, flags, *_ = elf.unpack(_HEADER, 0, "the ELF header")
+    if arch := MACHINES.get(flags & 0xFF):
+        return Target(arch, _modes(flags) if abi >= _ABI_OF_CODE_OBJECT_V4 else ())
+    for section in sections(elf):
+        if section.kind == _SHT_NOTE and (named := _noted_target(section.data)):
+            return Target.parse(named)
+    raise Malformed(f"it is for an unknown GPU (machine {flags & 0xFF:#x}) and has no metadata")
+
+
+def _modes(flags: int) -> tuple[str, ...]:
+    settings = {"sramecc": flags >> 10 & 3, "xnack": flags >> 8 & 3}  # 2 is off and 3 is on
+    return tuple(name + "-+"[value - 2] for name, value in settings.items() if value >= 2)
+
+
+def _noted_target(notes: Span) -> str | None:
+    while notes.size:
+        name_size, size, kind = notes.unpack("<III", 0, "a note")
+        body_at = 12 + name_size + -name_size % 4
+        if kind == _NT_AMDGPU_METADATA:
+            metadata = unpack_map(notes.part(body_at, size, "the metadata"), "the metadata")
+            return str(metadata.get("amdhsa.target", ""))
+        notes = notes.after(body_at + size + -size % 4)
+    return None
+
+
+def unpack_map(data: Span, what: str) -> dict[str, object]:
+    """The MessagePack map that a note or section starts with."""
+    unpacker = msgpack.Unpacker(max_buffer_size=max(data.size, 1))
+    unpacker.feed(data.table(0, data.size, what))
+    try:
+        value = unpacker.unpack()
+    except (ValueError, msgpack.UnpackException) as error:
+        raise Malformed(f"{what} is not valid MessagePack") from error
+    if not isinstance(value, dict):
+        raise Malformed(f"{what} is not a map")
+    return value

@@ -1,0 +1,56 @@
+"""Take the code objects out of a binary, to compare or disassemble them."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import Symbol, SymbolTableSection
+
+from gfxsmith.binaries import elf
+from gfxsmith.binaries.bundles import Budget, Bundle
+from gfxsmith.binaries.contents import device_code
+from gfxsmith.binaries.span import Span, blaming
+from gfxsmith.binaries.targets import Target
+
+
+@dataclass(frozen=True, slots=True)
+class CodeObject:
+    """One translation unit's code for one target: an ELF file, or bitcode if it is not linked."""
+
+    target: Target
+    data: bytes = field(repr=False)
+
+    def kernels(self) -> dict[str, bytes]:
+        """Each kernel's machine code, by mangled name. Bitcode has none."""
+        if not self.data.startswith(elf.MAGIC):
+            return {}
+        file = ELFFile(io.BytesIO(self.data))
+        symbols: dict[str, Symbol] = {}
+        for section in file.iter_sections():
+            if isinstance(section, SymbolTableSection):
+                symbols.update((symbol.name, symbol) for symbol in section.iter_symbols())
+        kernels = {}
+        for name, symbol in symbols.items():
+            if f"{name}.kd" in symbols:
+                text = file.get_section(symbol["st_shndx"])
+                start = text["sh_offset"] + symbol["st_value"] - text["sh_addr"]
+                kernels[name] = self.data[start : start + symbol["st_size"]]
+        return kernels
+
+
+def code_objects(path: Path, arch: str | None = None) -> Iterator[CodeObject]:
+    """Those in a library, object, bundle or code object; with `arch`, only those built for it."""
+    with blaming(path), path.open("rb") as stream:
+        for bundle in device_code(Span.whole(stream), Budget()):
+            if not isinstance(bundle, Bundle):
+                continue
+            if wanted := [entry for entry in bundle.entries if arch in (None, entry.target.arch)]:
+                contents = bundle.contents()
+                for entry in wanted:
+                    yield CodeObject(entry.target, contents.after(entry.offset).head(entry.size))
+
+
+def kernel_names(path: Path, arch: str | None = None) -> set[str]:
+    return {name for code in code_objects(path, arch) for name in code.kernels()}

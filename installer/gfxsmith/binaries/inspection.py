@@ -1,0 +1,144 @@
+"""What a scan found."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import PurePosixPath
+
+from gfxsmith.binaries.contents import Kind
+from gfxsmith.binaries.kpack import Reference
+from gfxsmith.binaries.span import Malformed
+from gfxsmith.binaries.targets import Target
+from gfxsmith.binaries.verdict import Fit, Verdict, combine, judge, listed
+from gfxsmith.errors import UsageError
+
+_ARCH_FOLDER = re.compile(r"(?:^|[-_])gfx\d")
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceFile:
+    """A file with device code. `units` holds the targets of each translation unit.
+
+    A split library has a `reference`, and its units are those in the `archives` that were found.
+    """
+
+    path: str
+    kind: Kind
+    size: int
+    units: tuple[frozenset[Target], ...]
+    reference: Reference | None = None
+    archives: tuple[str, ...] = ()
+
+    @property
+    def target_ids(self) -> tuple[str, ...]:
+        return tuple(sorted({str(target) for unit in set(self.units) for target in unit}))
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The archs that any unit has code for."""
+        return tuple(sorted({target.arch for unit in set(self.units) for target in unit}))
+
+    @property
+    def common_targets(self) -> tuple[str, ...]:
+        """The archs that every unit has code for."""
+        archs = [{target.arch for target in unit} for unit in set(self.units)]
+        return tuple(arch for arch in self.targets if all(arch in unit for unit in archs))
+
+    @property
+    def folder(self) -> str | None:
+        """The kernel folder that a program picks this file from; None for a host binary."""
+        if self.kind in (Kind.HOST_BINARY, Kind.STATIC_LIBRARY):
+            return None
+        parts = PurePosixPath(self.path).parent.parts
+        return str(PurePosixPath(*takewhile(lambda part: not _ARCH_FOLDER.search(part), parts)))
+
+    def verdict(self, arch: str) -> Verdict:
+        if self.reference and not self.units:
+            where = listed(self.archives or self.reference.search_paths)
+            found = "is not in" if self.archives else "no archive was found at"
+            evidence = f"the device code of {self.path} is external, and {found} {where}"
+            return Verdict(Fit.EXTERNAL, evidence, (self.path,))
+        name = f"{self.path}, in its kpack archives," if self.reference else self.path
+        verdict = judge(name, self.units, _device(arch))
+        return Verdict(verdict.fit, verdict.evidence, (self.path,) if verdict.lacking else ())
+
+
+@dataclass(frozen=True, slots=True)
+class KernelFolder:
+    """Loose kernel files, such as rocBLAS's. A program loads only those for its GPU."""
+
+    path: str
+    files: tuple[DeviceFile, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(sorted({arch for file in self.files for arch in file.targets}))
+
+    def verdict(self, arch: str) -> Verdict:
+        """Tensile needs both an index for the arch and kernels; either alone is of no use."""
+        device = _device(arch)
+        name = "the folder" if self.path == "." else f"{self.path}/"
+        code: set[Target] = set()
+        indexed: set[Target] = set()
+        for file in self.files:
+            (indexed if file.kind is Kind.TENSILE_INDEX else code).update(*file.units)
+        if not code:
+            return Verdict(Fit.NO, f"{name} has Tensile indexes but no kernels", (self.path,))
+        verdict = judge(name, [frozenset(code)], device)
+        if not verdict.has_code:
+            return Verdict(Fit.NO, verdict.evidence, (self.path,))
+        if indexed and not any(target.runs_on(device) for target in indexed):
+            has = listed(target.arch for target in indexed)
+            evidence = f"{name} has no TensileLibrary index for {device.arch} (it has {has})"
+            return Verdict(Fit.NO, evidence, (self.path,))
+        return verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Damaged:
+    """A file in a folder that could not be read."""
+
+    path: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection:
+    files: tuple[DeviceFile, ...]
+    damaged: tuple[Damaged, ...] = ()
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(sorted({arch for file in self.files for arch in file.targets}))
+
+    @property
+    def parts(self) -> list[DeviceFile | KernelFolder]:
+        """What is judged as one: each host binary, and each folder of several kernel files."""
+        parts: list[DeviceFile | KernelFolder] = []
+        folders: defaultdict[str, list[DeviceFile]] = defaultdict(list)
+        for file in self.files:
+            if (folder := file.folder) is None:
+                parts.append(file)
+            else:
+                folders[folder].append(file)
+        for folder, files in folders.items():
+            parts.append(KernelFolder(folder, tuple(files)) if len(files) > 1 else files[0])
+        return sorted(parts, key=lambda part: part.path)
+
+    def verdict(self, arch: str) -> Verdict:
+        """On everything together. The evidence names the largest parts first."""
+        verdicts = [Verdict(Fit.NO, file.message, (file.path,)) for file in self.damaged]
+        verdicts += [part.verdict(arch) for part in sorted(self.parts, key=lambda p: -p.size)]
+        return combine(verdicts, _device(arch))
+
+
+def _device(arch: str) -> Target:
+    try:
+        return Target.parse(arch)
+    except Malformed as error:
+        raise UsageError(str(error), hint="name an arch such as gfx942 or gfx90a:xnack-") from error

@@ -1,0 +1,67 @@
+"""Target ids, and which GPUs their code runs on. The tables follow LLVM's AMDGPUUsage."""
+
+import re
+from dataclasses import dataclass
+
+from gfxsmith.binaries.span import Malformed
+
+# SPIR-V, which the runtime compiles for whatever GPU it finds.
+PORTABLE = "amdgcnspirv"
+
+GENERICS = {
+    "gfx9-generic": ("gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"),
+    "gfx9-4-generic": ("gfx940", "gfx941", "gfx942", "gfx950"),
+    "gfx10-1-generic": ("gfx1010", "gfx1011", "gfx1012", "gfx1013"),
+    "gfx10-3-generic": tuple(f"gfx103{n}" for n in range(7)),
+    "gfx11-generic": tuple(f"gfx11{minor}{n}" for minor in (0, 5) for n in range(4)),
+    "gfx12-generic": ("gfx1200", "gfx1201"),
+}
+
+# EF_AMDGPU_MACH, the low byte of a code object's e_flags.
+# fmt: off
+MACHINES = {
+    0x20: "gfx600", 0x21: "gfx601", 0x22: "gfx700", 0x23: "gfx701", 0x24: "gfx702",
+    0x25: "gfx703", 0x26: "gfx704", 0x28: "gfx801", 0x29: "gfx802", 0x2A: "gfx803",
+    0x2B: "gfx810", 0x2C: "gfx900", 0x2D: "gfx902", 0x2E: "gfx904", 0x2F: "gfx906",
+    0x30: "gfx908", 0x31: "gfx909", 0x32: "gfx90c", 0x33: "gfx1010", 0x34: "gfx1011",
+    0x35: "gfx1012", 0x36: "gfx1030", 0x37: "gfx1031", 0x38: "gfx1032", 0x39: "gfx1033",
+    0x3A: "gfx602", 0x3B: "gfx705", 0x3C: "gfx805", 0x3D: "gfx1035", 0x3E: "gfx1034",
+    0x3F: "gfx90a", 0x40: "gfx940", 0x41: "gfx1100", 0x42: "gfx1013", 0x43: "gfx1150",
+    0x44: "gfx1103", 0x45: "gfx1036", 0x46: "gfx1101", 0x47: "gfx1102", 0x48: "gfx1200",
+    0x49: "gfx1250", 0x4A: "gfx1151", 0x4B: "gfx941", 0x4C: "gfx942", 0x4E: "gfx1201",
+    0x4F: "gfx950", 0x51: "gfx9-generic", 0x52: "gfx10-1-generic", 0x53: "gfx10-3-generic",
+    0x54: "gfx11-generic", 0x55: "gfx1152", 0x58: "gfx1153", 0x59: "gfx12-generic",
+    0x5F: "gfx9-4-generic",
+}
+# fmt: on
+
+ARCH_PATTERN = r"gfx(?:\d{1,2}(?:-\d)?-generic|\d{2,3}[0-9a-f])"
+_TARGET_ID = re.compile(rf"(?:^|-)({ARCH_PATTERN}|{PORTABLE})((?::[a-z]{{1,16}}[+-]){{0,4}})\Z")
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Target:
+    """An arch, and the modes (`xnack-`, `sramecc+`) that the code or the device is fixed to."""
+
+    arch: str
+    modes: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> "Target":
+        """Read a target id, alone or after a triple: `hipv4-amdgcn-amd-amdhsa--gfx942:xnack-`."""
+        found = _TARGET_ID.search(text)
+        if not found:
+            raise Malformed(f"{text[:80]!r} names no gfx target")
+        return cls(found[1], tuple(sorted(found[2].split(":")[1:])))
+
+    def __str__(self) -> str:
+        return ":".join((self.arch, *self.modes))
+
+    def runs_on(self, device: "Target") -> bool:
+        """A mode that either side leaves open fits both of its values."""
+        covered = self.arch in (device.arch, PORTABLE) or device.arch in GENERICS.get(self.arch, ())
+        return covered and not any(_opposite(mode) in device.modes for mode in self.modes)
+
+
+def _opposite(mode: str) -> str:
+    return mode[:-1] + ("-" if mode.endswith("+") else "+")
