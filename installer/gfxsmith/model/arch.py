@@ -1,6 +1,9 @@
-"""gfx architectures."""
+"""gfx architectures, and their names."""
 
+import re
 from dataclasses import dataclass
+
+_NAME = re.compile(r"(gfx[1-9][0-9]?[0-9][0-9a-f])(?::(?:sramecc|xnack)[+-]?)*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,3 +25,21 @@ class Default:
 
 
 GpuArch = Known | Default
+
+
+def arch_name(text: str) -> str | None:
+    """gfx90a for `GFX90A:xnack-`. None for gfx000, a generic target, or any other text."""
+    match = _NAME.fullmatch(text.strip().lower())
+    return match[1] if match else None
+
+
+def arch_of_version(major: int, minor: int, stepping: int) -> str | None:
+    """9.0.10 is gfx90a. None if the numbers spell no arch."""
+    if not (0 < major < 100 and 0 <= minor < 10 and 0 <= stepping < 16):
+        return None
+    return f"gfx{major}{minor}{stepping:x}"
+
+
+def version_of_arch(name: str) -> str:
+    """The spelling that HSA_OVERRIDE_GFX_VERSION takes: gfx90a is 9.0.10."""
+    return f"{name[3:-2]}.{name[-2]}.{int(name[-1], 16)}"
