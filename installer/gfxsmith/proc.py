@@ -17,6 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NoReturn, Self
 
+from gfxsmith.redact import redact
+
 Argv = Sequence[str | Path]
 PROBES = Path(__file__).parent / "probes"
 MAX_OUTPUT_BYTES = 4 * 2**20
@@ -187,7 +189,7 @@ def _scratch() -> IO[bytes]:
 def _open_log(log: Path, words: Sequence[str]) -> IO[bytes]:
     log.parent.mkdir(parents=True, exist_ok=True)
     stream = log.open("a+b", buffering=0)
-    stream.write(os.fsencode(f"$ {shlex.join(words)}\n"))
+    stream.write(os.fsencode(f"$ {redact(shlex.join(words))}\n"))
     return stream
 
 

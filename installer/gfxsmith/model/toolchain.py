@@ -7,6 +7,18 @@ from typing import Literal
 
 
 @dataclass(frozen=True, slots=True)
+class RocmTree:
+    """An installed ROCm with a compiler. HIP's version is not ROCm's: ROCm 10.1 has HIP 7.16."""
+
+    prefix: Path
+    hip_version: str
+
+    @property
+    def hip_release(self) -> tuple[int, ...]:
+        return tuple(map(int, self.hip_version.split(".")[:2]))
+
+
+@dataclass(frozen=True, slots=True)
 class Toolchain:
     """Every toolchain has `clang` and `lld`, as argv prefixes. A full ROCm has `hipcc` too.
 

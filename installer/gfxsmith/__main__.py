@@ -1,0 +1,3 @@
+from gfxsmith.cli.app import main
+
+main()

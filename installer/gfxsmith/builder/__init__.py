@@ -1,0 +1,1 @@
+"""Turns one recipe into one wheel."""

@@ -1,0 +1,1 @@
+"""Finds and loads recipes, stacks and the arch table."""

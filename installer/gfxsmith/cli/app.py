@@ -1,0 +1,103 @@
+"""The application, and the one place where an error becomes words and an exit status."""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+from itertools import takewhile
+from typing import Annotated, NoReturn
+
+import typer
+
+from gfxsmith.cli.output import Output
+from gfxsmith.errors import GfxsmithError, InstallError, UsageError
+
+# Each is the function `main` in the module of that name.
+COMMANDS = ("install", "plan", "build", "verify", "run", "env", "detect", "list", "show")
+
+
+class Interrupted(GfxsmithError):
+    exit_code = 130
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"gfxsmith {version('gfxsmith')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Install and build ROCm software for your AMD GPU, and prove that it works.
+
+    Start with: gfxsmith install flash-attention
+    """
+
+
+def make_app(commands: Sequence[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        callback=_root,
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in commands:
+        module = import_module(f"gfxsmith.cli.{name}")
+        app.command(name, context_settings=getattr(module, "CONTEXT", None))(module.main)
+    return app
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run one command line, and return its exit status."""
+    own = takewhile(lambda word: word != "--", arguments)
+    output = Output(json="--json" in own and arguments[0] != "run")
+    try:
+        return _dispatch(list(arguments) or ["--help"], output)
+    except GfxsmithError as error:
+        output.error(error)
+        return error.exit_code
+    finally:
+        output.close()
+
+
+def _dispatch(arguments: list[str], output: Output) -> int:
+    named = arguments[:1] if arguments[0] in COMMANDS else []
+    app = typer.main.get_command(make_app(named or COMMANDS))
+    try:
+        with app.make_context("gfxsmith", arguments, obj=output) as context:
+            app.invoke(context)
+    except typer.Exit as end:
+        return end.exit_code
+    except typer.TyperException as error:
+        hint = " ".join(["see gfxsmith", *named, "--help"])
+        raise UsageError(error.format_message(), hint=hint) from error
+    except (KeyboardInterrupt, typer.Abort) as error:
+        raise Interrupted("interrupted", hint="run the same command to go on") from error
+    except GfxsmithError:
+        raise
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        place = f": {error.filename}" if error.filename else ""
+        raise InstallError(
+            f"{error.strerror or error}{place}",
+            hint="check the space and permissions there; GFXSMITH_HOME moves gfxsmith's own files",
+        ) from error
+    except Exception as error:
+        traceback.print_exc()
+        raise GfxsmithError(
+            f"a bug in gfxsmith: {error!r}", hint="please report it, with the lines above"
+        ) from error
+    return 0
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(execute(sys.argv[1:]))

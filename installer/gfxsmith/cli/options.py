@@ -1,0 +1,95 @@
+"""The options that commands share, and the decorator that gives them to a command."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from gfxsmith.cli.output import Output
+from gfxsmith.config.load import load_settings
+from gfxsmith.config.settings import Settings
+
+Components = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[COMPONENT]...",
+        help="Such as torch or 'flash-attention[ck]'. Default: those in gfxsmith.toml.",
+    ),
+]
+Flag, Text, Texts = bool | None, str | None, list[str] | None
+
+# name: type, placeholder, help
+_OPTIONS: dict[str, tuple[object, str | None, str]] = {
+    "arch": (Texts, "ARCH", "A gfx name, a product such as MI300X, or a list. Default: detected."),
+    "strict": (Flag, None, "Fail instead of falling back to Default (gfx1100)."),
+    "sysroot": (Text, "DIR", "Read sys/, proc/, dev/, etc/ and opt/ under DIR."),
+    "env": (Text, "PATH", "The managed environment."),
+    "into": (Text, "PATH", "Use an existing venv, conda environment or interpreter."),
+    "python": (Text, "VERSION|PATH", "The Python of a managed environment."),
+    "stack": (Text, "NAME", "The set of ROCm and torch versions."),
+    "rocm": (Text, "WHERE", "The compiler: auto, pip, system, embedded, or a ROCm folder."),
+    "set": (Texts, "NAME.OPTION=VALUE", "Set a recipe's option. Repeatable."),
+    "for_model": (Texts, "CONFIG", "Build only what this config, folder or hub model needs."),
+    "training": (Flag, None, "With --for-model: build for training too."),
+    "recipes": (Texts, "DIR", "More recipes; they win over the shipped ones."),
+    "jobs": (Text, "N", "The most compilers to run at once."),
+    "memory": (Text, "SIZE", "The most memory that a build may use, such as 16G."),
+    "time_limit": (Text, "DURATION", "Stop building after this long, such as 50m (status 7)."),
+    "scheduler": (Text, "ADDRESS", "Compile on the workers of this Dask scheduler."),
+    "require": (Text, "LEVEL", "Fail unless checks reach compiled, emulated or gpu."),
+    "keep_failed": (Flag, None, "Keep a failed build's folder and the rejected environment."),
+    "offline": (Flag, None, "Use no network."),
+    "yes": (Flag, None, "Ask no questions."),
+    "json": (Flag, None, "Print one JSON object on standard output."),
+}
+ARCH = ("arch", "strict", "sysroot")
+ENVIRONMENT = ("env", "into", "recipes")
+REQUEST = (*ARCH, *ENVIRONMENT, "python", "stack", "rocm", "set", "for_model", "training")
+BUILD = ("jobs", "memory", "time_limit", "scheduler", "require", "keep_failed")
+_EVERYWHERE = ("offline", "yes", "json")
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """The first argument of every command."""
+
+    settings: Settings
+    output: Output
+
+
+def command(*shared: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these shared options, which reach it inside `Call.settings`."""
+    names = [name for name in _OPTIONS if name in (*shared, *_EVERYWHERE)]
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        def invoke(context: typer.Context, **arguments: Any) -> None:
+            flags = {name: arguments.pop(name) for name in names}
+            flags["components"] = arguments.pop("components", None)
+            context.obj.json |= bool(flags.pop("json"))
+            function(Call(load_settings(flags), context.obj), **arguments)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        own = list(inspect.signature(function).parameters.values())[1:]
+        if "components" in shared:
+            own.append(
+                inspect.Parameter("components", keyword, default=None, annotation=Components)
+            )
+        parameters = [inspect.Parameter("context", keyword, annotation=typer.Context)]
+        parameters += [parameter.replace(kind=keyword) for parameter in own]
+        parameters += map(_parameter, names)
+        invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        invoke.__doc__ = function.__doc__
+        return invoke
+
+    return decorate
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    kind, placeholder, help_text = _OPTIONS[name]
+    option = typer.Option(f"--{name.replace('_', '-')}", metavar=placeholder, help=help_text)
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
+    )

@@ -1,0 +1,81 @@
+"""Where a command's words go: results to standard output, and all else to standard error."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import typer
+
+from gfxsmith.cli.progress import PlainProgress, Progress
+from gfxsmith.cli.text import paint, wrapped
+from gfxsmith.errors import GfxsmithError
+from gfxsmith.events import Caution, Event, Note
+from gfxsmith.redact import redact
+
+
+class Output:
+    """With `json`, the result and any error make one object, which `close` prints."""
+
+    def __init__(self, *, json: bool = False) -> None:
+        self.json = json
+        self._document: dict[str, Any] = {}
+        self._warnings: list[str] = []
+        self._progress: Progress | None = None
+
+    def event(self, event: Event) -> None:
+        if isinstance(event, Caution):
+            if event.text not in self._warnings:
+                self._warnings.append(event.text)
+                self._say(wrapped(event.text, lead=paint("warning:", "yellow") + " "))
+        elif isinstance(event, Note):
+            self._say(wrapped(event.text))
+        else:
+            self._progress = self._progress or _progress()
+            self._progress.show(event)
+
+    def result(self, document: Mapping[str, Any], lines: Iterable[str]) -> None:
+        """The same result twice: `document` for --json, and `lines` for people."""
+        self._end_progress()
+        self._document.update(document)
+        if not self.json:
+            for line in lines:
+                typer.echo(line)
+
+    def error(self, error: GfxsmithError) -> None:
+        self._end_progress()
+        message, hint = redact(error.message), redact(error.hint)
+        self._document["error"] = {"message": message, "hint": hint}
+        self._say(wrapped(message, lead=paint("error:", "red") + " "))
+        if hint:
+            self._say(wrapped(hint, lead=paint("hint:", "cyan") + " "))
+        if error.log:
+            self._document["error"]["log"] = str(error.log)
+            self._say(f"log: {error.log}")
+
+    def close(self) -> None:
+        self._end_progress()
+        if self.json and self._document:
+            document = {"schema": 1, **self._document}
+            document.setdefault("warnings", self._warnings)
+            typer.echo(json.dumps(document, indent=2, default=os.fspath))
+
+    def _say(self, text: str) -> None:
+        if self._progress:
+            self._progress.say(text)
+        else:
+            typer.echo(text, err=True)
+
+    def _end_progress(self) -> None:
+        if self._progress:
+            self._progress.close()
+            self._progress = None
+
+
+def _progress() -> Progress:
+    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        from gfxsmith.cli.bars import Bars
+
+        return Bars()
+    return PlainProgress()

@@ -1,0 +1,64 @@
+"""Progress as plain lines, for logs."""
+
+import threading
+import time
+from typing import Protocol
+
+import typer
+
+from gfxsmith.events import Compiling, Downloading, Started
+from gfxsmith.model.amounts import duration, size
+
+Work = Started | Downloading | Compiling
+HEARTBEAT_S = 30.0
+
+
+class Progress(Protocol):
+    def show(self, work: Work) -> None: ...
+    def say(self, text: str) -> None: ...
+    def close(self) -> None: ...
+
+
+def describe(work: Work) -> str:
+    match work:
+        case Started():
+            return f"{work.activity.capitalize()} {work.subject}"
+        case Downloading(finished=True):
+            return f"Downloaded {work.name}"
+        case Downloading():
+            total = f" of {size(work.total_bytes)}" if work.total_bytes else ""
+            return f"{work.name}: {size(work.done_bytes)}{total}"
+        case Compiling():
+            parts = [f"{work.recipe}: {work.kernels_done} of {work.kernels_total} kernels"]
+            if not work.finished:
+                parts.append(f"{size(work.memory_bytes)} in use")
+                if work.seconds_left is not None:
+                    parts.append(f"about {duration(work.seconds_left)} left")
+            return ", ".join(parts)
+
+
+class PlainProgress:
+    """A line for each stage, and a heartbeat in between, so that CI sees that the job is alive."""
+
+    def __init__(self, heartbeat_s: float = HEARTBEAT_S) -> None:
+        self._latest = ""
+        self._since = time.monotonic()
+        self._closed = threading.Event()
+        threading.Thread(target=self._beat, args=[heartbeat_s], daemon=True).start()
+
+    def show(self, work: Work) -> None:
+        self._latest = describe(work)
+        if isinstance(work, Started):
+            self._since = time.monotonic()
+        if isinstance(work, Started) or work.finished:
+            self.say(self._latest)
+
+    def say(self, text: str) -> None:
+        typer.echo(text, err=True)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _beat(self, every_s: float) -> None:
+        while not self._closed.wait(every_s):
+            self.say(f"  [{duration(time.monotonic() - self._since)}] {self._latest}")

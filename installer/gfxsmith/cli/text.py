@@ -1,0 +1,48 @@
+"""Lays out text for a terminal. Without one, lines are never folded, so that grep finds them."""
+
+import os
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import typer
+
+_NARROWEST = 30
+
+
+def paint(text: str, colour: str | None = None, *, bold: bool = False) -> str:
+    return text if os.environ.get("NO_COLOR") else typer.style(text, fg=colour, bold=bold or None)
+
+
+def wrapped(text: str, *, lead: str = "") -> str:
+    """The text after `lead`, with further lines set under its start."""
+    indent = _width(lead)
+    lines = text.splitlines() or [""]
+    if sys.stdout.isatty() and sys.stderr.isatty():
+        width = max(shutil.get_terminal_size().columns - indent, _NARROWEST)
+        lines = [part for line in lines for part in _fold(line, width)]
+    return (lead + f"\n{' ' * indent}".join(lines)).rstrip()
+
+
+def table(rows: Sequence[Sequence[str]], *, indent: str = "  ") -> Iterator[str]:
+    """Aligned columns. The last one folds."""
+    widths = [max(_width(cell) for cell in column) for column in zip(*rows, strict=True)]
+    for *cells, last in rows:
+        padded = (
+            cell + " " * (width - _width(cell) + 2)
+            for cell, width in zip(cells, widths, strict=False)
+        )
+        yield wrapped(last, lead=indent + "".join(padded))
+
+
+def _fold(line: str, width: int) -> list[str]:
+    margin = " " * (len(line) - len(line.lstrip()))
+    return textwrap.wrap(
+        line, width, subsequent_indent=margin, break_long_words=False, break_on_hyphens=False
+    ) or [""]
+
+
+def _width(text: str) -> int:
+    return len(re.sub(r"\x1b\[[0-9;]*m", "", text))

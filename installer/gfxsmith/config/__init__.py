@@ -1,0 +1,1 @@
+"""Flags, variables and gfxsmith.toml files, as one Settings value."""

@@ -1,0 +1,153 @@
+"""Merges the layers of settings: flag, GFXSMITH_* variable, the project's file, the user's."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from gfxsmith.config import values
+from gfxsmith.config.settings import Settings
+from gfxsmith.errors import UsageError
+from gfxsmith.model.index import PYPI
+from gfxsmith.model.toolchain import Limits
+from gfxsmith.model.words import key_name, truth
+
+MANIFEST = "gfxsmith.toml"
+ROCM_WORDS = ("auto", "pip", "system", "embedded")
+_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
+_READERS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("strict", "keep_failed", "training", "offline", "yes"), truth),
+    **dict.fromkeys(("env", "into", "sysroot", "python", "rocm", "scheduler"), str),
+    "stack": lambda text: text.strip().lower(),
+    "require": values.one_of("compiled", "emulated", "gpu"),
+    "jobs": values.count,
+    "memory": values.size_bytes,
+    "time_limit": values.duration_s,
+}
+# What a variable's value is split at, for the options that repeat.
+_LISTS = {"arch": "\n", "set": ";", "for_model": os.pathsep, "recipes": os.pathsep}
+
+
+def load_settings(
+    flags: Mapping[str, object] | None = None,
+    *,
+    environ: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+) -> Settings:
+    """`flags` has command-line options by name (`for_model`), with values as they are typed."""
+    environ = dict(os.environ if environ is None else environ)
+    cwd = cwd or Path.cwd()
+    config_dir, data_dir, cache_dir = _folders(environ, cwd)
+    layers = [_from_file(config_dir / MANIFEST), _from_file(cwd / MANIFEST)]
+    layers[0].pop("components", None)
+    layers.append(_read(_variables(environ), cwd, lambda key: f"GFXSMITH_{key.upper()}"))
+    layers.append(_read(flags or {}, cwd, lambda key: f"--{key_name(key)}"))
+    if "env" in layers[-1] and "into" in layers[-1]:
+        raise UsageError("--env and --into name two environments", hint="give one of them")
+    merged: dict[str, Any] = {key: value for layer in layers for key, value in layer.items()}
+    if "env" in layers[-1]:
+        merged.pop("into", None)
+
+    options: dict[str, dict[str, object]] = {}
+    for component, option, value in (entry for layer in layers for entry in layer.get("set", ())):
+        options.setdefault(key_name(component), {})[key_name(option)] = value
+    index = next(filter(None, map(environ.get, _INDEX_VARIABLES)), None)
+    mirrors = {PYPI: index} if index else {}
+    for layer in layers:
+        mirrors |= {PYPI if k == "pypi" else k: v for k, v in layer.get("mirrors", {}).items()}
+    time_limit_s = merged.pop("time_limit", None)
+    limits = Limits(
+        jobs=merged.pop("jobs", None),
+        memory_bytes=merged.pop("memory", None),
+        deadline=None if time_limit_s is None else time.monotonic() + time_limit_s,
+        scheduler=merged.pop("scheduler", None),
+    )
+    merged.pop("set", None)
+    merged |= {
+        "env_was_named": "env" in merged,
+        "options": options,
+        "mirrors": mirrors,
+        "stacks": {k: v for layer in layers for k, v in layer.get("stacks", {}).items()},
+        "recipes": tuple(path for layer in layers[::-1] for path in layer.get("recipes", ())),
+    }
+    in_project = (cwd / MANIFEST).is_file() and cwd != config_dir
+    merged.setdefault("env", cwd / ".gfxsmith" if in_project else data_dir / "envs" / "default")
+    return Settings(environ, data_dir, cache_dir, limits=limits, **merged)
+
+
+def _folders(environ: Mapping[str, str], cwd: Path) -> tuple[Path, Path, Path]:
+    """Where settings, environments and caches go."""
+    if named := environ.get("GFXSMITH_HOME"):
+        home = _path(named, cwd)
+        return home, home, home / "cache"
+
+    def xdg(kind: str, default: str) -> Path:
+        user = Path(environ.get("HOME") or Path.home())
+        return user / (environ.get(f"XDG_{kind}_HOME") or default) / "gfxsmith"
+
+    return xdg("CONFIG", ".config"), xdg("DATA", ".local/share"), xdg("CACHE", ".cache")
+
+
+def _variables(environ: Mapping[str, str]) -> dict[str, object]:
+    found: dict[str, object] = {}
+    for key in (*_READERS, *_LISTS):
+        if text := environ.get(f"GFXSMITH_{key.upper()}", "").strip():
+            found[key] = (
+                [part for part in text.split(_LISTS[key]) if part] if key in _LISTS else text
+            )
+    return found
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    if not os.path.lexists(path):
+        return {}
+    from gfxsmith.config.manifest import read_manifest  # pydantic is slow to import
+
+    given = read_manifest(path)
+    options = given.pop("options", {})
+    layer = _read(given, path.parent, lambda key: f"{path}: {key_name(key)}")
+    layer["set"] = [(name, *option) for name, table in options.items() for option in table.items()]
+    return layer
+
+
+def _read(given: Mapping[str, Any], base: Path, where: Callable[[str], str]) -> dict[str, Any]:
+    """One layer, with its text parsed, and its paths taken from `base`."""
+    layer: dict[str, Any] = {}
+    for key, value in given.items():
+        if value is None or value in ([], ()):
+            continue
+        try:
+            layer[key] = _value(key, value, base)
+        except ValueError as error:
+            raise UsageError(f"{where(key)} cannot be {value!r}", hint=str(error)) from error
+    return layer
+
+
+def _value(key: str, value: Any, base: Path) -> object:
+    if key in _READERS:
+        value = _READERS[key](str(value))
+    elif key in (*_LISTS, "components", "packages"):
+        value = (value,) if isinstance(value, str | Path) else tuple(value)
+    match key:
+        case "env" | "into" | "sysroot":
+            return _path(value, base)
+        case "recipes":
+            return tuple(_path(text, base) for text in value)
+        case "set":
+            return [values.assignment(text) for text in value]
+        case "rocm":
+            word = value.strip().lower()
+            return word if word in ROCM_WORDS else str(_path(value, base))
+        case "python" if "/" in value:
+            return str(_path(value, base))
+        case "for_model":
+            return tuple(str(p) if (p := _path(text, base)).exists() else text for text in value)
+    return value
+
+
+def _path(text: str | Path, base: Path) -> Path:
+    """Absolute, with links kept: a venv's Python is a link that must not be followed."""
+    if not str(text).strip():
+        raise ValueError("expected a path")
+    return Path(os.path.normpath(base / os.path.expanduser(text)))  # noqa: PTH111 - never raises

@@ -1,0 +1,45 @@
+"""Everything that a user can set."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gfxsmith.model.toolchain import Limits
+
+if TYPE_CHECKING:
+    from gfxsmith.model.stack import Stack
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """Made by `load_settings`. `environ` is what children inherit from, and what detection reads.
+
+    `options` holds recipe options by component, as typed or as TOML gave them.
+    """
+
+    environ: Mapping[str, str]
+    data_dir: Path
+    cache_dir: Path
+    env: Path
+    env_was_named: bool = False
+    components: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    arch: tuple[str, ...] = ()
+    strict: bool = False
+    require: str | None = None
+    sysroot: Path | None = None
+    python: str | None = None
+    keep_failed: bool = False
+    into: Path | None = None
+    stack: str | None = None
+    rocm: str = "auto"
+    options: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    for_model: tuple[str, ...] = ()
+    training: bool = False
+    recipes: tuple[Path, ...] = ()
+    limits: Limits = field(default_factory=Limits)
+    offline: bool = False
+    yes: bool = False
+    stacks: Mapping[str, "Stack"] = field(default_factory=dict)
+    mirrors: Mapping[str, str] = field(default_factory=dict)

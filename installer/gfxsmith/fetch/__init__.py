@@ -1,0 +1,1 @@
+"""Gets sources and Python packages."""

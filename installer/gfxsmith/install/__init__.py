@@ -1,0 +1,1 @@
+"""Changes environments, wholly or not at all."""

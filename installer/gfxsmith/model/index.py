@@ -1,0 +1,3 @@
+"""The package index that is used where no stack owns a name. A mirror can stand in for it."""
+
+PYPI = "https://pypi.org/simple"

@@ -1,0 +1,64 @@
+"""A set of ROCm, torch and their companions that is known to work together."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from pydantic import Field, field_validator
+
+from gfxsmith.model.schema import Many, Name, Table, VersionText
+
+DEVICES = "{devices}"
+
+
+class Stack(Table):
+    """`packages` has a requirement for each recipe that is `from-stack`, by the recipe's name.
+
+    `owns` has patterns for further names that may come from `index` alone, and `pins` fixes the
+    versions of such packages should something need them. `bundled` names the recipes that come
+    inside torch's wheel. `toolchain` is the requirement that brings a compiler, if the index has
+    one. In any of them, {devices} stands for one extra an arch. No `archs` or `python` means any.
+    """
+
+    name: str = ""
+    rocm: VersionText
+    hip: VersionText | None = None
+    index: str | None = None
+    packages: Mapping[Name, str] = Field(default_factory=dict)
+    bundled: Many[Name] = ()
+    pins: Many[str] = ()
+    owns: Many[str] = ()
+    toolchain: str | None = None
+    archs: Many[Name] = ()
+    python: Many[VersionText] = ()
+
+    @field_validator("packages", "pins", "toolchain")
+    @classmethod
+    def _are_requirements(cls, value: Mapping[str, str] | Sequence[str] | str) -> object:
+        texts = value.values() if isinstance(value, Mapping) else value
+        for text in [texts] if isinstance(texts, str) else texts:
+            for_archs(text, ["gfx1100"])
+        return value
+
+    @property
+    def hip_release(self) -> tuple[int, ...]:
+        """HIP's major and minor number, which a compiler must share. Up to 7.14 they are ROCm's."""
+        return Version(self.hip or self.rocm).release[:2]
+
+    def version_of(self, recipe: str) -> str | None:
+        """The exact version that the stack pins for a recipe, if it pins one."""
+        if recipe not in self.packages:
+            return None
+        clauses = for_archs(self.packages[recipe], ["any"]).specifier
+        return next((c.version for c in clauses if c.operator == "==" and "*" not in c.version), None)
+
+    def is_owner_of(self, distribution: str) -> bool:
+        listed = [for_archs(text, ["any"]).name for text in (*self.packages.values(), *self.pins)]
+        name = canonicalize_name(distribution)
+        return any(fnmatchcase(name, canonicalize_name(owned)) for owned in (*self.owns, *listed))
+
+
+def for_archs(text: str, archs: Sequence[str]) -> Requirement:
+    return Requirement(text.replace(DEVICES, ",".join(f"device-{arch}" for arch in archs)))

@@ -1,0 +1,1 @@
+"""Chooses the stack, recipes and variants. Pure: it reads nothing and starts nothing."""

@@ -1,0 +1,1 @@
+"""Finds or provides a compiler for gfx code."""

@@ -1,0 +1,86 @@
+"""ROCm trees on this machine: AMD's under /opt, or a distribution's at /usr."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from gfxsmith import proc
+from gfxsmith.errors import BuildError
+from gfxsmith.files import file_digest, json_digest
+from gfxsmith.logs.errors import first_error
+from gfxsmith.model.toolchain import RocmTree, Toolchain
+
+_ASK_TIMEOUT_S = 60
+_DISTRIBUTION = Path("/usr")
+_BITCODE = ("amdgcn/bitcode", "lib/llvm/amdgcn/bitcode", "lib/llvm/lib/clang/*/lib/amdgcn/bitcode")
+
+
+def find_trees(environ: Mapping[str, str], sysroot: Path | None = None) -> tuple[RocmTree, ...]:
+    """Every tree with a compiler, likeliest first. It reads files, and starts nothing."""
+    root = sysroot or Path("/")
+    prefixes = [Path(environ[name]) for name in ("ROCM_PATH", "ROCM_HOME") if environ.get(name)]
+    for pattern in ("opt/rocm/core-*", "opt/rocm", "opt/rocm-*"):
+        prefixes += sorted(root.glob(pattern), key=_numbers, reverse=True)
+    if sysroot is None and (hipcc := shutil.which("hipcc", path=environ.get("PATH"))):
+        prefixes += [Path(hipcc).resolve().parents[1], _DISTRIBUTION]
+    trees = map(tree_at, dict.fromkeys(prefix.resolve() for prefix in prefixes))
+    return tuple(tree for tree in trees if tree)
+
+
+def tree_at(prefix: Path) -> RocmTree | None:
+    """None unless the tree has both hipcc and HIP's headers: one can be for running only."""
+    try:
+        header = (prefix / "include/hip/hip_version.h").read_text(errors="replace")
+    except OSError:
+        return None
+    numbers = re.findall(r"#define HIP_VERSION_(?:MAJOR|MINOR|PATCH)\s+(\d+)", header)
+    if len(numbers) < 2 or not (prefix / "bin/hipcc").is_file():
+        return None
+    return RocmTree(prefix, ".".join(numbers))
+
+
+def open_tree(
+    tree: RocmTree,
+    environ: Mapping[str, str],
+    *,
+    provider: Literal["pip", "system"] = "system",
+    extra_env: Mapping[str, str] | None = None,
+) -> Toolchain:
+    """Ask the tree's own tools where its clang is, since the layouts differ."""
+    env = {"ROCM_HOME": str(tree.prefix), **(extra_env or {})}
+    if tree.prefix != _DISTRIBUTION:  # ROCM_PATH=/usr hides the device libraries from Debian's
+        env |= {"ROCM_PATH": str(tree.prefix), "HIP_PATH": str(tree.prefix)}
+    hipcc = tree.prefix / "bin/hipcc"
+    asking = {"PATH": environ.get("PATH", ""), **env}
+    banner = _ask([hipcc, "--version"], asking)
+    version = re.search(r"^.*clang version .*$", banner, re.MULTILINE)
+    folder = re.search(r"^InstalledDir: (.*)$", banner, re.MULTILINE)
+    if not version or not folder:
+        raise BuildError(
+            f"{hipcc} does not drive a clang: {first_error(banner)}",
+            hint="name another ROCm with --rocm PATH, or use AMD's packages with --rocm pip",
+        )
+    tools = Path(folder[1])
+    libraries = [path for pattern in _BITCODE for path in tree.prefix.glob(f"{pattern}/ocml.bc")]
+    libraries += tools.parent.glob("lib/clang/*/amdgcn/bitcode/ocml.bc")
+    return Toolchain(
+        provider=provider,
+        clang=(str(tools / "clang"),),
+        lld=(str(tools / "ld.lld"),),
+        clang_version=version[0],
+        identity=json_digest([version[0], tree.hip_version, *map(file_digest, libraries[:1])]),
+        env=env,
+        hipcc=hipcc,
+        prefix=tree.prefix,
+        hip_version=tree.hip_version,
+    )
+
+
+def _ask(argv: proc.Argv, env: Mapping[str, str]) -> str:
+    return proc.run(argv, env=env, timeout_s=_ASK_TIMEOUT_S).output
+
+
+def _numbers(path: Path) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", path.name)]

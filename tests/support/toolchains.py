@@ -1,0 +1,22 @@
+"""The real compilers."""
+
+import os
+from functools import cache
+
+from gfxsmith.events import discard
+from gfxsmith.toolchain.embedded import provide
+from gfxsmith.toolchain.system import find_trees, open_tree
+from tests.support.downloads import downloads
+from tests.support.paths import DOWNLOADS
+
+
+@cache
+def embedded():
+    return provide(DOWNLOADS / "toolchains", downloads(), discard)
+
+
+@cache
+def system():
+    trees = find_trees(os.environ)
+    assert trees, "no hipcc: run this test inside tests/rig/rocm-root"
+    return open_tree(trees[0], os.environ)
