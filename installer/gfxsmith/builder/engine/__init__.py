@@ -1,0 +1,1 @@
+"""Compile units to objects: batched, cached, and scheduled within a budget."""

@@ -1,0 +1,117 @@
+"""One run of a compiler, in a folder of its own where every path is relative."""
+
+import os
+import re
+import shlex
+import signal
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+import psutil
+
+from gfxsmith import proc
+from gfxsmith.builder.engine.objects import Usage
+from gfxsmith.builder.engine.work import Order
+from gfxsmith.files import remove
+from gfxsmith.model.toolchain import Toolchain
+from gfxsmith.toolchain.host import host_compiler
+
+# A driver outlives the compiler proper, and reports its death in words: clang's, then gcc's.
+_NO_MEMORY = re.compile(
+    r"unable to execute command: Killed|LLVM ERROR: out of memory|^Killed$"
+    r"|Killed signal terminated program|virtual memory exhausted|out of memory allocating",
+    re.MULTILINE,
+)
+NOTHING_MEASURED = Usage(0, 0, 0, 0)
+
+
+class End(Enum):
+    COMPILED = auto()
+    FAILED = auto()
+    OUT_OF_MEMORY = auto()
+    LOST = auto()  # with the machine that ran it
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`transcript` is the command and its output; `code` is the object, if it compiled."""
+
+    end: End
+    transcript: str
+    usage: Usage = NOTHING_MEASURED
+    code: bytes = b""
+
+
+@dataclass(frozen=True, slots=True)
+class Tools:
+    """A machine's compilers, and the folder that they work in."""
+
+    toolchain: Toolchain | None
+    env: Mapping[str, str]
+    scratch: Path
+
+    def command(self, order: Order) -> list[str]:
+        if order.compiler == "c++":
+            return host_compiler("CXX", self.env)
+        assert self.toolchain is not None
+        hipcc = order.compiler == "hipcc"
+        return [str(self.toolchain.hipcc)] if hipcc else list(self.toolchain.clang)
+
+
+class Compilation:
+    """A compiler at work. `close` ends it and removes its files."""
+
+    def __init__(self, order: Order, trees: Mapping[str, Path], tools: Tools) -> None:
+        tools.scratch.mkdir(parents=True, exist_ok=True)
+        self._folder = Path(tempfile.mkdtemp(dir=tools.scratch)).resolve()
+        for name, tree in trees.items():
+            (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._folder / name).symlink_to(tree.absolute())
+        source = f"gfxsmith-batch{order.suffix}"
+        (self._folder / source).write_bytes(order.text)
+        self._argv = [*tools.command(order), *order.flags, f"-ffile-prefix-map={self._folder}=."]
+        if order.compiler == "hipcc" or {"hip", "-xhip"} & set(order.flags):
+            self._argv.append(f"-cuid={order.key[:32]}")  # by default it is made from the path
+        self._argv += ["-c", source, "-o", "gfxsmith-batch.o"]
+        env = {**tools.env, **order.variables, "TMPDIR": str(self._folder), "LC_ALL": "C"}
+        self._started_at, self._started = time.time(), time.monotonic()
+        self._child = proc.Child(self._argv, env=env, cwd=self._folder)
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.pid
+
+    def poll(self) -> Outcome | None:
+        finished = self._child.poll()
+        if finished is None:
+            return None
+        wall_s = time.monotonic() - self._started
+        usage = Usage(finished.cpu_s, wall_s, finished.peak_bytes, self._started_at)
+        transcript = f"$ {shlex.join(self._argv)}\n{finished.output}"
+        made = self._folder / "gfxsmith-batch.o"
+        if finished.ok and made.is_file():
+            return Outcome(End.COMPILED, transcript, usage, made.read_bytes())
+        killed = finished.status in (-signal.SIGKILL, 128 + signal.SIGKILL)
+        starved = killed or _NO_MEMORY.search(finished.output)
+        return Outcome(End.OUT_OF_MEMORY if starved else End.FAILED, transcript, usage)
+
+    def close(self) -> None:
+        self._child.kill()
+        self._child.wait()
+        remove(self._folder)
+
+
+def resident_bytes(groups: Collection[int | None]) -> Counter[int | None]:
+    """The memory of each of these process groups. Shared libraries count once for each process."""
+    totals: Counter[int | None] = Counter()
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if (group := os.getpgid(pid)) in groups:
+                totals[group] += psutil.Process(pid).memory_info().rss
+    return totals

@@ -1,0 +1,144 @@
+"""From a hook's description to objects: take what is cached, compile the rest, show progress."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from gfxsmith.builder.engine.batches import LONGEST_BATCH_S, plan
+from gfxsmith.builder.engine.budget import measure
+from gfxsmith.builder.engine.compiler import Outcome, Tools
+from gfxsmith.builder.engine.journal import KEPT, Journal, mebibytes
+from gfxsmith.builder.engine.keys import identify
+from gfxsmith.builder.engine.local import LocalMachine
+from gfxsmith.builder.engine.nodes import Pool
+from gfxsmith.builder.engine.objects import Object, ObjectCache
+from gfxsmith.builder.engine.schedule import Scheduler, combined, usable
+from gfxsmith.builder.engine.work import Batch
+from gfxsmith.errors import TimeLimitReached, UsageError
+from gfxsmith.events import Caution, Compiling, Sink
+from gfxsmith.model.job import BuildJob
+from gfxsmith.model.toolchain import Limits
+from gfxsmith.model.units import Description
+
+STEP_S = 0.05
+REPORT_S = 1.0
+
+
+def compile_units(
+    description: Description, job: BuildJob, *, limits: Limits, objects_dir: Path, emit: Sink
+) -> list[Object]:
+    """Objects that hold each unit once, in the order of the units."""
+    groups = identify(description, job)
+    if not groups:
+        return []
+    build = _Build(job, groups, ObjectCache(objects_dir), Journal(job.log, emit))
+    missing = [rest for group in groups if (rest := build.take_cached(group)).sources]
+    with ExitStack() as stack:
+        schedulers = [
+            stack.enter_context(closing(Scheduler(_plan(share, pool, limits), pool, build.journal)))
+            for pool, share in _share_out(missing, job, limits, build.journal, stack)
+        ]
+        build.run(schedulers, limits.deadline)
+    every_source = (source for group in groups for source in group.sources)
+    place = {source: index for index, source in enumerate(every_source)}
+    return sorted(build.objects, key=lambda made: place[made.batch.sources[0]])
+
+
+def _share_out(
+    groups: Sequence[Batch], job: BuildJob, limits: Limits, journal: Journal, stack: ExitStack
+) -> list[tuple[Pool, Sequence[Batch]]]:
+    """Workers have no torch, so what needs it stays on this machine."""
+    here = LocalMachine(Tools(job.toolchain, job.env, job.work / "compiling"), measure(limits))
+    portable = [group for group in groups if not group.command.group.needs_torch]
+    if not (limits.scheduler and portable):
+        return [(here, groups)]
+    try:
+        from gfxsmith.builder.engine.cluster import Cluster
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"--scheduler needs Dask, and {error.name} is not installed",
+            hint='install gfxsmith with its extra: "gfxsmith[cluster]"',
+        ) from error
+    cluster = stack.enter_context(closing(Cluster(limits.scheduler, portable, job, journal)))
+    cluster.wait_for_workers(limits.deadline)
+    return [(cluster, portable), (here, [group for group in groups if group not in portable])]
+
+
+def _plan(groups: Sequence[Batch], pool: Pool, limits: Limits) -> list[Batch]:
+    """Under a time limit batches are short, or a build that is run again would never get on."""
+    nodes = pool.nodes()
+    longest_s = LONGEST_BATCH_S
+    if limits.deadline is not None:
+        longest_s = min(longest_s, (limits.deadline - time.monotonic()) / 3)
+    largest_bytes = min(usable(node.budget).memory_bytes for node in nodes)
+    return plan(groups, combined(nodes), largest_bytes=largest_bytes, longest_s=longest_s)
+
+
+class _Build:
+    def __init__(
+        self, job: BuildJob, groups: Sequence[Batch], cache: ObjectCache, journal: Journal
+    ) -> None:
+        self.objects: list[Object] = []
+        self.journal = journal
+        self._job = job
+        self._cache = cache
+        self._cache_failed = False
+        self._total = sum(group.kernels for group in groups)
+
+    def take_cached(self, group: Batch) -> Batch:
+        """Returns what is still to be compiled."""
+        found = self._cache.find(group)
+        self.objects += found
+        have = {source for made in found for source in made.batch.sources}
+        self.journal.write(f"{group.command.name}: {len(have)} of {len(group.sources)} cached")
+        return Batch(group.command, tuple(each for each in group.sources if each not in have))
+
+    def run(self, schedulers: Sequence[Scheduler], deadline: float | None) -> None:
+        reported, peak_bytes = 0.0, 0
+        while any(scheduler.busy for scheduler in schedulers):
+            for scheduler in schedulers:
+                for batch, outcome in scheduler.step():
+                    self._keep(batch, outcome)
+            peak_bytes = max(peak_bytes, sum(each.memory_bytes for each in schedulers))
+            if not any(scheduler.busy for scheduler in schedulers):
+                break
+            if deadline is not None and time.monotonic() >= deadline:
+                raise TimeLimitReached(
+                    f"the time limit stopped {self._job.name} with "
+                    f"{self._done()} of {self._total} kernels compiled",
+                    hint=f"run the same command again to go on; {KEPT}",
+                )
+            if time.monotonic() - reported >= REPORT_S:
+                reported = time.monotonic()
+                self.journal.emit(self._progress(schedulers))
+            time.sleep(STEP_S)
+        self.journal.write(f"all compiled; this machine's peak was {mebibytes(peak_bytes)}")
+        self.journal.emit(self._progress(schedulers))
+
+    def _keep(self, batch: Batch, outcome: Outcome) -> None:
+        made = Object(batch, self._job.work / "objects" / f"{batch.key[:32]}.o")
+        made.path.parent.mkdir(exist_ok=True)
+        made.path.write_bytes(outcome.code)
+        self.objects.append(made)
+        try:
+            self._cache.put(made, outcome.usage)
+        except OSError as error:
+            if not self._cache_failed:
+                self.journal.emit(Caution(f"objects are not kept for the next build: {error}"))
+            self._cache_failed = True
+
+    def _done(self) -> int:
+        return sum(made.batch.kernels for made in self.objects)
+
+    def _progress(self, schedulers: Sequence[Scheduler]) -> Compiling:
+        times = [scheduler.seconds_left() for scheduler in schedulers]
+        return Compiling(
+            recipe=self._job.name,
+            kernels_done=self._done(),
+            kernels_total=self._total,
+            running=sum(scheduler.running for scheduler in schedulers),
+            memory_bytes=sum(scheduler.memory_bytes for scheduler in schedulers),
+            seconds_left=None if None in times else max(each or 0 for each in times),
+            finished=not any(scheduler.busy for scheduler in schedulers),
+        )

@@ -1,0 +1,159 @@
+"""Run batches on a pool: the longest first, within cores and memory, and again when they fail."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from gfxsmith.builder.engine.budget import Budget
+from gfxsmith.builder.engine.compiler import End, Outcome
+from gfxsmith.builder.engine.estimates import Estimates
+from gfxsmith.builder.engine.journal import Journal
+from gfxsmith.builder.engine.nodes import Node, Pool, Task
+from gfxsmith.builder.engine.simulate import finish_time
+from gfxsmith.builder.engine.work import Batch
+
+HEADROOM = 0.95  # a compiler grows between two looks at it
+GROWTH = 1.25  # a batch that was stopped is taken to need this much more than it had
+MOST_LOSSES = 3
+
+
+def usable(budget: Budget) -> Budget:
+    return replace(budget, memory_bytes=int(budget.memory_bytes * HEADROOM))
+
+
+def combined(nodes: Iterable[Node]) -> Budget:
+    budgets = [usable(node.budget) for node in nodes]
+    return Budget(sum(each.cores for each in budgets), sum(each.memory_bytes for each in budgets))
+
+
+@dataclass(eq=False)
+class _Run:
+    batch: Batch
+    node: Node
+    task: Task
+    started: float = field(default_factory=time.monotonic)
+    now_bytes: int = 0
+    peak_bytes: int = 0
+
+
+class Scheduler:
+    """Call `step` until `busy` is false, and `close` in any case."""
+
+    def __init__(self, batches: Iterable[Batch], pool: Pool, journal: Journal) -> None:
+        self._queue = sorted(batches, key=lambda batch: -batch.cpu_s)
+        self._pool = pool
+        self._journal = journal
+        self._runs: list[_Run] = []
+        self._estimates = Estimates()
+        self._losses: Counter[str] = Counter()
+        self._starved: set[str] = set()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._queue or self._runs)
+
+    @property
+    def running(self) -> int:
+        return len(self._runs)
+
+    @property
+    def memory_bytes(self) -> int:
+        return sum(run.now_bytes for run in self._runs)
+
+    def seconds_left(self) -> float | None:
+        if not self.busy:
+            return 0
+        if not (nodes := self._pool.nodes()):
+            return None
+        now = time.monotonic()
+        running = [self._estimates.cost(run.batch, now - run.started) for run in self._runs]
+        return finish_time(map(self._estimates.cost, self._queue), combined(nodes), running)
+
+    def step(self) -> Iterator[tuple[Batch, Outcome]]:
+        """Yield the batches that have compiled since the last step, and start more."""
+        ended = [(run, outcome) for run in self._runs if (outcome := run.task.poll())]
+        # A failure may end the build, so what compiled is handed over first.
+        for run, outcome in sorted(ended, key=lambda pair: pair[1].end is not End.COMPILED):
+            self._stop(run)
+            self._journal.ended(run.batch, run.node.name, outcome)
+            if outcome.end is End.COMPILED:
+                peak_bytes = max(run.peak_bytes, outcome.usage.peak_bytes)
+                self._estimates.finished(run.batch, replace(outcome.usage, peak_bytes=peak_bytes))
+                yield run.batch, outcome
+            else:
+                self._retry(run, outcome)
+        if self.busy:
+            self._pool.refresh()
+            for node in self._pool.nodes():
+                self._watch_memory(node)
+                self._fill(node)
+
+    def close(self) -> None:
+        for run in list(self._runs):
+            self._stop(run)
+
+    def _on(self, node: Node) -> list[_Run]:
+        return [run for run in self._runs if run.node is node]
+
+    def _stop(self, run: _Run) -> None:
+        run.task.close()
+        self._runs.remove(run)
+
+    def _fill(self, node: Node) -> None:
+        budget = usable(node.budget)
+        runs = self._on(node)
+        if len(runs) >= budget.cores:
+            return
+        need = self._estimates.memory_bytes
+        free_bytes = budget.memory_bytes - sum(max(need(r.batch), r.peak_bytes) for r in runs)
+        for batch in list(self._queue):
+            if len(runs) < budget.cores and (need(batch) <= free_bytes or not runs):
+                self._queue.remove(batch)
+                runs.append(_Run(batch, node, node.start(batch)))
+                self._runs.append(runs[-1])
+                free_bytes -= need(batch)
+
+    def _watch_memory(self, node: Node) -> None:
+        """Past the budget, the youngest run gives way. The oldest is stopped only when alone."""
+        runs = self._on(node)
+        for run in runs:
+            run.now_bytes = run.task.memory_bytes() or 0
+            run.peak_bytes = max(run.peak_bytes, run.now_bytes)
+        while sum(run.now_bytes for run in runs) > usable(node.budget).memory_bytes:
+            youngest = runs.pop()
+            self._stop(youngest)
+            self._journal.stopped(youngest.batch, youngest.now_bytes)
+            if runs:
+                self._estimates.needs_at_least(youngest.batch, int(youngest.peak_bytes * GROWTH))
+                self._queue.insert(0, youngest.batch)
+            elif len(youngest.batch.sources) > 1:
+                self._split(youngest.batch, "passed the memory budget")
+            else:
+                raise self._journal.too_large(youngest.batch, node)
+
+    def _retry(self, run: _Run, outcome: Outcome) -> None:
+        batch = run.batch
+        if outcome.end is End.LOST:
+            self._losses[batch.key] += 1
+            if self._losses[batch.key] >= MOST_LOSSES:
+                raise self._journal.lost_too_often(batch, MOST_LOSSES)
+            self._journal.retrying(f"{run.node.name} was lost; {batch.title} will be sent again")
+            self._queue.insert(0, batch)
+        elif len(batch.sources) > 1:
+            starved = outcome.end is End.OUT_OF_MEMORY
+            self._split(batch, "ran out of memory" if starved else "did not compile")
+        elif outcome.end is End.FAILED:
+            raise self._journal.does_not_compile(batch, outcome)
+        elif batch.key in self._starved:
+            raise self._journal.too_large(batch, run.node)
+        else:
+            self._starved.add(batch.key)
+            self._estimates.needs_at_least(batch, run.node.budget.memory_bytes)
+            self._journal.retrying(f"{batch.title} ran out of memory; it will run alone")
+            self._queue.insert(0, batch)
+
+    def _split(self, batch: Batch, reason: str) -> None:
+        """The halves go first, so that a real error is found before more time is spent."""
+        self._journal.retrying(f"a batch of {batch.title} {reason}; trying it in halves")
+        self._queue[:0] = batch.halves()
