@@ -1,0 +1,81 @@
+"""A model's config.json from the Hugging Face hub, or from a server of the same shape."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+from gfxsmith.errors import FetchError, UsageError
+from gfxsmith.files import decode, json_digest, publishing, read_text
+from gfxsmith.modelconfig.hubname import HubName, hub_home
+from gfxsmith.net import HttpError, Net
+from gfxsmith.redact import redact
+
+ENDPOINT = "https://huggingface.co"
+
+_CACHE_FORMAT = 1
+_LOCAL_INSTEAD = "or give the path of its config.json"
+
+
+def fetch_config(reference: str, *, net: Net, cache_dir: Path, environ: Mapping[str, str]) -> Path:
+    """Download it once: a later build, also offline, must choose the same kernels."""
+    name = HubName.parse(reference)
+    if name is None:
+        raise UsageError(f"{reference!r} is not a hub name", hint="write org/name[@revision]")
+    endpoint = (environ.get("HF_ENDPOINT", "").strip() or ENDPOINT).rstrip("/")
+    url = f"{endpoint}/{name.repo}/resolve/{quote(name.revision, safe='')}/config.json"
+    path = cache_dir / f"v{_CACHE_FORMAT}" / name.folder_name / f"{json_digest(url)[:16]}.json"
+    if path.is_file():
+        return path
+    if net.offline:
+        raise FetchError(
+            f"the config of {reference} has not been downloaded, and the network is not in use",
+            hint=f"run `gfxsmith fetch` with this model while online, {_LOCAL_INSTEAD}",
+        )
+    token = _token(environ)
+    try:
+        body, _ = net.get(url, headers={"Authorization": f"Bearer {token}"} if token else {})
+    except HttpError as error:
+        raise _explained(error, name, has_token=bool(token)) from error
+    try:
+        json.loads(decode(body))
+    except (ValueError, RecursionError) as error:
+        raise FetchError(
+            f"{redact(url)} did not answer with JSON",
+            hint=f"check HF_ENDPOINT and any proxy, {_LOCAL_INSTEAD}",
+        ) from error
+    with publishing(path) as pending:
+        pending.write_bytes(body)
+    return path
+
+
+def _token(environ: Mapping[str, str]) -> str:
+    """From the variable, or else from the file that `hf auth login` writes."""
+    token = environ.get("HF_TOKEN") or environ.get("HUGGING_FACE_HUB_TOKEN") or ""
+    saved = Path(environ.get("HF_TOKEN_PATH") or hub_home(environ) / "token")
+    token = (token or (read_text(saved) if saved.is_file() else "")).strip()
+    # requests would quote a header that it refuses, token and all.
+    if not (token.isascii() and token.isprintable()):
+        raise UsageError(
+            "the Hugging Face token holds characters that no token has",
+            hint=f"check HF_TOKEN and {saved}",
+        )
+    return token
+
+
+def _explained(error: HttpError, name: HubName, *, has_token: bool) -> FetchError:
+    # The hub gives one answer for private and for missing models to those who are not logged in.
+    if error.status in (401, 403):
+        remedy = "check that HF_TOKEN may read it" if has_token else "set HF_TOKEN"
+        return FetchError(
+            f"{name.repo} is gated, private or misspelt (HTTP {error.status})",
+            hint=f"accept its terms on its page and {remedy}, {_LOCAL_INSTEAD}",
+        )
+    if error.status == 404:
+        return FetchError(
+            f"the hub has no config.json for {name.repo} at {name.revision}, "
+            "and there is no such local path",
+            hint="check the name; for a GGUF or LoRA give the base model, "
+            "and for a diffusers pipeline its folder",
+        )
+    return FetchError(error.message, hint=f"try again later, {_LOCAL_INSTEAD}")
