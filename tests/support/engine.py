@@ -3,8 +3,10 @@
 import ctypes
 import json
 import os
+import shlex
 import sys
 import tempfile
+import time
 import zipfile
 from pathlib import Path
 
@@ -127,3 +129,41 @@ class Project:
 
     def said(self, kind):
         return [event.text for event in self.events if isinstance(event, kind)]
+
+
+# Stands before the real compiler, and does what comments in the batch ask for.
+UNRULY = """
+import os, re, signal, sys, time
+text = "" if "--version" in sys.argv else open(sys.argv[-3]).read()
+asked = lambda word: re.findall(rf"// {word} (.*)", text)
+held = b"x" * (sum(map(int, asked("hold"))) * 2**20)
+for path in asked("sign"):
+    with open(path, "a") as signatures:
+        print(os.getpid(), os.getppid(), file=signatures)
+time.sleep(max(map(float, asked("sleep")), default=0))
+while not all(map(os.path.exists, asked("await"))):
+    time.sleep(0.02)
+if sum(map(int, asked("weigh"))) > 2:
+    os.kill(os.getpid(), signal.SIGKILL)
+os.execvp("c++", ["c++", *sys.argv[1:]])
+"""
+
+
+def unruly_env(folder):
+    (folder / "unruly.py").write_text(UNRULY)
+    compiler = shlex.join([sys.executable, "-IS", str(folder / "unruly.py")])
+    return {"PATH": os.environ["PATH"], "CXX": compiler}
+
+
+def signatures(path):
+    """The (compiler, parent) process ids of the runs that signed this file."""
+    lines = path.read_text().splitlines() if path.exists() else []
+    return [tuple(map(int, line.split())) for line in lines]
+
+
+def eventually(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
