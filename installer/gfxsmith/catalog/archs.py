@@ -44,7 +44,8 @@ def load_archs() -> ArchTable:
                 matrix_unit=facts.get("matrix_unit"),
                 lds_kib=facts["lds_kib"],
             )
-    return ArchTable(MappingProxyType(rows))
+    unrated = {name: ArchInfo(name, **row) for name, row in data["unrated"].items()}
+    return ArchTable(MappingProxyType(rows), MappingProxyType(unrated))
 
 
 def _features(family: dict[str, Any], types: dict[str, list[str]]) -> Features:

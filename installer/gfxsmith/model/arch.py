@@ -40,6 +40,11 @@ def arch_of_version(major: int, minor: int, stepping: int) -> str | None:
     return f"gfx{major}{minor}{stepping:x}"
 
 
+def arch_of_target_version(number: int) -> str | None:
+    """The driver's `gfx_target_version`: 90010 is gfx90a, and a CPU has 0."""
+    return arch_of_version(number // 10_000, number // 100 % 100, number % 100)
+
+
 def version_of_arch(name: str) -> str:
     """The spelling that HSA_OVERRIDE_GFX_VERSION takes: gfx90a is 9.0.10."""
     return f"{name[3:-2]}.{name[-2]}.{int(name[-1], 16)}"

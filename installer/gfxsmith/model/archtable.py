@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from gfxsmith.errors import UsageError
@@ -25,9 +25,13 @@ def _product_key(text: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class ArchTable:
-    """`rows` holds each known arch by name, oldest first."""
+    """`rows` holds each known arch by name.
+
+    `unrated` holds archs that drivers report but whose features have not been checked.
+    """
 
     rows: Mapping[str, ArchInfo]
+    unrated: Mapping[str, ArchInfo] = field(default_factory=dict)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -38,7 +42,10 @@ class ArchTable:
         return tuple(dict.fromkeys(row.family for row in self.rows.values() if row.family))
 
     def info(self, name: str) -> ArchInfo:
-        return self.rows.get(name) or ArchInfo(name)
+        return self.rows.get(name) or self.unrated.get(name) or ArchInfo(name)
+
+    def exists(self, name: str) -> bool:
+        return name in self.rows or name in self.unrated
 
     def arch_of_product(self, product: str) -> str | None:
         """gfx1100 for "AMD Radeon RX 7900 XTX", "rx7900xtx" and the like."""
