@@ -1,7 +1,9 @@
 """The outcome of validation."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
 
 class Level(StrEnum):
@@ -22,7 +24,10 @@ class Status(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """One op on one arch at one level. `stored` marks a result kept from an earlier run."""
+    """One op on one arch at one level. `stored` marks a result kept from an earlier run.
+
+    `waived` marks a skip with nothing to check, such as a pass that was left out of the build.
+    """
 
     name: str
     arch: str
@@ -30,6 +35,17 @@ class Check:
     status: Status
     detail: str
     stored: bool = False
+    waived: bool = False
+
+
+_FLAG_OF_CHECK = {
+    "split_qkv": "rocm_split_qkv",
+    "rms_norm": "rocm_rms_norm",
+    "silu_mul": "rocm_swiglu",
+    "gemm": "rocm_gemm",
+    "flash_attention": "rocm_flash_attn",
+    "flash_attention_gqa": "rocm_gqa",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +66,24 @@ class FusedOpCaps:
     rocm_flash_attn: bool = False
     rocm_gqa: bool = False
 
+    @classmethod
+    def shown_by(cls, checks: Iterable[Check]) -> Self:
+        """An op's flag is set if it passed on a GPU, and failed on none."""
+        seen = {(check.name, check.status) for check in checks if check.level is Level.GPU}
+        flags = {
+            flag: (name, Status.PASSED) in seen and (name, Status.FAILED) not in seen
+            for name, flag in _FLAG_OF_CHECK.items()
+        }
+        return cls(**flags)
+
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """`gpu_archs` are the archs as which the machine's visible GPUs run."""
+
     checks: tuple[Check, ...] = ()
     caps: FusedOpCaps = FusedOpCaps()
+    gpu_archs: tuple[str, ...] = ()
 
     @property
     def failures(self) -> tuple[Check, ...]:

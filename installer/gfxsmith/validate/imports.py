@@ -1,0 +1,49 @@
+"""Imports the components' modules in the environment's own Python."""
+
+import json
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from gfxsmith import proc
+from gfxsmith.logs.errors import first_error
+from gfxsmith.model.subject import Subject
+from gfxsmith.validate.outcome import Outcome, failed, passed
+from gfxsmith.validate.trouble import ending
+
+# Without byte code, and from a network file system, importing torch takes minutes.
+TIMEOUT_S = 600.0
+_MAX_ERROR_CHARS = 600
+
+
+def check_imports(subject: Subject, modules: Iterable[str]) -> dict[str, Outcome]:
+    """One child imports them all, in order. If one module ends it, another takes up the rest."""
+    outcomes: dict[str, Outcome] = {}
+    waiting = list(dict.fromkeys(modules))
+    while waiting:
+        for module, error in zip(waiting, _attempt(subject, waiting), strict=False):
+            words = " ".join((error or "").split())[:_MAX_ERROR_CHARS]
+            outcomes[module] = (
+                failed(f"import {module} failed: {words}") if error else passed(f"{module} imports")
+            )
+        waiting = [module for module in waiting if module not in outcomes]
+    return outcomes
+
+
+def _attempt(subject: Subject, modules: list[str]) -> list[str | None]:
+    """An error or None for the first modules: at least one."""
+    with tempfile.TemporaryDirectory(prefix="imports-", dir=subject.scratch) as folder:
+        results = Path(folder, "results")
+        results.touch()
+        finished = proc.run(
+            [subject.python, proc.PROBES / "imports.py", results, *modules],
+            env={**subject.env, "PYTHONDONTWRITEBYTECODE": "1"},
+            cwd=Path(folder),
+            timeout_s=TIMEOUT_S,
+        )
+        errors: list[str | None] = [json.loads(line) for line in results.read_bytes().splitlines()]
+    if len(errors) == len(modules):
+        return errors
+    if finished.timed_out:
+        return [*errors, f"it did not finish within {TIMEOUT_S:g} s"]
+    return [*errors, f"Python ended ({ending(finished.status)}): {first_error(finished.output)}"]

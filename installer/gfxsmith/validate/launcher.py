@@ -1,0 +1,116 @@
+"""Runs launches on a real GPU, in a child, since a bad driver can abort or hang its caller."""
+
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from gfxsmith import proc
+from gfxsmith.files import remove, write_json
+from gfxsmith.model.host import Gpu
+from gfxsmith.model.subject import Subject
+from gfxsmith.validate.launch import Launch
+from gfxsmith.validate.trouble import BY_HIP_ERROR, Trouble, ending, forbidden_node
+
+TIMEOUT_S = 60.0
+_IN_SITE = ("_rocm_sdk_core/lib", "torch/lib")
+_IN_PREFIX = ("lib", "lib64", "lib/x86_64-linux-gnu")
+_MAX_QUOTE_CHARS = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Stopped:
+    trouble: Trouble
+    evidence: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Ran:
+    """The buffers that each launch left."""
+
+    library: str
+    buffers: tuple[Mapping[str, bytes], ...]
+
+
+def find_hip_library(subject: Subject) -> Path | None:
+    """The environment's own before a ROCm tree's. With None, the child asks the system's loader."""
+    folders = [site / part for part in _IN_SITE for site in subject.site]
+    folders += map(Path, filter(None, subject.env.get("LD_LIBRARY_PATH", "").split(":")))
+    folders += (prefix / part for prefix in subject.rocm_prefixes for part in _IN_PREFIX)
+    found = (path for folder in folders for path in sorted(folder.glob("libamdhip64.so*")))
+    return next((path.absolute() for path in found if path.is_file()), None)
+
+
+class GpuRun:
+    """Starts at once. Leaving the `with` block ends the child and removes its files."""
+
+    def __init__(self, subject: Subject, gpu: Gpu, code: bytes, launches: Sequence[Launch]) -> None:
+        self._gpu, self._launches = gpu, launches
+        self._folder = Path(tempfile.mkdtemp(prefix="hip-", dir=subject.scratch))
+        self._child = None
+        if gpu.hip_index is not None:
+            self._write_request(find_hip_library(subject), code)
+            self._child = proc.Child(
+                [subject.python, "-I", "-S", "-B", proc.PROBES / "hip.py", self._folder],
+                env=subject.env,
+                cwd=self._folder,
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._child:
+            self._child.__exit__(*exception)
+        remove(self._folder)
+
+    def result(self) -> Ran | Stopped:
+        if self._child is None:
+            return self._absent("the driver does not list it")
+        finished = self._child.wait(TIMEOUT_S)
+        path = self._folder / "reply.json"
+        reply = json.loads(path.read_bytes()) if path.exists() else {"call": "Python's start"}
+        if "error" in reply:
+            return self._refused(reply)
+        if finished.timed_out:
+            return Stopped(Trouble.HANG, f"stopped after {TIMEOUT_S:g} s in {reply['call']}")
+        if not finished.ok or "done" not in reply:
+            said = "".join(finished.output.strip().splitlines()[-1:])[:_MAX_QUOTE_CHARS]
+            where = f"{ending(finished.status)} in {reply['call']}"
+            return Stopped(Trouble.CRASH, f"{where}: {said}" if said else where)
+        buffers = tuple(
+            {name: (self._folder / f"{number}-{name}").read_bytes() for name in launch.buffers}
+            for number, launch in enumerate(self._launches)
+        )
+        return Ran(reply["library"], buffers)
+
+    def _write_request(self, library: Path | None, code: bytes) -> None:
+        calls = []
+        for number, launch in enumerate(self._launches):
+            files = {f"{number}-{name}": data for name, data in launch.buffers.items()}
+            for name, data in files.items():
+                (self._folder / name).write_bytes(data)
+            geometry = {"grid": launch.grid, "block": launch.block}
+            calls.append({"kernel": launch.kernel, "buffers": list(files), **geometry})
+        (self._folder / "code").write_bytes(code)
+        target = {"library": library and str(library), "device": self._gpu.hip_index}
+        write_json(self._folder / "request.json", {**target, "launches": calls})
+
+    def _refused(self, reply: Mapping[str, Any]) -> Stopped:
+        call, error = reply["call"], reply["error"]
+        if call == "find":
+            return Stopped(Trouble.NO_LIBRARY)
+        if call == "dlopen":
+            return Stopped(Trouble.BAD_LIBRARY, f"{reply['library']}: {error}")
+        trouble = BY_HIP_ERROR.get(error, Trouble.ERROR)
+        evidence = f"{call} returned {error}"
+        if trouble is Trouble.NO_DEVICE or (call == "hipInit" and forbidden_node(self._gpu)):
+            return self._absent(evidence)
+        return Stopped(trouble, evidence)
+
+    def _absent(self, evidence: str) -> Stopped:
+        if node := forbidden_node(self._gpu):
+            return Stopped(Trouble.FORBIDDEN, f"cannot open {node}")
+        return Stopped(Trouble.NO_DEVICE, evidence)

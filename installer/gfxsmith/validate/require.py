@@ -1,0 +1,46 @@
+"""Decides --require: was the smoke kernel checked at least that far, in this run?"""
+
+from collections.abc import Iterable, Iterator
+
+from gfxsmith.model.report import Check, Level, Report, Status
+from gfxsmith.validate.trials import NAME
+
+# `interpreted` says nothing of gfx code, so it is on no rung.
+_LADDER = (Level.RESOLVED, Level.COMPILED, Level.EMULATED, Level.GPU)
+
+
+def unmet(report: Report, level: Level, archs: Iterable[str]) -> str | None:
+    """Why the requirement is not met, or None if it is.
+
+    An environment may be built for more archs than one machine has. `gpu` then holds for those that
+    it has, and there must be one.
+    """
+    archs = tuple(archs)
+    if level is Level.GPU:
+        archs = tuple(arch for arch in archs if arch in report.gpu_archs) or archs
+    reasons = [reason for arch in archs for reason in _shortfalls(report, level, arch)]
+    if not reasons:
+        return None
+    more = f" (and {len(reasons) - 1} more)" if reasons[1:] else ""
+    return f"the level {level} is required, but {reasons[0]}{more}"
+
+
+def _shortfalls(report: Report, level: Level, arch: str) -> Iterator[str]:
+    far_enough = _LADDER[_LADDER.index(level) :]
+    checks = [check for check in report.checks if check.arch == arch and check.level in far_enough]
+    smoke = [check for check in checks if check.name == NAME]
+    if not any(map(_counts, smoke)):
+        yield _why_not(smoke[0]) if smoke else f"{NAME} was not checked that far on {arch}"
+    elif level is Level.GPU:
+        yield from (_why_not(check) for check in checks if not (_counts(check) or check.waived))
+
+
+def _counts(check: Check) -> bool:
+    return check.status is Status.PASSED and not check.stored
+
+
+def _why_not(check: Check) -> str:
+    if check.stored:
+        return f"{check.name} on {check.arch} has only a stored result; run `gfxsmith verify`"
+    verb = "failed" if check.status is Status.FAILED else "was skipped"
+    return f"{check.name} on {check.arch} {verb}: {check.detail}"

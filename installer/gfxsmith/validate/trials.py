@@ -1,0 +1,99 @@
+"""The calls that the smoke kernel is tried with, and the bit-for-bit comparison of each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gfxsmith.model.split_qkv import SplitQkvOp
+from gfxsmith.validate.launch import Launch
+
+NAME = "split_qkv"
+KERNELS = {2: "split_qkv_b16", 4: "split_qkv_b32"}
+BLOCK = 64
+SEED = 7
+TENSORS = ("qkv", "q", "k", "v")
+# Bytes that make a NaN in every type. The input's padding differs from an unwritten output.
+UNWRITTEN, INPUT_PADDING = 0xFF, 0x7F
+
+OPS = tuple(
+    SplitQkvOp(tokens, q_dim, kv_dim, dtype, padding)
+    for dtype in ("f32", "f16", "bf16")
+    for tokens, q_dim, kv_dim, padding in (
+        (3, 70, 9, 5),  # odd sizes and padded rows; first, as it shows a stray write in place
+        (4, 8 * 64, 2 * 64, 0),  # 8 heads on 2
+        (2, 1, 1, 0),
+    )
+)
+# A real layer (32 heads on 8, of size 128), which fills a GPU with waves.
+GPU_OPS = (*OPS, SplitQkvOp(257, 32 * 128, 8 * 128, "bf16"))
+
+
+def coverage(ops: Sequence[SplitQkvOp]) -> str:
+    return f"{len(ops)} cases in {', '.join(dict.fromkeys(op.dtype for op in ops))}"
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """An op with its input, which is made once for the kernel and the reference."""
+
+    op: SplitQkvOp
+    rows: NDArray[Any]
+
+    @classmethod
+    def of(cls, op: SplitQkvOp) -> Self:
+        return cls(op, op.input(SEED))
+
+    def __str__(self) -> str:
+        op = self.op
+        padding = f", rows padded by {op.padding}" if op.padding else ""
+        return f"{op.dtype}, {op.tokens} tokens of {op.q_dim}+{op.kv_dim}+{op.kv_dim}{padding}"
+
+    def launch(self) -> Launch:
+        buffers = {name: data.tobytes() for name, data in self._laid_out(self.rows).items()}
+        buffers["meta"] = self.op.metadata().to_bytes()
+        grid = (-(-self.op.widths[0] // BLOCK), self.op.tokens, 1)
+        return Launch(KERNELS[self.rows.itemsize], grid, BLOCK, buffers)
+
+    def outputs(self, buffers: Mapping[str, bytes]) -> tuple[NDArray[Any], ...]:
+        """Q, K and V as the kernel left them, without their padding."""
+        return tuple(
+            self._view(buffers[name], self.rows.dtype)[:, :width].copy()
+            for name, width in zip(TENSORS[1:], self.op.widths[1:], strict=True)
+        )
+
+    def difference(self, buffers: Mapping[str, bytes]) -> str | None:
+        """The first element that is not as it should be. Padding and the input must not change."""
+        expected = self._laid_out(self.rows, *self.op.split(self.rows))
+        for (name, right), width in zip(expected.items(), self.op.widths, strict=True):
+            found = self._view(buffers[name], right.dtype)
+            for token, column in np.argwhere(found != right)[:1]:
+                place = f"{name.upper()} at token {token}, column {column}"
+                if column >= width:
+                    return f"{place} is padding, and was overwritten"
+                wanted, got = (
+                    float(a.view(self.rows.dtype)[token, column]) for a in (right, found)
+                )
+                if found[token, column] == np.iinfo(right.dtype).max:
+                    return f"{place} was never written"
+                return f"{place} is {got:.9g}, not {wanted:.9g}"
+        return None
+
+    def _laid_out(self, *tensors: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """All four buffers as unsigned integers, with the given tensors in the first of them."""
+        size, buffers = self.rows.itemsize, {}
+        for name, width in zip(TENSORS, self.op.widths, strict=True):
+            filler = np.full(
+                (self.op.tokens, (width + self.op.padding) * size), UNWRITTEN, np.uint8
+            )
+            if name == "qkv":
+                filler[:, size - 1 :: size] = INPUT_PADDING
+            buffers[name] = filler.view(f"<u{size}")
+        for buffer, tensor in zip(buffers.values(), tensors, strict=False):
+            buffer[:, : tensor.shape[1]] = tensor.view(buffer.dtype)
+        return buffers
+
+    def _view(self, data: bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
+        return np.frombuffer(data, dtype).reshape(self.op.tokens, -1)

@@ -1,0 +1,104 @@
+"""What can stop work on a GPU: whether each is a failure, how it reads, and its fix."""
+
+import os
+import signal
+from enum import Enum
+from pathlib import Path
+
+from gfxsmith.model.host import Gpu
+from gfxsmith.model.report import Status
+from gfxsmith.validate.outcome import Outcome
+
+DEV = Path("/dev")
+
+
+class Trouble(Enum):
+    """A GPU that cannot be had makes a check skipped. One that misbehaves makes it fail."""
+
+    CRASH = (
+        Status.FAILED,
+        "the process crashed",
+        "look for amdgpu faults in `dmesg`, unset HSA_OVERRIDE_GFX_VERSION if it is set, "
+        "and run `gfxsmith doctor`",
+    )
+    HANG = (
+        Status.FAILED,
+        "the GPU did not answer",
+        "look for a ring timeout or a GPU reset in `dmesg`, end other jobs on the GPU, "
+        "and reboot if it stays stuck",
+    )
+    NO_CODE = (
+        Status.FAILED,
+        "the runtime found no code for this GPU",
+        "compare `rocminfo` with `gfxsmith detect`, and install again with the --arch that the "
+        "runtime sees and a ROCm release that supports it",
+    )
+    BAD_LIBRARY = (
+        Status.FAILED,
+        "the HIP library does not load",
+        "install what it lacks, and keep other ROCm releases off LD_LIBRARY_PATH",
+    )
+    ERROR = (Status.FAILED, "HIP gave an error", "run `gfxsmith doctor`")
+    FORBIDDEN = (
+        Status.SKIPPED,
+        "no permission to use the GPU",
+        "run `sudo usermod -a -G render,video $USER` and log in again; give a container those "
+        "groups with --group-add",
+    )
+    NO_DEVICE = (
+        Status.SKIPPED,
+        "the runtime sees no such device",
+        "check that the amdgpu driver is loaded, start a container with `--device /dev/kfd "
+        "--device /dev/dri`, and run `gfxsmith doctor`",
+    )
+    OUT_OF_MEMORY = (
+        Status.SKIPPED,
+        "the GPU is out of memory",
+        "end other programs that use it, and run `gfxsmith verify`",
+    )
+    NO_LIBRARY = (
+        Status.SKIPPED,
+        "there is no HIP library (libamdhip64.so) to launch the kernel with",
+        "run `gfxsmith install rocm`",
+    )
+
+    def __init__(self, status: Status, summary: str, fix: str) -> None:
+        self.status, self.summary, self.fix = status, summary, fix
+
+    def outcome(self, evidence: str = "") -> Outcome:
+        seen = f" ({evidence})" if evidence else ""
+        return Outcome(self.status, f"{self.summary}{seen}. To fix it, {self.fix}")
+
+
+BY_HIP_ERROR = {
+    "hipErrorNoDevice": Trouble.NO_DEVICE,
+    "hipErrorInvalidDevice": Trouble.NO_DEVICE,
+    "hipErrorInsufficientDriver": Trouble.NO_DEVICE,
+    "hipErrorOutOfMemory": Trouble.OUT_OF_MEMORY,
+    "hipErrorNoBinaryForGpu": Trouble.NO_CODE,
+    "hipErrorInvalidImage": Trouble.NO_CODE,
+    "hipErrorInvalidKernelFile": Trouble.NO_CODE,
+    "hipErrorInvalidDeviceFunction": Trouble.NO_CODE,
+    "hipErrorSharedObjectInitFailed": Trouble.NO_CODE,
+    "hipErrorIllegalAddress": Trouble.CRASH,
+    "hipErrorLaunchFailure": Trouble.CRASH,
+    "hipErrorLaunchTimeOut": Trouble.HANG,
+}
+
+
+def forbidden_node(gpu: Gpu) -> Path | None:
+    """A device file that this user may not open. HIP reports that as it does a missing GPU."""
+    nodes = [DEV / "kfd"]
+    if minor := gpu.reported.get("drm_render_minor"):
+        nodes.append(DEV / "dri" / f"renderD{minor}")
+    for node in nodes:
+        if os.access(node, os.F_OK) and not os.access(node, os.R_OK | os.W_OK):
+            return node
+    return None
+
+
+def ending(status: int) -> str:
+    """How a child ended, from its status."""
+    if -status in list(signal.Signals):
+        return f"killed by {signal.Signals(-status).name}"
+    return f"exit status {status}"
