@@ -1,0 +1,1 @@
+"""The parts of flash-attention's build hook."""
