@@ -5,13 +5,14 @@ from enum import StrEnum
 
 from gfxsmith.binaries import bundles, compressed, elf, kpack
 from gfxsmith.binaries.bundles import Budget, Bundle
-from gfxsmith.binaries.span import Malformed, Span
+from gfxsmith.binaries.span import Malformed, Span, limited
 from gfxsmith.binaries.targets import Target
 
 HEAD_BYTES = 24
 
 _ARCHIVE_MAGIC = b"!<arch>\n"
 _OFFLOAD_BINARY_MAGIC = b"\x10\xff\x10\xad"
+_FATBIN, _OFFLOADING = ".hip_fatbin", ".llvm.offloading"
 _RDC_PREFIX = bundles.MAGIC.decode()
 
 
@@ -50,7 +51,7 @@ def device_code(data: Span, budget: Budget) -> Iterator[Bundle | kpack.Reference
         case Kind.HOST_BINARY:
             yield from _in_host_binary(data, budget)
         case Kind.STATIC_LIBRARY:
-            for member in _members(data):
+            for member in limited(_members(data), "members"):
                 if kind_of(member) is not Kind.STATIC_LIBRARY:
                     yield from device_code(member, budget)
         case Kind.CODE_OBJECT:
@@ -66,12 +67,14 @@ def _in_host_binary(data: Span, budget: Budget) -> Iterator[Bundle | kpack.Refer
     if split := [section for section in sections if section.name == kpack.SECTION]:
         yield kpack.read_reference(split[0].data)
         return
+    if sum(s.data.size for s in sections if s.name in (_FATBIN, _OFFLOADING)) > data.size:
+        raise Malformed("its sections overlap")
     unlinked: list[tuple[Target, Span]] = []
     for section in sections:
-        if section.name == ".hip_fatbin":
+        if section.name == _FATBIN:
             yield from bundles.read_bundles(section.data, budget)
-        elif section.name == ".llvm.offloading":
-            unlinked += _offload_binaries(section.data)
+        elif section.name == _OFFLOADING:
+            unlinked += limited(_offload_binaries(section.data), "offload binaries")
         elif section.name.startswith(_RDC_PREFIX) and bundles.is_device_id(section.name):
             unlinked.append((Target.parse(section.name), section.data))
     if unlinked:

@@ -24,6 +24,7 @@ _SHN_XINDEX = 0xFFFF
 _NT_AMDGPU_METADATA = 32
 _ABI_OF_CODE_OBJECT_V4 = 2
 _MAX_NAME_BYTES = 256
+_MAX_NOTES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +78,9 @@ def _modes(flags: int) -> tuple[str, ...]:
 
 
 def _noted_target(notes: Span) -> str | None:
-    while notes.size:
+    for _ in range(_MAX_NOTES):
+        if not notes.size:
+            break
         name_size, size, kind = notes.unpack("<III", 0, "a note")
         body_at = 12 + name_size + -name_size % 4
         if kind == _NT_AMDGPU_METADATA:

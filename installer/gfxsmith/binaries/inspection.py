@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import PurePosixPath
 
@@ -59,9 +59,11 @@ class DeviceFile:
             found = "is not in" if self.archives else "no archive was found at"
             evidence = f"the device code of {self.path} is external, and {found} {where}"
             return Verdict(Fit.EXTERNAL, evidence, (self.path,))
-        name = f"{self.path}, in its kpack archives," if self.reference else self.path
-        verdict = judge(name, self.units, _device(arch))
-        return Verdict(verdict.fit, verdict.evidence, (self.path,) if verdict.lacking else ())
+        verdict = judge(self.path, self.units, _device(arch))
+        if self.reference and not verdict.has_code:
+            missing = "its code is external, and no kpack archive for that arch holds it"
+            return replace(verdict, evidence=f"{verdict.evidence}: {missing}")
+        return verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,14 +90,15 @@ class KernelFolder:
         for file in self.files:
             (indexed if file.kind is Kind.TENSILE_INDEX else code).update(*file.units)
         if not code:
-            return Verdict(Fit.NO, f"{name} has Tensile indexes but no kernels", (self.path,))
+            evidence = f"{name} has Tensile indexes but no kernels"
+            return Verdict(Fit.NO, evidence, (self.path,), "no kernels")
         verdict = judge(name, [frozenset(code)], device)
         if not verdict.has_code:
             return Verdict(Fit.NO, verdict.evidence, (self.path,))
         if indexed and not any(target.runs_on(device) for target in indexed):
             has = listed(target.arch for target in indexed)
             evidence = f"{name} has no TensileLibrary index for {device.arch} (it has {has})"
-            return Verdict(Fit.NO, evidence, (self.path,))
+            return Verdict(Fit.NO, evidence, (self.path,), "no TensileLibrary index")
         return verdict
 
 
@@ -127,14 +130,15 @@ class Inspection:
             else:
                 folders[folder].append(file)
         for folder, files in folders.items():
-            parts.append(KernelFolder(folder, tuple(files)) if len(files) > 1 else files[0])
+            alone = len(files) == 1 and files[0].kind is not Kind.TENSILE_INDEX
+            parts.append(files[0] if alone else KernelFolder(folder, tuple(files)))
         return sorted(parts, key=lambda part: part.path)
 
     def verdict(self, arch: str) -> Verdict:
-        """On everything together. The evidence names the largest parts first."""
+        """On everything together, naming the largest parts first. Any damage makes it NO."""
         verdicts = [Verdict(Fit.NO, file.message, (file.path,)) for file in self.damaged]
-        verdicts += [part.verdict(arch) for part in sorted(self.parts, key=lambda p: -p.size)]
-        return combine(verdicts, _device(arch))
+        largest_first = sorted(self.parts, key=lambda part: -part.size)
+        return combine(verdicts or [part.verdict(arch) for part in largest_first], _device(arch))
 
 
 def _device(arch: str) -> Target:

@@ -13,7 +13,7 @@ from gfxsmith.binaries import kpack, wheels
 from gfxsmith.binaries.bundles import Budget
 from gfxsmith.binaries.contents import HEAD_BYTES, Kind, device_code, kind_of, may_hold_code
 from gfxsmith.binaries.inspection import Damaged, DeviceFile, Inspection
-from gfxsmith.binaries.span import Span, blaming
+from gfxsmith.binaries.span import Span, blaming, limited
 from gfxsmith.binaries.targets import ARCH_PATTERN, Target
 from gfxsmith.binaries.verdict import Verdict
 from gfxsmith.errors import UsageError
@@ -47,9 +47,11 @@ def scan(path: Path) -> Inspection:
 
 def scan_files(files: Iterable[Path], *, root: Path | None = None) -> Inspection:
     """Scan a list of files, passing over those that are absent. Paths are shown from `root`."""
-    paths = sorted({path for path in files if not path.name.endswith(_SOURCE_SUFFIXES)})
+    paths = sorted({path for path in files if not path.name.endswith(_SOURCE_SUFFIXES)}, key=str)
     if root is None and paths:
-        root = Path(os.path.commonpath([path.parent.absolute() for path in paths]))
+        root = Path(
+            os.path.commonpath([os.path.normpath(path.parent.absolute()) for path in paths])
+        )
     reader = _Reader()
     found: list[DeviceFile] = []
     damaged = []
@@ -77,10 +79,14 @@ def _walk(root: Path) -> Iterator[Path]:
 
 def _distinct(paths: list[Path]) -> list[Path]:
     """The regular files, each under one name: its own if that is listed, else that of a link."""
-    by_target: dict[str, Path] = {}
+    distinct = []
+    seen = set()
     for path in sorted(filter(os.path.isfile, paths), key=os.path.islink):
-        by_target.setdefault(os.path.realpath(path), path)
-    return list(by_target.values())
+        status = path.stat()
+        if (status.st_dev, status.st_ino) not in seen or not path.is_symlink():
+            distinct.append(path)
+        seen.add((status.st_dev, status.st_ino))
+    return distinct
 
 
 class _Reader:
@@ -113,7 +119,7 @@ class _Reader:
                     continue
                 with (
                     blaming(f"{member.filename} in {path}"),
-                    wheels.unpacked(wheel, member, self._budget) as data,
+                    wheels.unpacked(wheel, member) as data,
                 ):
                     if file := self._describe(prefix + member.filename, data):
                         files.append(file)
@@ -129,7 +135,7 @@ class _Reader:
         units, reference = [], None
         if kind is Kind.KPACK:
             units.append(frozenset[Target]().union(*kpack.read_index(data).values()))
-        for code in device_code(data, self._budget):
+        for code in limited(device_code(data, self._budget), "bundles"):
             if isinstance(code, kpack.Reference):
                 reference = code
             else:

@@ -2,16 +2,19 @@
 
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from gfxsmith.errors import UsageError
 
 MAX_TABLE_BYTES = 32 * 2**20
+MAX_RECORDS = 100_000
 CHUNK_BYTES = 2**16
+
+T = TypeVar("T")
 
 
 class Malformed(Exception):
@@ -60,6 +63,13 @@ class Span:
         while (chunk := rest.head(4096)) and chunk == bytes(len(chunk)):
             rest = rest.after(len(chunk))
         return rest.after(len(chunk) - len(chunk.lstrip(b"\0")))
+
+
+def limited(records: Iterable[T], what: str) -> Iterator[T]:
+    for count, record in enumerate(records):
+        if count == MAX_RECORDS:
+            raise Malformed(f"it has more {what} than the limit of {MAX_RECORDS:,}")
+        yield record
 
 
 @contextmanager

@@ -31,7 +31,7 @@ MACHINES = {
     0x49: "gfx1250", 0x4A: "gfx1151", 0x4B: "gfx941", 0x4C: "gfx942", 0x4E: "gfx1201",
     0x4F: "gfx950", 0x51: "gfx9-generic", 0x52: "gfx10-1-generic", 0x53: "gfx10-3-generic",
     0x54: "gfx11-generic", 0x55: "gfx1152", 0x58: "gfx1153", 0x59: "gfx12-generic",
-    0x5F: "gfx9-4-generic",
+    0x5A: "gfx1251", 0x5F: "gfx9-4-generic",
 }
 # fmt: on
 

@@ -19,11 +19,15 @@ class Fit(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """`lacking` names the libraries and kernel folders that have nothing at all for the arch."""
+    """`lacking` names the libraries and kernel folders that have nothing at all for the arch.
+
+    `note` is the little of the evidence that a list of the targets does not show.
+    """
 
     fit: Fit
     evidence: str
     lacking: tuple[str, ...] = ()
+    note: str = ""
 
     @property
     def has_code(self) -> bool:
@@ -38,11 +42,13 @@ def judge(name: str, units: Sequence[frozenset[Target]], device: Target) -> Verd
         # Modes matter to the reader only where they are what stands in the way.
         has = listed(str(t) if t.arch == device.arch else t.arch for t in present)
         return Verdict(Fit.NO, f"{name} has no code for {device} (it has {has})", (name,))
-    evidence = f"{name} has code for {device}{_manner(fitting, device)}"
+    notes = _manner(fitting, device)
     covered = sum(not fitting.isdisjoint(unit) for unit in units)
-    if covered < len(units):
-        return Verdict(Fit.PARTLY, f"{evidence} in {covered} of its {len(units)} bundles")
-    return Verdict(Fit.YES, evidence)
+    if partly := covered < len(units):
+        notes.append(f"in {covered} of its {len(units)} bundles")
+    note = ", ".join(notes)
+    evidence = f"{name} has code for {device}" + (f" ({note})" if note else "")
+    return Verdict(Fit.PARTLY if partly else Fit.YES, evidence, note=note)
 
 
 def combine(verdicts: Sequence[Verdict], device: Target) -> Verdict:
@@ -70,7 +76,7 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(sorted(set(names)))
 
 
-def _manner(fitting: Collection[Target], device: Target) -> str:
+def _manner(fitting: Collection[Target], device: Target) -> list[str]:
     """What is worth knowing about a match: that it is generic, or holds in one mode only."""
     notes = []
     if all(target.arch != device.arch for target in fitting):
@@ -78,4 +84,4 @@ def _manner(fitting: Collection[Target], device: Target) -> str:
     needed = set.intersection(*(set(target.modes) for target in fitting))
     if open_modes := needed.difference(device.modes):
         notes.append(f"only in mode {listed(open_modes)}")
-    return f" ({', '.join(notes)})" if notes else ""
+    return notes

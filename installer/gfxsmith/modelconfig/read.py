@@ -18,8 +18,9 @@ EVERY_HEAD_DIM = frozenset(range(8, 257, 8))
 
 # Parts that have attention, even when they say nothing of it.
 _TOWERS = ("text_config", "llm_config", "language_config", "vision_config", "audio_config")
+_SENSES = ("vision", "visual", "audio")
 # Keys that name a vision tower without describing it, and the head sizes of CLIP and SigLIP.
-_NAMED_TOWERS = ("mm_vision_tower", "vision_tower", "img_processor")
+_NAMED_TOWERS = ("mm_vision_tower", "vision_tower", "img_processor", "embd_layer")
 _USUAL_TOWER_HEAD_DIMS = frozenset({64, 72})
 
 
@@ -86,8 +87,12 @@ def _attending(parts: Sequence[Part]) -> list[Part]:
     telling = [part for part in parts if mentions_heads(part)]
 
     def is_silent_tower(part: Part) -> bool:
-        inside = (other for other in telling if other.path[: len(part.path)] == part.path)
-        return bool(part.path) and part.path[-1] in _TOWERS and not any(inside)
+        inside = [other for other in telling if other.path[: len(part.path)] == part.path]
+        if part.path:
+            return part.path[-1] in _TOWERS and not inside
+        # A language model described at the top in words unknown to us, around a known tower.
+        towers_only = all(other.path and other.path[0].startswith(_SENSES) for other in inside)
+        return "vocab_size" in part.values and towers_only
 
     return [*telling, *filter(is_silent_tower, parts)] or parts[:1]
 
