@@ -54,7 +54,7 @@ def choose(survey: Survey, table: ArchTable, environ: Mapping[str, str]) -> Dete
             warnings.append(f"{OVERRIDE} is not used, as there is no GPU for it to change")
     build_for = tuple(sorted({arch.as_str() for arch in choice.archs}))
     warnings += [
-        f"{name} is not in gfxsmith's arch table, so recipes that need a family or feature refuse it"
+        f"{name} is new to gfxsmith, so recipes that need a family or a feature will refuse it"
         for name in build_for
         if table.info(name).family is None
     ]

@@ -28,11 +28,11 @@ def runs_as(gpu: Found, table: ArchTable, environ: Mapping[str, str]) -> tuple[s
     if arch is None or not table.exists(arch):
         fault = "names no arch" if numbers else "is not three numbers such as 10.3.0"
         return gpu.arch, (
-            f"{setting} is ignored: it {fault}, so the runtime rejects it and finds no GPU; "
+            f"{setting} is ignored: it {fault}, and a runtime that rejects it finds no GPU; "
             "correct or unset it"
         )
     warning = f"{setting} makes {gpu.arch} run code for {arch}"
     families = table.info(gpu.arch).family, table.info(arch).family
     if all(families) and families[0] != families[1]:
-        warning += f", which is {families[1]}, not {families[0]}: expect crashes or wrong results"
+        warning += f", which is {families[1]}, not {families[0]}: expect a refusal or crashes"
     return arch, warning

@@ -8,20 +8,23 @@ from gfxsmith.detect.outputs.mention import Mention
 from gfxsmith.model.arch import arch_name, arch_of_version
 from gfxsmith.model.archtable import ArchTable
 
+MAX_NAME_CHARS = 120
+
 
 def identify(mention: Mention, table: ArchTable) -> Found | None:
     chip = chip_of_id(mention.device_id)
+    label = mention.name[:MAX_NAME_CHARS]
     printed = _printed_arch(mention.gfx, table)
     shown_as = None
-    if chip and printed and mention.overridable and chip.arch != printed:
+    if chip and mention.overridable and printed in table.names and printed != chip.arch:
         arch, shown_as = chip.arch, printed
     elif chip and not (printed and table.exists(printed)):
         arch = chip.arch
-    elif named := printed or _arch_of_name(mention.name, table):
+    elif named := printed or _arch_of_name(label, table):
         arch = named
     else:
         return None
-    name = mention.name or (chip.name if chip else f"AMD {arch}")
+    name = label or (chip.name if chip else f"AMD {arch}")
     return Found(arch, name, mention.uuid, mention.node, shown_as=shown_as)
 
 
@@ -35,8 +38,5 @@ def _printed_arch(gfx: str, table: ArchTable) -> str | None:
 def _arch_of_name(name: str, table: ArchTable) -> str | None:
     """pci.ids writes "Chip [Product/Product]"; the SMI tools give that, or the product alone."""
     bracketed = re.search(r"\[([^\]/]+)", name)
-    return (
-        arch_of_code_name(name)
-        or table.arch_of_product(name)
-        or (table.arch_of_product(bracketed[1]) if bracketed else None)
-    )
+    archs = table.archs_of_product(bracketed[1] if bracketed else name)
+    return arch_of_code_name(name) or (archs[0] if len(archs) == 1 else None)

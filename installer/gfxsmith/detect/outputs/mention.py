@@ -8,7 +8,7 @@ from dataclasses import dataclass
 class Mention:
     """Filled in as the lines go by. `gfx` is the arch as printed, which is not always its name.
 
-    `overridable` marks a tool that asks the runtime, and so prints an override in place of the arch.
+    `overridable` marks a tool that asks the runtime, and so prints an override as the arch.
     """
 
     gfx: str = ""

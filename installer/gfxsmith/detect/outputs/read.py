@@ -12,6 +12,9 @@ from gfxsmith.errors import UsageError
 from gfxsmith.model.archtable import ArchTable
 
 MAX_GPUS = 1024
+MAX_LINES = 100_000
+# A tool that fails says little. A longer text with an error in it is some other log.
+_MAX_FAILURE_LINES = 50
 # A report may hold several tools' output. The first reader that finds a GPU speaks for it.
 _READERS = (
     runtime.rocminfo,
@@ -27,12 +30,15 @@ _READERS = (
     bus.lspci,
     bus.windows_adapters,
 )
+_ONE_RUN = "save the output of one run on one machine"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # What a quotation, a CI log or an image build puts before each line.
 _MARGIN = re.compile(r"\s*(?:> ?)*(?:\d{4}-\d\d-\d\dT[\d:.]+Z |#\d+ \d+\.\d+ )?")
-_SUBJECT = re.compile(r"rocm|rock |hsa|hip(?:\b|[egi])|kfd|amd|gpu|offload-arch|clinfo|lspci", re.I)
+_SUBJECT = re.compile(
+    r"rocm|rock |hsa|\bhip|kfd|amd|gpu|offload-arch|clinfo|lspci|device count", re.I
+)
 _FAILURE = re.compile(
-    r"error|fail|unable to|cannot|denied|not (?:loaded|found|initialized|detected|supported)"
+    r"error|fail|unsupported|unable to|cannot|denied|not (?:loaded|found|initialized|detected|supported)"
     r"|no (?:\S+ ){0,3}(?:gpu|device)",
     re.I,
 )
@@ -44,15 +50,14 @@ _ANSWERED = re.compile(
 def read_output(text: str, table: ArchTable, *, source: str) -> Survey | None:
     """None if the text neither names GPUs nor shows a tool finding none."""
     plain = _COLOUR.sub("", text).splitlines()
+    if len(plain) > MAX_LINES:
+        raise UsageError(f"{source} has more than the limit of {MAX_LINES} lines", hint=_ONE_RUN)
     lines = list(filter(None, (_MARGIN.sub("", line, count=1).strip() for line in plain)))
     unnamed: list[str] = []
     for reader in _READERS:
         mentions = list(reader(lines))
         if len(mentions) > MAX_GPUS:
-            raise UsageError(
-                f"{source} lists more than the limit of {MAX_GPUS} GPUs",
-                hint="save the output of one run on one machine",
-            )
+            raise UsageError(f"{source} has more than the limit of {MAX_GPUS} GPUs", hint=_ONE_RUN)
         found = [identify(mention, table) for mention in mentions]
         warnings = [_unnamed(m) for m, gpu in zip(mentions, found, strict=True) if gpu is None]
         if any(found):
@@ -76,6 +81,7 @@ def _why_none(lines: Sequence[str], source: str) -> str | None:
         return f"{source} is empty"
     if any(_ANSWERED.match(line) or bus.SLOT.match(line) for line in lines):
         return f"{source} lists none"
-    if any(map(_SUBJECT.search, lines)) and (failure := next(filter(_FAILURE.search, lines), "")):
+    from_a_tool = len(lines) <= _MAX_FAILURE_LINES and any(map(_SUBJECT.search, lines))
+    if from_a_tool and (failure := next(filter(_FAILURE.search, lines), "")):
         return f"{source} says {failure[:200]!r}"
     return None

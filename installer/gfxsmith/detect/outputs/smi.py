@@ -53,10 +53,10 @@ def rocm_smi_text(lines: Sequence[str]) -> Iterator[Mention]:
 
 
 def amd_smi_text(lines: Sequence[str]) -> Iterator[Mention]:
-    """A record ends at the next `GPU: n` or, in output that went through grep, at a repeat."""
+    """A record ends at the next device's heading or, in output from grep, at a repeated key."""
     records: list[dict[str, str]] = [{}]
     for key, value in map(split_field, lines):
-        if key == "gpu" or key in records[-1]:
+        if key == "gpu" or key.endswith(("nic", "switch")) or key in records[-1]:
             records.append({})
         if key in _KEYS:
             records[-1][key] = value
