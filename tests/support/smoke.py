@@ -17,6 +17,8 @@ from gfxsmith.validate.levels import validate
 from tests.support.paths import RECIPES
 
 RECIPE = RECIPES / "split-qkv"
+# One arch for each way in which the compilers write this kernel.
+GENERATIONS = ["gfx900", "gfx90a", "gfx942", "gfx1010", "gfx1030", "gfx1151", "gfx1201"]
 # Edits of src/split_qkv.hip, as (old, new).
 FAULTS = {
     "swapped": ("    split(qkv, q, k, v, meta);", "    split(qkv, q, v, k, meta);"),

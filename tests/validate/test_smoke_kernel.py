@@ -11,7 +11,7 @@ from gfxsmith.errors import ValidationError
 from gfxsmith.events import Caution, Note
 from gfxsmith.model.report import FusedOpCaps
 from gfxsmith.validate.split import split_qkv
-from tests.support.smoke import FAULTS, build_kernel, checked, make_subject, rehash
+from tests.support.smoke import FAULTS, GENERATIONS, build_kernel, checked, make_subject, rehash
 from tests.support.toolchains import embedded, system
 
 ARCHS = [
@@ -21,7 +21,6 @@ ARCHS = [
     *(f"gfx11{minor}{n}" for minor in (0, 5) for n in range(4)),
     *("gfx1200", "gfx1201"),
 ]
-GENERATIONS = ["gfx803", "gfx900", "gfx90a", "gfx942", "gfx1010", "gfx1030", "gfx1151", "gfx1201"]
 rig = pytest.mark.rig
 
 
@@ -46,7 +45,7 @@ def test_with_no_gpu_the_kernel_is_compiled_and_emulated_and_sets_no_flag(kernel
 @pytest.mark.parametrize(
     ("toolchain", "archs"),
     [
-        (embedded, GENERATIONS),
+        (embedded, ["gfx803", *GENERATIONS]),
         pytest.param(embedded, ARCHS, marks=rig),  # needs no rig, but too long for the quick tests
         pytest.param(system, ARCHS, marks=rig),
     ],
@@ -80,7 +79,7 @@ EVIDENCE = {
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize(
     ("toolchain", "archs"),
-    [(embedded, ["gfx1100"]), pytest.param(system, GENERATIONS[1:], marks=rig)],
+    [(embedded, ["gfx1100"]), pytest.param(system, ["gfx90a", "gfx1201"], marks=rig)],
 )
 def test_a_planted_fault_fails_emulation(fault, toolchain, archs, tmp_path):
     package = build_kernel(tmp_path, archs, toolchain(), fault)

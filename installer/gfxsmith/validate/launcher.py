@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,7 @@ class GpuRun:
     def __init__(self, subject: Subject, gpu: Gpu, code: bytes, launches: Sequence[Launch]) -> None:
         self._gpu, self._launches = gpu, launches
         self._folder = Path(tempfile.mkdtemp(prefix="hip-", dir=subject.scratch))
+        self._deadline = time.monotonic() + TIMEOUT_S
         self._child = None
         if gpu.hip_index is not None:
             self._write_request(find_hip_library(subject), code)
@@ -69,7 +71,7 @@ class GpuRun:
     def result(self) -> Ran | Stopped:
         if self._child is None:
             return self._absent("the driver does not list it")
-        finished = self._child.wait(TIMEOUT_S)
+        finished = self._child.poll() or self._child.wait(max(0, self._deadline - time.monotonic()))
         path = self._folder / "reply.json"
         reply = json.loads(path.read_bytes()) if path.exists() else {"call": "Python's start"}
         if "error" in reply:

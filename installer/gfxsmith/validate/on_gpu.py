@@ -45,13 +45,13 @@ def check_on_gpus(
         if arch not in kernels:
             outcomes[arch] = failed(f"there is no sound smoke kernel for {arch} to run")
             continue
-        emit(Started("checking", f"split-qkv on {_named(gpus)}"))
+        emit(Started("checking", f"split-qkv on {named(gpus)}"))
         by_outcome: dict[Outcome, list[Gpu]] = {}
         for gpu, outcome, trouble in _try_on(subject, gpus, kernels[arch]):
             by_outcome.setdefault(_compared(outcome, gpu, table, emit), []).append(gpu)
             if trouble not in _UNUSABLE:
                 usable.append(gpu)
-        parts = [Outcome(o.status, f"{_named(some)}: {o.detail}") for o, some in by_outcome.items()]
+        parts = [Outcome(o.status, f"{named(some)}: {o.detail}") for o, some in by_outcome.items()]
         for part in parts:
             if part.status is Status.SKIPPED:
                 emit(Caution(f"nothing was checked on {part.detail}"))
@@ -65,7 +65,7 @@ def _without_gpu(subject: Subject, visible: Sequence[Gpu], emit: Sink) -> dict[s
         wanted = sorted(present.intersection(subject.detection.build_for) or present)
         strangers = {
             arch: failed(
-                f"{_named([gpu for gpu in visible if gpu.runs_as == arch])}: nothing was built for "
+                f"{named([gpu for gpu in visible if gpu.runs_as == arch])}: nothing was built for "
                 f"{arch}, only for {', '.join(subject.archs)}. To fix it, install again with "
                 f"--arch {','.join(wanted)}"
             )
@@ -111,11 +111,11 @@ def _compared(outcome: Outcome, gpu: Gpu, table: ArchTable, emit: Sink) -> Outco
     """A GPU that contradicts the arch table may still work, so this warns and fails nothing."""
     differences = compare_with_device(table.info(gpu.arch), gpu)
     for difference in differences:
-        emit(Caution(f"{_named([gpu])}: {difference}"))
+        emit(Caution(f"{named([gpu])}: {difference}"))
     return Outcome(outcome.status, "; ".join([outcome.detail, *differences]))
 
 
-def _named(gpus: Sequence[Gpu]) -> str:
+def named(gpus: Sequence[Gpu]) -> str:
     """As in "GPU 0, 1 (MI300X)". One that the driver does not list has no number."""
     numbers = ", ".join(str(gpu.hip_index) for gpu in gpus if gpu.hip_index is not None)
     names = ", ".join(dict.fromkeys(gpu.name for gpu in gpus))
