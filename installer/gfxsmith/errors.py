@@ -48,9 +48,18 @@ class InstallError(GfxsmithError):
 
 
 class ValidationError(GfxsmithError):
-    """A check ran and failed, or a required level was not reached."""
+    """A check ran and failed, or a required level was not reached.
+
+    `result` is what the command would have returned, with every check in it.
+    """
 
     exit_code = 6
+
+    def __init__(
+        self, message: str, *, hint: str = "", log: Path | None = None, result: object = None
+    ) -> None:
+        super().__init__(message, hint=hint, log=log)
+        self.result = result
 
 
 class TimeLimitReached(GfxsmithError):

@@ -15,7 +15,19 @@ from gfxsmith.cli.output import Output
 from gfxsmith.errors import GfxsmithError, InstallError, UsageError
 
 # Each is the function `main` in the module of that name.
-COMMANDS = ("install", "plan", "build", "verify", "run", "env", "detect", "list", "show")
+COMMANDS = (
+    "install",
+    "plan",
+    "build",
+    "verify",
+    "run",
+    "env",
+    "detect",
+    "features",
+    "inspect",
+    "list",
+    "show",
+)
 
 
 class Interrupted(GfxsmithError):

@@ -135,17 +135,20 @@ class Variant(Table):
     """One way to get a component: a [[variant]] table merged over the recipe's top level.
 
     Several may share a name, and the first whose `when` holds is taken. One that is `by_name` is
-    taken only when asked for. `from_stack` takes the stack's package in place of a `source`.
+    taken only when asked for. It is built from a `source`, or is a `package` on the index, or
+    comes `from_stack`. `same_as` names other distributions that provide the same thing.
     """
 
     name: Name | None = None
     summary: str = ""
     version: VersionText | None = None
     distribution: Name | None = None
+    same_as: Many[Name] = ()
     needs: Many[Name] = ()
     when: When = When()
     by_name: bool = False
     from_stack: bool = False
+    package: RequirementText | None = None
     tried: Literal["untried", "resolved", "installed", "compiled", "gpu"] = "untried"
     source: Source | None = None
     build: Build = Build()
@@ -164,8 +167,8 @@ class Variant(Table):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if self.from_stack and self.source:
-            raise ValueError("give a source or from-stack, not both")
+        if sum(map(bool, (self.source, self.package, self.from_stack))) != 1:
+            raise ValueError("give exactly one of source, package and from-stack")
         if self.source and not self.version:
             raise ValueError("a recipe with a source needs a version")
         rules = self.model or ModelRules()

@@ -52,7 +52,9 @@ class Stack(Table):
         if recipe not in self.packages:
             return None
         clauses = for_archs(self.packages[recipe], ["any"]).specifier
-        return next((c.version for c in clauses if c.operator == "==" and "*" not in c.version), None)
+        return next(
+            (c.version for c in clauses if c.operator == "==" and "*" not in c.version), None
+        )
 
     def is_owner_of(self, distribution: str) -> bool:
         listed = [for_archs(text, ["any"]).name for text in (*self.packages.values(), *self.pins)]

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -17,16 +17,19 @@ _DISTRIBUTION = Path("/usr")
 _BITCODE = ("amdgcn/bitcode", "lib/llvm/amdgcn/bitcode", "lib/llvm/lib/clang/*/lib/amdgcn/bitcode")
 
 
-def find_trees(environ: Mapping[str, str], sysroot: Path | None = None) -> tuple[RocmTree, ...]:
-    """Every tree with a compiler, likeliest first. It reads files, and starts nothing."""
-    root = sysroot or Path("/")
+def runtime_prefixes(environ: Mapping[str, str], sysroot: Path | None = None) -> list[Path]:
+    """The folders that may hold a ROCm, likeliest first. It reads names, and starts nothing."""
     prefixes = [Path(environ[name]) for name in ("ROCM_PATH", "ROCM_HOME") if environ.get(name)]
     for pattern in ("opt/rocm/core-*", "opt/rocm", "opt/rocm-*"):
-        prefixes += sorted(root.glob(pattern), key=_numbers, reverse=True)
+        prefixes += sorted((sysroot or Path("/")).glob(pattern), key=_numbers, reverse=True)
     if sysroot is None and (hipcc := shutil.which("hipcc", path=environ.get("PATH"))):
         prefixes += [Path(hipcc).resolve().parents[1], _DISTRIBUTION]
-    trees = map(tree_at, dict.fromkeys(prefix.resolve() for prefix in prefixes))
-    return tuple(tree for tree in trees if tree)
+    return list(dict.fromkeys(prefix.resolve() for prefix in prefixes))
+
+
+def find_trees(environ: Mapping[str, str], sysroot: Path | None = None) -> tuple[RocmTree, ...]:
+    """Those of them that have a compiler."""
+    return tuple(filter(None, map(tree_at, runtime_prefixes(environ, sysroot))))
 
 
 def tree_at(prefix: Path) -> RocmTree | None:
@@ -76,6 +79,12 @@ def open_tree(
         prefix=tree.prefix,
         hip_version=tree.hip_version,
     )
+
+
+def unknown_archs(toolchain: Toolchain, archs: Sequence[str]) -> list[str]:
+    argv = [*toolchain.clang, "-target", "amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus"]
+    known = _ask(argv, toolchain.env).split()
+    return [arch for arch in archs if arch not in known]
 
 
 def _ask(argv: proc.Argv, env: Mapping[str, str]) -> str:

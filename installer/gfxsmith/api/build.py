@@ -1,0 +1,39 @@
+"""Builds and checks wheels, and installs nothing."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from gfxsmith.api.checking import judge
+from gfxsmith.api.install import base_python
+from gfxsmith.api.plan import plan_for
+from gfxsmith.api.provision import Outcome, provision
+from gfxsmith.api.target import Target, find_target
+from gfxsmith.api.tools import Tools, refuse_without_compiler
+from gfxsmith.config.settings import Settings
+from gfxsmith.errors import UsageError
+from gfxsmith.events import Sink, discard
+from gfxsmith.files import publishing
+from gfxsmith.install.staging import throwaway
+
+
+def build(settings: Settings, out: Path, emit: Sink = discard) -> Outcome:
+    """The wheels are validated in a throwaway venv. With --into, it sees that one's torch."""
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is not a folder", hint="give --out a folder")
+    target = Target(out, managed=True, environ=settings.environ)
+    if settings.into:
+        target = replace(find_target(settings), managed=False, record=None)
+    planned = plan_for(target, settings, emit)
+    refuse_without_compiler(planned.plan)
+    out.mkdir(parents=True, exist_ok=True)
+    tools = Tools(settings, emit)
+    python = base_python(planned, settings)
+    with throwaway(tools.uv, settings.cache_dir / "builds", python, target.interpreter) as venv:
+        outcome, _ = provision(planned, venv, (), settings, tools, emit)
+    judge(outcome.report, planned.plan.build_for, settings, replace(outcome, wheels={}))
+    wheels = {name: out / wheel.name for name, wheel in outcome.wheels.items()}
+    for name, wheel in wheels.items():
+        with publishing(wheel) as pending:
+            shutil.copyfile(outcome.wheels[name], pending)
+    return replace(outcome, wheels=wheels)

@@ -1,0 +1,14 @@
+"""What can be installed."""
+
+from gfxsmith.catalog.load import load_catalog
+from gfxsmith.catalog.recipes import RECIPE_FILE
+from gfxsmith.config.settings import Settings
+from gfxsmith.model.catalog import Catalog
+from gfxsmith.model.record import Record
+
+
+def catalog(settings: Settings, record: Record | None = None) -> Catalog:
+    """An environment remembers the folders of the user's recipes that it was made from."""
+    recorded = (kept.folder for kept in record.components.values()) if record else ()
+    remembered = [folder for folder in recorded if folder and (folder / RECIPE_FILE).is_file()]
+    return load_catalog([*settings.recipes, *remembered], settings.stacks)

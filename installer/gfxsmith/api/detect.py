@@ -1,0 +1,90 @@
+"""The GPUs, and the archs to build for."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gfxsmith.catalog.archs import load_archs
+from gfxsmith.config.settings import Settings
+from gfxsmith.detect.choose import BUILD_VARIABLES
+from gfxsmith.errors import ResolveError, UsageError
+from gfxsmith.events import Caution, Sink, discard
+from gfxsmith.model.arch import Default, Known
+from gfxsmith.model.archinfo import ArchInfo
+from gfxsmith.model.host import Detection
+
+if TYPE_CHECKING:
+    from gfxsmith.model.record import Record
+
+
+def detect(settings: Settings, emit: Sink = discard, *, saved: Path | None = None) -> Detection:
+    """Look at this machine, or at the `saved` output of a tool such as rocminfo."""
+    return _announced(_find(settings, saved), settings, emit)
+
+
+def features(arch: str) -> ArchInfo:
+    table = load_archs()
+    found = table.parse([arch])
+    if len(found) > 1:
+        raise UsageError(f"{arch!r} names several archs", hint="ask for one at a time")
+    return table.info(found[0].as_str())
+
+
+def archs_for(
+    settings: Settings, record: "Record | None", emit: Sink, *, installing: bool
+) -> Detection:
+    """Detection, with the archs that an environment records in place of the machine's."""
+    found = _find(settings, None)
+    guess_is_replaced = installing and isinstance(found.arch, Known)
+    if not record or settings.arch or (record.arch_is_default and guess_is_replaced):
+        return _announced(found, settings, emit)
+    archs = ", ".join(record.archs)
+    warnings = [text for text in found.warnings if text != found.why]
+    why = "recorded in the environment"
+    if record.arch_is_default:
+        why = f"this environment was built for Default ({archs}), as no AMD GPU was found then"
+        warnings.append(why)
+    if any(gpu.visible for gpu in found.gpus) and not set(found.build_for) <= set(record.archs):
+        here = ",".join(found.build_for)
+        warnings.append(
+            f"this environment is built for {archs}, and this machine has {here}; "
+            f"gfxsmith install --arch {here} COMPONENT builds it again"
+        )
+    kept = replace(found, build_for=record.archs, arch=record.arch, why=why, warnings=(*warnings,))
+    return _announced(kept, settings, emit)
+
+
+def _find(settings: Settings, saved: Path | None) -> Detection:
+    table = load_archs()
+    named = table.parse(settings.arch)
+    environ = {k: v for k, v in settings.environ.items() if not (named and k in BUILD_VARIABLES)}
+    if saved:
+        from gfxsmith.detect.saved import detect_from
+
+        found = detect_from(table, saved, environ=environ)
+    else:
+        from gfxsmith.detect.machine import detect as detect_machine
+
+        found = detect_machine(table, environ=environ, sysroot=settings.sysroot)
+    if not named:
+        return found
+    archs = tuple(sorted({arch.as_str() for arch in named}))
+    warnings = [text for text in found.warnings if text != found.why]
+    unknown = [arch for arch in archs if arch not in table.names]
+    warnings += [f"{arch} is not an arch that gfxsmith knows" for arch in unknown]
+    if named == (Default(),):
+        why = f"Default ({archs[0]}) was asked for, which is a guess"
+        return replace(found, build_for=archs, arch=Default(), why=why, warnings=(*warnings, why))
+    why = "asked for"
+    return replace(found, build_for=archs, arch=Known(archs[0]), why=why, warnings=(*warnings,))
+
+
+def _announced(found: Detection, settings: Settings, emit: Sink) -> Detection:
+    if settings.strict and isinstance(found.arch, Default):
+        raise ResolveError(
+            f"--strict refuses Default: {found.why}",
+            hint="name the arch, as in --arch gfx942 or --arch 'RX 7900 XTX'",
+        )
+    for text in found.warnings:
+        emit(Caution(text))
+    return found

@@ -1,0 +1,111 @@
+"""Gathers what the resolver needs to know, from the settings, the machine and the environment."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from gfxsmith.api.target import Target
+from gfxsmith.config.load import MANIFEST, ROCM_WORDS
+from gfxsmith.config.settings import Settings
+from gfxsmith.errors import UsageError
+from gfxsmith.events import Caution, Note, Sink
+from gfxsmith.fetch.hub import fetch_config
+from gfxsmith.install.interpreter import look_at, python_in
+from gfxsmith.model.catalog import Catalog
+from gfxsmith.model.host import Detection
+from gfxsmith.model.needs import ModelNeeds
+from gfxsmith.model.plan import Request
+from gfxsmith.model.toolchain import RocmTree
+from gfxsmith.modelconfig.read import read_needs
+from gfxsmith.net import Net
+from gfxsmith.toolchain.pip import trees_in
+from gfxsmith.toolchain.system import find_trees, tree_at
+
+OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+def make_request(
+    settings: Settings, catalog: Catalog, target: Target, detection: Detection, emit: Sink
+) -> Request:
+    if not settings.components:
+        raise UsageError(
+            "no component was named",
+            hint=f"name one, as in gfxsmith install flash-attention, or list them in {MANIFEST} "
+            'as components = ["torch"]; gfxsmith list shows them all',
+        )
+    options: dict[str, dict[str, object]] = {}
+    for name, given in settings.options.items():
+        options.setdefault(catalog.recipe(name).name, {}).update(given)
+    record = target.record
+    return Request(
+        wanted=tuple(map(catalog.wanted, settings.components)),
+        arch=detection.arch,
+        archs=detection.build_for,
+        kept=record.components if record else {},
+        options=options,
+        models=_models(settings, emit),
+        stack=settings.stack,
+        recorded_stack=record.stack if record and target.managed else None,
+        existing=None if target.managed else target.python,
+        python=_fixed_python(settings, target, emit),
+        pythons=_pythons(settings, target),
+        rocm=settings.rocm if settings.rocm in ROCM_WORDS else "path",
+        trees=rocm_trees(settings, target),
+    )
+
+
+def rocm_trees(settings: Settings, target: Target) -> tuple[RocmTree, ...]:
+    if settings.rocm in ROCM_WORDS:
+        own = trees_in(target.interpreter.site) if target.interpreter else ()
+        return (*own, *find_trees(settings.environ, settings.sysroot))
+    if tree := tree_at(Path(settings.rocm)):
+        return (tree,)
+    raise UsageError(
+        f"{settings.rocm} has no bin/hipcc, or no include/hip",
+        hint=f"give --rocm a ROCm with its development files, or one of {', '.join(ROCM_WORDS)}",
+    )
+
+
+def _models(settings: Settings, emit: Sink) -> tuple[ModelNeeds, ...]:
+    if settings.training and not settings.for_model:
+        emit(Caution("--training has no effect without --for-model"))
+    net = Net(mirrors=settings.mirrors, offline=settings.offline, emit=emit)
+    folder, environ = settings.cache_dir / "model-configs", settings.environ
+
+    def fetch(name: str) -> Path:
+        return fetch_config(name, net=net, cache_dir=folder, environ=environ)
+
+    models = tuple(
+        read_needs(reference, training=settings.training, fetch=fetch, environ=environ)
+        for reference in settings.for_model
+    )
+    for model in models:
+        for doubt in model.doubts:
+            emit(Note(f"{model.name}: {doubt}"))
+    return models
+
+
+def _fixed_python(settings: Settings, target: Target, emit: Sink) -> str | None:
+    if not target.managed:
+        if settings.python:
+            emit(Caution("--python has no effect with --into"))
+        return target.python.version
+    if not settings.python:
+        return None
+    if "/" in settings.python:
+        return look_at(python_in(Path(settings.python)), target.environ).version
+    if match := re.fullmatch(r"(?:python)?(3\.\d+)(?:\.\d+)?", settings.python.strip().lower()):
+        return match[1]
+    raise UsageError(
+        f"--python cannot be {settings.python!r}", hint="give a version such as 3.12, or a path"
+    )
+
+
+def _pythons(settings: Settings, target: Target) -> tuple[str, ...]:
+    """The environment's own, then the one that runs gfxsmith, then others on the PATH."""
+    path = settings.environ.get("PATH")
+    others = (f"3.{minor}" for minor in range(20, 9, -1))
+    on_path = (version for version in others if shutil.which(f"python{version}", path=path))
+    current = [target.interpreter.version] if target.interpreter else []
+    return (*current, OWN_PYTHON, *on_path)

@@ -1,0 +1,82 @@
+"""What makes one wheel differ from another: its cache key, and the label in its version.
+
+Paths, times, host names, job counts and memory stay out, so that a key holds on any machine.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+from gfxsmith.catalog.recipes import build_inputs
+from gfxsmith.files import json_digest
+from gfxsmith.model.interpreter import Interpreter
+from gfxsmith.model.plan import Plan, Step
+from gfxsmith.model.template import option_text
+
+# Raise it when a change here or in the builder changes the wheels.
+BUILD_FORMAT = 1
+# A file name may have 255 bytes, and a wheel's has more in it than the label.
+MAX_LABEL = 120
+_STEERING = (
+    *("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CPATH", "LIBRARY_PATH"),
+    *("HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND"),
+)
+
+
+def made_from(step: Step) -> dict[str, object]:
+    return {
+        "format": BUILD_FORMAT,
+        "recipe": build_inputs(step.recipe, step.variant),
+        "options": dict(step.options),
+    }
+
+
+def made_for(step: Step, archs: Sequence[str], python: Interpreter) -> dict[str, object]:
+    inputs: dict[str, object] = {}
+    if step.variant.build.compiler != "none" or "{archs" in str(step.variant.build.env):
+        inputs["archs"] = sorted(archs)
+    if step.variant.build.compiler != "clang":  # which cannot build against Python or torch
+        inputs["python"] = python.abi
+        if step.variant.needs and python.torch:
+            inputs["torch"] = asdict(python.torch)
+    return inputs
+
+
+def torch_identity(python: Interpreter) -> str:
+    return json_digest([python.abi, python.torch and asdict(python.torch)])
+
+
+def label(step: Step, plan: Plan, python: Interpreter) -> str:
+    """Such as rocm6.4.torch2.13.gfx942.hd128.bf16.nobwd."""
+    compiler = step.variant.build.compiler
+    words = []
+    if compiler == "hip" and plan.stack and python.torch:
+        words += [f"rocm{_minor(plan.stack.rocm)}", f"torch{_minor(python.torch.version)}"]
+    words += plan.build_for if compiler != "none" else [step.variant.name or "gfxsmith"]
+    words += _slice_words(step)
+    text = re.sub(r"[^a-z0-9]+", ".", ".".join(words).lower()).strip(".")
+    if len(text) > MAX_LABEL:
+        text = f"{text[: MAX_LABEL - 10].rpartition('.')[0]}.h{json_digest(text)[:8]}"
+    return text
+
+
+def _slice_words(step: Step) -> list[str]:
+    words = []
+    for name, option in step.variant.options.items():
+        value = step.options[name]
+        if option.label is None or value == option.default:
+            continue
+        if isinstance(value, bool):
+            words.append(option.label if value else f"no{option.label}")
+        else:
+            words.append(option.label + option_text(value))
+    return words
+
+
+def steering(environ: Mapping[str, str]) -> dict[str, str]:
+    """The user's variables that reach a build and change what it makes."""
+    return {name: environ[name] for name in _STEERING if environ.get(name)}
+
+
+def _minor(version: str) -> str:
+    return ".".join(version.split(".")[:2])

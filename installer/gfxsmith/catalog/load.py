@@ -1,0 +1,54 @@
+"""Gathers the shipped recipes and stacks, and the user's own."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from gfxsmith.catalog.archs import load_archs
+from gfxsmith.catalog.recipes import RECIPE_FILE, read_recipe
+from gfxsmith.errors import UsageError
+from gfxsmith.model.catalog import Catalog
+from gfxsmith.model.schema import Name, Table
+from gfxsmith.model.stack import Stack
+from gfxsmith.tomlfile import checked, read_toml
+
+STACKS_FILE = "stacks.toml"
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has the recipes inside the package. An editable install reads those of the checkout.
+BUNDLED = next(p for p in (_PACKAGE / "_recipes", _PACKAGE.parents[1] / "recipes") if p.is_dir())
+
+
+class _StacksFile(Table):
+    format: Literal[1] = Field(default=1, alias="schema")
+    stacks: Mapping[Name, Stack]
+
+
+def load_catalog(
+    folders: Sequence[Path] = (), stacks: Mapping[str, Stack] | None = None
+) -> Catalog:
+    """Earlier folders win over later ones and the shipped. The user's stacks are tried first."""
+    archs = load_archs()
+    recipes = {}
+    found_stacks = dict(stacks or {})
+    for folder in (*folders, BUNDLED):
+        for path in _recipe_folders(folder):
+            recipe = read_recipe(path, archs, bundled=folder == BUNDLED)
+            if recipe.name not in recipes:
+                recipes[recipe.name] = recipe
+        if (path := folder / STACKS_FILE).is_file():
+            for name, stack in checked(_StacksFile, read_toml(path), path).stacks.items():
+                found_stacks.setdefault(name, stack)
+    named = {name: stack.model_copy(update={"name": name}) for name, stack in found_stacks.items()}
+    return Catalog(dict(sorted(recipes.items())), named, archs)
+
+
+def _recipe_folders(folder: Path) -> Iterator[Path]:
+    files = [*folder.glob(RECIPE_FILE), *sorted(folder.glob(f"*/{RECIPE_FILE}"))]
+    if not files and not (folder / STACKS_FILE).is_file():
+        raise UsageError(
+            f"there is no recipe in {folder}",
+            hint=f"name a folder that holds {RECIPE_FILE}, or whose subfolders do",
+        )
+    return (path.parent for path in files)

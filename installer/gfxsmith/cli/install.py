@@ -1,0 +1,39 @@
+"""gfxsmith install"""
+
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gfxsmith.cli.options import BUILD, REQUEST, Call, command
+from gfxsmith.cli.reporting import Junit, Markdown, save_reports, shown_either_way
+from gfxsmith.cli.results import plan_json, plan_lines, report_json, report_lines
+
+if TYPE_CHECKING:
+    from gfxsmith.api.provision import Outcome
+
+
+@command("components", *REQUEST, *BUILD)
+def main(call: Call, junit: Junit = None, markdown: Markdown = None) -> None:
+    """Build what is needed, install it, and prove that it works."""
+    from gfxsmith.api.install import install
+
+    def show(outcome: "Outcome", passed: bool) -> None:
+        document = plan_json(outcome.planned) | report_json(outcome.report)
+        call.output.result(document, _lines(call, outcome, passed))
+        save_reports(call, outcome.report, junit, markdown)
+
+    shown_either_way(lambda: install(call.settings, call.output.event), show)
+
+
+def _lines(call: Call, outcome: "Outcome", passed: bool) -> Iterator[str]:
+    yield from ["", *plan_lines(outcome.planned), "", *report_lines(outcome.report), ""]
+    target = outcome.planned.target
+    if not passed:
+        yield f"{target.path} is left as it was."
+    elif not target.managed:
+        yield f"Ready: {target.python.executable}"
+    else:
+        named = call.settings.env_was_named or call.settings.into
+        flag = f" --env {shlex.quote(str(target.path))}" if named else ""
+        yield f"Ready. Use it with: gfxsmith run{flag} -- python"
+        yield f'Or activate it:     eval "$(gfxsmith env{flag})"'

@@ -1,0 +1,13 @@
+"""gfxsmith plan"""
+
+from gfxsmith.cli.options import BUILD, REQUEST, Call, command
+from gfxsmith.cli.results import plan_json, plan_lines
+
+
+@command("components", *REQUEST, *BUILD)
+def main(call: Call) -> None:
+    """Show what install would do, and why."""
+    from gfxsmith.api.plan import plan
+
+    planned = plan(call.settings, call.output.event)
+    call.output.result(plan_json(planned), plan_lines(planned))

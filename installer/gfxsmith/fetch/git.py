@@ -1,0 +1,70 @@
+"""Sources from git, by commit."""
+
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gfxsmith import proc
+from gfxsmith.errors import FetchError
+from gfxsmith.files import json_digest, publishing
+from gfxsmith.logs.errors import first_error
+from gfxsmith.net import NETWORK_HINT, Net
+from gfxsmith.redact import redact
+
+_WHOLE_HASH = re.compile(r"[0-9a-f]{40}")
+
+
+class Git:
+    """Keeps one checkout for each commit and set of submodules."""
+
+    def __init__(self, folder: Path, net: Net, environ: Mapping[str, str]) -> None:
+        self._folder = folder
+        self._net = net
+        self._environ = environ
+
+    def export(self, url: str, commit: str, submodules: Sequence[str], folder: Path) -> None:
+        checkout = self._folder / json_digest([url, commit, list(submodules)])
+        if not checkout.is_dir():
+            if self._net.offline:
+                message = f"{redact(url)} at {commit} is needed, and is not in the cache"
+                raise FetchError(message, hint="run once without --offline")
+            with publishing(checkout) as pending:
+                self._check_out(url, commit, submodules, pending)
+        # With .git, since a setup.py may run `git submodule` or `git describe`.
+        shutil.copytree(checkout, folder, symlinks=True)
+
+    def _check_out(self, url: str, commit: str, submodules: Sequence[str], folder: Path) -> None:
+        folder.mkdir()
+        env = self._env(url)
+
+        def git(*arguments: str) -> str:
+            done = proc.run(["git", "-c", "gc.auto=0", *arguments], env=env, cwd=folder)
+            if done.status == proc.NOT_STARTED:
+                raise FetchError(f"{redact(url)} is a git source", hint="install git")
+            if not done.ok:
+                message = f"cannot fetch {url} at {commit}: {first_error(done.output)}"
+                raise FetchError(redact(message), hint=NETWORK_HINT)
+            return done.stdout
+
+        git("init", "--quiet")
+        git("remote", "add", "--", "origin", url)
+        # A server hands out a single commit only by its whole hash.
+        only = ["--depth=1", "origin", commit] if _WHOLE_HASH.fullmatch(commit) else ["origin"]
+        git("fetch", "--quiet", *only)
+        git("checkout", "--quiet", "--detach", f"{commit}^{{commit}}")
+        if not git("rev-parse", "HEAD").startswith(commit):  # a tag can have a hash for a name
+            raise FetchError(f"{redact(url)} gave another commit for {commit}", hint=NETWORK_HINT)
+        if submodules:
+            git("submodule", "update", "--init", "--recursive", "--depth=1", "--", *submodules)
+
+    def _env(self, url: str) -> dict[str, str]:
+        settings = [(f"url.{new}.insteadOf", old) for old, new in self._net.mirrors.items()]
+        if self._net.mirrored(url).startswith(("/", "file:")):
+            settings.append(("protocol.file.allow", "always"))  # for a local source's submodules
+        elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+        env = {name: value for name, value in self._environ.items() if name not in elsewhere}
+        first = int(env.get("GIT_CONFIG_COUNT") or 0)
+        for number, (key, value) in enumerate(settings, first):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return env | {"GIT_CONFIG_COUNT": str(first + len(settings)), "GIT_TERMINAL_PROMPT": "0"}

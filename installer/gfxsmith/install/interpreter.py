@@ -1,0 +1,81 @@
+"""Looks at a Python environment without changing it."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from importlib.metadata import PathDistribution
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from gfxsmith import proc
+from gfxsmith.errors import UsageError
+from gfxsmith.logs.errors import first_error
+from gfxsmith.model.interpreter import Distribution, Interpreter, Torch
+
+_TIMEOUT_S = 60
+_WHAT = "name a venv, a conda environment, or the Python in one"
+
+
+def python_in(path: Path) -> Path:
+    """The interpreter that a folder or a file stands for."""
+    candidates = (path, path / "bin/python", path / "bin/python3")
+    if python := next((candidate for candidate in candidates if candidate.is_file()), None):
+        return python
+    raise UsageError(f"there is no Python at {path}", hint=_WHAT)
+
+
+def look_at(python: Path, environ: Mapping[str, str]) -> Interpreter:
+    argv: proc.Argv = [python, "-B", proc.PROBES / "interpreter.py"]
+    answer = proc.run(argv, env=environ, timeout_s=_TIMEOUT_S)
+    try:
+        facts = json.loads(answer.stdout.splitlines()[-1])
+        paths = {key: Path(value) for key, value in facts["paths"].items()}
+    except (IndexError, KeyError, TypeError, ValueError) as error:
+        message = f"{python} does not run as Python 3: {first_error(answer.output)}"
+        raise UsageError(message, hint=_WHAT) from error
+    folders = (Path(entry) for entry in facts["path"])
+    standard = (paths["stdlib"], paths["stdlib"] / "lib-dynload")
+    site = tuple(folder for folder in folders if folder.is_dir() and folder not in standard)
+    return Interpreter(
+        executable=Path(facts["executable"]),
+        base_executable=Path(facts["base_executable"]).resolve(),
+        prefix=Path(facts["prefix"]),
+        full_version=facts["version"],
+        abi=facts["abi"] or "",
+        purelib=paths["purelib"],
+        scripts=paths["scripts"],
+        include=paths["include"],
+        site=site,
+        distributions=distributions_in(site, own=(paths["purelib"], paths["platlib"])),
+        torch=_torch(Path(facts["torch"]).parent) if facts["torch"] else None,
+    )
+
+
+def distributions_in(site: Iterable[Path], own: Iterable[Path]) -> dict[str, Distribution]:
+    mine = {folder.resolve() for folder in own}
+    found: dict[str, Distribution] = {}
+    for folder in site:
+        for path in sorted([*folder.glob("*.dist-info"), *folder.glob("*.egg-info")]):
+            name, _, version = path.stem.partition("-")
+            if path.suffix == ".egg-info":  # its name may lack the version
+                version = PathDistribution(path).version or "0"
+            name = canonicalize_name(name)
+            found.setdefault(name, Distribution(name, version, path, folder.resolve() in mine))
+    return found
+
+
+def _torch(folder: Path) -> Torch | None:
+    try:
+        text = (folder / "version.py").read_text(errors="replace")
+    except OSError:
+        return None
+    values = dict(re.findall(r"""^(\w+)(?::.*?)? *= *['"](.*)['"]""", text, re.MULTILINE))
+    c10 = folder / "lib/libc10.so"
+    return Torch(
+        version=values.get("__version__", "0"),
+        hip=values.get("hip"),
+        rocm=values.get("rocm"),
+        git_version=values.get("git_version"),
+        cxx11_abi=c10.is_file() and b"St7__cxx11" in c10.read_bytes(),
+    )

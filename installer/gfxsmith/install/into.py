@@ -1,0 +1,123 @@
+"""Installs into an environment that gfxsmith did not make, and cannot swap.
+
+uv installs beside the environment. The files then move in under a journal.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from importlib.metadata import PathDistribution
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gfxsmith.errors import InstallError
+from gfxsmith.events import Caution, Sink
+from gfxsmith.files import remove
+from gfxsmith.install.interpreter import distributions_in
+from gfxsmith.install.journal import Journal
+from gfxsmith.model.interpreter import Interpreter
+from gfxsmith.uv import Changes, Order, Uv
+
+_JOURNAL = ".gfxsmith-journal"
+
+
+def recover(prefix: Path, emit: Sink) -> None:
+    """Undo what a killed install left. The caller holds the lock."""
+    journal = Journal(prefix / _JOURNAL)
+    if journal.is_open:
+        emit(Caution(f"an install into {prefix} was cut short; its changes are being undone"))
+    journal.undo()
+
+
+@contextmanager
+def journalled(target: Interpreter, uv: Uv) -> Iterator["Into"]:
+    journal = Journal(target.prefix / _JOURNAL)
+    try:
+        journal.folder.mkdir()
+    except OSError as error:
+        raise InstallError(
+            f"cannot write to {target.prefix}: {error.strerror}",
+            hint="make a venv with --system-site-packages from that Python, and install into it",
+        ) from error
+    try:
+        yield Into(target, uv, journal)
+    except BaseException:
+        journal.undo()
+        raise
+    journal.close()
+
+
+@dataclass(frozen=True, slots=True)
+class Into:
+    target: Interpreter
+    uv: Uv
+    journal: Journal
+
+    @property
+    def python(self) -> Path:
+        return self.target.executable
+
+    def install(self, order: Order, changes: Changes) -> None:
+        parsed = map(Requirement, order.requirements)
+        by_url: dict[str, str] = {canonicalize_name(r.name): str(r) for r in parsed if r.url}
+        pins = [by_url.get(name, f"{name}=={version}") for name, version in changes.added.items()]
+        self._swap(replace(order, requirements=pins, constraints=()), list(changes.removed))
+
+    def add_wheel(self, distribution: str, wheel: Path) -> None:
+        self._swap(Order([f"{distribution} @ {wheel.as_uri()}"]), [distribution])
+
+    def uninstall(self, distributions: Sequence[str]) -> None:
+        site = [self.target.purelib]
+        installed = distributions_in(site, own=site)
+        for name in map(canonicalize_name, distributions):
+            if name in installed:
+                self._take_away(installed[name].metadata)
+
+    def write(self, path: Path, text: str) -> None:
+        self.journal.make_way([path])
+        path.write_text(text, encoding="utf-8")
+
+    def _swap(self, order: Order, replaced: Sequence[str]) -> None:
+        stage = self.journal.folder / "stage"
+        self.uv.install_exactly(self.python, order, prefix=stage)
+        self.uninstall(replaced)
+        moves = {self._place(path.relative_to(stage)): path for path in _files(stage)}
+        moves.pop(self._place(Path(".lock")), None)
+        self.journal.make_way(moves)
+        for place, staged in moves.items():
+            shutil.move(staged, place)
+        remove(stage)
+
+    def _place(self, staged: Path) -> Path:
+        """uv stages in a venv's layout, which is not that of every Python (Debian's, say)."""
+        parts = staged.parts
+        if parts[0] in ("lib", "lib64") and parts[2:3] in (("site-packages",), ("dist-packages",)):
+            return self.target.purelib.joinpath(*parts[3:])
+        return self.target.scripts.parent / staged
+
+    def _take_away(self, metadata: Path) -> None:
+        listed = PathDistribution(metadata).files if (metadata / "RECORD").is_file() else None
+        if listed is None:
+            raise InstallError(
+                f"{metadata.name} must be replaced, and does not list its files",
+                hint="remove it with the tool that installed it, and run again",
+            )
+        paths = {Path(os.path.normpath(metadata.parent / name)) for name in listed}
+        paths |= set(_files(metadata))
+        for source in [path for path in paths if path.suffix == ".py"]:
+            paths |= set((source.parent / "__pycache__").glob(f"{source.stem}.*.pyc"))
+        paths = {path for path in paths if path.is_symlink() or path.is_file()}
+        self.journal.make_way(sorted(paths))
+        # An empty folder that stayed would still import, as a namespace package.
+        inside = {p for path in paths for p in path.parents if metadata.parent in p.parents}
+        for folder in sorted(inside, reverse=True):
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    return (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())

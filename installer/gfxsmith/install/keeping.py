@@ -1,0 +1,115 @@
+"""Keeps what the user installed: an install works around it, or stops and names the conflict."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from importlib.metadata import PathDistribution
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from gfxsmith.errors import ResolveError
+from gfxsmith.model.interpreter import Distribution, Interpreter
+
+
+def users_own(python: Interpreter, ours: Mapping[str, str]) -> list[Distribution]:
+    return [d for d in python.distributions.values() if d.own and ours.get(d.name) != d.version]
+
+
+def constraints(
+    python: Interpreter, kept: Iterable[Distribution], free: Collection[str]
+) -> list[str]:
+    """A package that the user asked for keeps its version, and every kept one what it needs.
+
+    The names in `free` are those that this install is asked to change.
+    """
+    lines = set()
+    for distribution in kept:
+        if distribution.name in free:
+            continue
+        if (distribution.metadata / "REQUESTED").exists() and _is_version(distribution.version):
+            lines.add(f"{distribution.name}=={distribution.version}")
+        for name, requirement in _needs(python, distribution):
+            if requirement.specifier and _is_met(python, requirement):
+                lines.add(f"{name}{requirement.specifier}")
+    return sorted(lines)
+
+
+def already_seen(python: Interpreter, requirements: Iterable[str]) -> frozenset[str]:
+    """What is inherited from another environment, and will do. uv cannot see it."""
+    parsed = map(Requirement, requirements)
+    unmet = {canonicalize_name(r.name) for r in parsed if not _is_met(python, r)}
+    return frozenset(d.name for d in python.distributions.values() if not d.own) - unmet
+
+
+def are_met(python: Interpreter, requirements: Iterable[str]) -> bool:
+    parsed = map(Requirement, requirements)
+    return all(_is_met(python, r) for r in parsed if _applies(python, r))
+
+
+def clashes(python: Interpreter) -> set[str]:
+    """Each requirement that an installed version fails."""
+    return {
+        f"{d.name} {d.version} needs {name}{requirement.specifier}, not {found.version}"
+        for d in python.distributions.values()
+        for name, requirement in _needs(python, d)
+        if (found := python.find([name])) and not _is_met(python, requirement)
+    }
+
+
+def refuse_new_clashes(known: set[str], after: Interpreter) -> None:
+    """uv never sees torch in a foreign environment, or the wheels that we build."""
+    if new := sorted(clashes(after) - known):
+        raise ResolveError(
+            f"this install would break a requirement: {'; '.join(new)}",
+            hint="change or uninstall the package that is in the way, or use a new --env",
+        )
+
+
+def as_requirement(distribution: Distribution) -> str:
+    """How to get the same package for another Python."""
+    text = PathDistribution(distribution.metadata).read_text("direct_url.json")
+    if not text:
+        return f"{distribution.name}=={distribution.version}"
+    origin = json.loads(text)
+    if origin.get("dir_info", {}).get("editable"):
+        raise ResolveError(
+            f"{distribution.name} is an editable install, which cannot move to another Python",
+            hint="uninstall it first and install it again afterwards, or use a new --env",
+        )
+    vcs = origin.get("vcs_info")
+    url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
+    part = f"#subdirectory={origin['subdirectory']}" if origin.get("subdirectory") else ""
+    return f"{distribution.name} @ {url}{part}"
+
+
+def _needs(python: Interpreter, distribution: Distribution) -> Iterator[tuple[str, Requirement]]:
+    for text in PathDistribution(distribution.metadata).requires or ():
+        if "extra ==" in text:
+            continue
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            continue
+        if _applies(python, requirement):
+            yield canonicalize_name(requirement.name), requirement
+
+
+def _applies(python: Interpreter, requirement: Requirement) -> bool:
+    markers = {"python_version": python.version, "python_full_version": python.full_version}
+    return not requirement.marker or requirement.marker.evaluate(markers)
+
+
+def _is_met(python: Interpreter, requirement: Requirement) -> bool:
+    found = python.find([requirement.name])
+    if not (found and _is_version(found.version)):
+        return found is not None
+    return requirement.specifier.contains(found.version, prereleases=True)
+
+
+def _is_version(text: str) -> bool:
+    try:
+        Version(text)
+    except InvalidVersion:
+        return False
+    return True

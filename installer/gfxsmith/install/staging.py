@@ -1,0 +1,60 @@
+"""An environment while it is being changed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Protocol
+
+from gfxsmith.model.interpreter import Interpreter
+from gfxsmith.uv import Changes, Order, Uv
+
+
+class Staging(Protocol):
+    """Comes from a context manager, which keeps the changes only if its block ends well."""
+
+    @property
+    def python(self) -> Path: ...
+
+    def install(self, order: Order, changes: Changes) -> None:
+        """`changes` is what uv foresees for this order."""
+
+    def add_wheel(self, distribution: str, wheel: Path) -> None: ...
+
+    def uninstall(self, distributions: Sequence[str]) -> None: ...
+
+    def write(self, path: Path, text: str) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Venv:
+    """A venv that nobody uses yet, so that it can simply be written to."""
+
+    python: Path
+    uv: Uv
+
+    def install(self, order: Order, changes: Changes) -> None:
+        self.uv.install(self.python, order)
+
+    def add_wheel(self, distribution: str, wheel: Path) -> None:
+        self.uv.install_exactly(self.python, Order([f"{distribution} @ {wheel.as_uri()}"]))
+
+    def uninstall(self, distributions: Sequence[str]) -> None:
+        self.uv.uninstall(self.python, distributions)
+
+    def write(self, path: Path, text: str) -> None:
+        path.unlink(missing_ok=True)  # it may be a hard link into another generation
+        path.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def throwaway(uv: Uv, parent: Path, python: str | Path, over: Interpreter | None) -> Iterator[Venv]:
+    """A venv that is deleted afterwards. It sees the packages of `over`, which stays untouched."""
+    parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=parent, prefix="venv-") as name:
+        venv = Path(name) / "venv"
+        executable = uv.venv(venv, python)
+        if over:
+            uv.let_see(venv, over.site)
+        yield Venv(executable, uv)

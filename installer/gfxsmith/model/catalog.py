@@ -1,0 +1,78 @@
+"""All that can be installed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+
+from gfxsmith.errors import UsageError, did_you_mean
+from gfxsmith.model.archtable import ArchTable
+from gfxsmith.model.recipe import Recipe
+from gfxsmith.model.stack import Stack
+from gfxsmith.model.words import key_name
+
+SMOKE = "split-qkv"
+TORCH = "torch"
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """A component as it was asked for, such as `flash-attention[ck]>=2.8`."""
+
+    name: str
+    variant: str | None = None
+    versions: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name}{f'[{self.variant}]' if self.variant else ''}{self.versions}"
+
+    def allows(self, version: str) -> bool:
+        return SpecifierSet(self.versions).contains(version, prereleases=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Catalog:
+    recipes: Mapping[str, Recipe]
+    stacks: Mapping[str, Stack]
+    archs: ArchTable
+
+    def recipe(self, spelling: str) -> Recipe:
+        aliases = {key_name(a): r for r in self.recipes.values() for a in r.heading.aliases}
+        known = {**aliases, **{key_name(name): recipe for name, recipe in self.recipes.items()}}
+        if recipe := known.get(key_name(spelling)):
+            return recipe
+        raise UsageError(
+            f"there is no component named {spelling!r}",
+            hint=did_you_mean(spelling, known, otherwise="see gfxsmith list"),
+        )
+
+    def stack(self, name: str) -> Stack:
+        if stack := self.stacks.get(name) or self.stacks.get(f"rocm-{name}"):
+            return stack
+        choices = f"choose from {', '.join(self.stacks)}"
+        raise UsageError(
+            f"there is no stack named {name!r}",
+            hint=did_you_mean(name, self.stacks, otherwise=choices),
+        )
+
+    def wanted(self, text: str) -> Wanted:
+        """An alias that ends in a variant's name, such as flash-attention-ck, asks for it."""
+        form = "write NAME, NAME[VARIANT] or NAME>=VERSION, with one word for each component"
+        try:
+            requirement = Requirement(text.strip())
+        except InvalidRequirement as error:
+            raise UsageError(f"{text!r} does not name a component", hint=form) from error
+        if requirement.url or requirement.marker or len(requirement.extras) > 1:
+            raise UsageError(f"{text!r} has more than one variant and a version", hint=form)
+        recipe = self.recipe(requirement.name)
+        names = recipe.variant_names
+        implied = (v for v in names if key_name(requirement.name) == f"{recipe.name}-{v}")
+        variant = next(map(key_name, requirement.extras), None) or next(implied, None)
+        if variant and variant not in names:
+            choices = f"choose from {', '.join(names)}" if names else f"write {recipe.name}"
+            raise UsageError(
+                f"{recipe.name} has no variant {variant!r}",
+                hint=did_you_mean(variant, names, otherwise=choices),
+            )
+        return Wanted(recipe.name, variant, str(requirement.specifier))

@@ -1,0 +1,62 @@
+"""What gfxsmith stores in an environment that it has changed."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gfxsmith.model.arch import Default, GpuArch, Known
+from gfxsmith.model.report import Check, FusedOpCaps
+from gfxsmith.model.schema import OptionValue
+
+
+class _Stored(BaseModel):
+    """Keys that a later release added are passed over; a change of meaning raises `format`."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Installed(_Stored):
+    """One component. `asked` is how the user named it, and None if it was only needed.
+
+    For a built one, `made_for` is a digest of the archs, torch and Python, `made_from` one of the
+    recipe and its options, and `key` its place in the wheel cache. `folder` is that of a recipe
+    which is not shipped, and `variant_index` counts the recipe's variants from 0.
+    """
+
+    asked: str | None = None
+    variant: str | None = None
+    variant_index: int = 0
+    distribution: str | None = None
+    version: str | None = None
+    options: Mapping[str, OptionValue] = Field(default_factory=dict)
+    made_for: str = ""
+    made_from: str = ""
+    key: str | None = None
+    folder: Path | None = None
+
+
+class Record(_Stored):
+    """`ours` has the distributions that gfxsmith put there; all others are the user's.
+
+    `gpus` lists the visible GPUs at the time of the `checks`.
+    """
+
+    format: Literal[1] = 1
+    archs: tuple[str, ...]
+    arch_is_default: bool = False
+    stack: str | None = None
+    stack_distributions: tuple[str, ...] = ()
+    components: Mapping[str, Installed] = Field(default_factory=dict)
+    packages: tuple[str, ...] = ()
+    ours: Mapping[str, str] = Field(default_factory=dict)
+    variables: Mapping[str, str] = Field(default_factory=dict)
+    rocm_prefix: Path | None = None
+    gpus: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+    caps: FusedOpCaps = FusedOpCaps()
+
+    @property
+    def arch(self) -> GpuArch:
+        return Default() if self.arch_is_default else Known(self.archs[0])

@@ -1,0 +1,128 @@
+"""The steps of a plan under one stack, each after those that it needs."""
+
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from gfxsmith.errors import UsageError
+from gfxsmith.model.catalog import SMOKE, Catalog, Wanted
+from gfxsmith.model.plan import Action, Request, Step
+from gfxsmith.model.recipe import Recipe, Variant
+from gfxsmith.model.stack import for_archs
+from gfxsmith.resolve.cost import estimate
+from gfxsmith.resolve.options import choose_options
+from gfxsmith.resolve.variants import Ground, Refusal, choose_variant
+
+
+def asked_for(request: Request, catalog: Catalog) -> dict[str, Wanted]:
+    """Earlier components, then this request's. A variant that was once named stays named."""
+    asked = {
+        name: catalog.wanted(kept.asked)
+        for name, kept in request.kept.items()
+        if kept.asked and name in catalog.recipes
+    }
+    now: dict[str, Wanted] = {}
+    for wanted in request.wanted:
+        other = now.get(wanted.name, Wanted(wanted.name))
+        if wanted.variant and other.variant not in (None, wanted.variant):
+            message = f"{other} and {wanted} cannot share an environment"
+            raise UsageError(message, hint="install each with an --env of its own")
+        variant = wanted.variant or other.variant
+        versions = ",".join(filter(None, (other.versions, wanted.versions)))
+        now[wanted.name] = Wanted(wanted.name, variant, versions)
+    for name, wanted in now.items():
+        asked[name] = replace(wanted, variant=wanted.variant or asked.get(name, wanted).variant)
+    return asked
+
+
+class StepMaker:
+    def __init__(self, request: Request, catalog: Catalog, ground: Ground) -> None:
+        self._request = request
+        self._catalog = catalog
+        self._ground = ground
+        self._asked = asked_for(request, catalog)
+        self._steps: dict[str, Step] = {}
+        self.warnings: list[str] = []
+
+    def steps(self) -> tuple[Step, ...]:
+        for name in (*(name for name in self._asked if name != SMOKE), SMOKE):
+            self._add(self._catalog.recipes[name], needed_by=())
+        return tuple(self._steps.values())
+
+    def _add(self, recipe: Recipe, needed_by: tuple[str, ...]) -> None:
+        name, request = recipe.name, self._request
+        if name in needed_by:
+            circle = " -> ".join((*needed_by, name))
+            raise UsageError(f"recipes need each other: {circle}", hint="remove one from `needs`")
+        if name in self._steps:
+            return
+        asked = self._asked.get(name)
+        kept = request.kept.get(name)
+        named = not kept or name in (SMOKE, *(wanted.name for wanted in request.wanted))
+        models = request.models if named else ()
+        wanted = asked or Wanted(name)
+        variant, passed_over = choose_variant(recipe, wanted, self._ground, models)
+        if asked and self._ground.stack and not request.existing:
+            self._refuse_bundled(name)
+        for need in variant.needs:
+            self._add(self._catalog.recipe(need), (*needed_by, name))
+
+        given = dict(request.options.get(name, {}))
+        if kept and not named:
+            given = {k: v for k, v in kept.options.items() if k in variant.options} | given
+        options, warnings = choose_options(recipe, variant, given, models)
+        self.warnings += warnings
+        if variant.tried == "untried" and recipe.bundled:
+            self.warnings.append(
+                f"{wanted} is untried for these archs: nobody has built it this way"
+            )
+        self._steps[name] = Step(
+            recipe=recipe,
+            variant=variant,
+            version=self._ground.version_of(recipe, variant),
+            action=Action.BUILD if variant.source else Action.INSTALL,
+            why="; ".join(self._reasons(recipe, variant, named, needed_by, passed_over)),
+            asked=asked,
+            named=named or name in request.options,
+            requirement=self._requirement(wanted, variant),
+            options=options,
+            rewrites=tuple(r for r in variant.build.rewrite if not any(self._ground.unmet(r.when))),
+            estimate=estimate(variant, options, len(request.archs)),
+        )
+
+    def _refuse_bundled(self, name: str) -> None:
+        stack = self._ground.stack
+        if stack and name in stack.bundled and not self._asked.keys() - {name, SMOKE}:
+            raise Refusal([f"{name}: it comes only inside torch's wheel"], "install torch instead")
+
+    def _requirement(self, wanted: Wanted, variant: Variant) -> str | None:
+        stack = self._ground.stack
+        text = stack.packages.get(wanted.name) if variant.from_stack and stack else variant.package
+        if not text:
+            return None
+        requirement: Requirement = for_archs(text, self._request.archs)
+        requirement.specifier &= wanted.versions
+        return str(requirement)
+
+    def _reasons(
+        self,
+        recipe: Recipe,
+        variant: Variant,
+        named: bool,
+        needed_by: tuple[str, ...],
+        passed_over: list[str],
+    ) -> list[str]:
+        asked, stack = self._asked.get(recipe.name), self._ground.stack
+        if asked:
+            reasons = ["asked for" if named else "installed earlier"]
+        else:
+            reasons = [f"{needed_by[-1]} needs it" if needed_by else "every plan ends with it"]
+        if variant.from_stack and stack and recipe.name in stack.bundled:
+            reasons.append("it comes with torch")
+        if variant.summary:
+            reasons.append(variant.summary)
+        if not (asked and asked.variant):
+            reasons += [f"not {reason}" for reason in passed_over if variant.name]
+        if not recipe.bundled:
+            reasons.append(f"recipe from {recipe.folder}")
+        return reasons

@@ -1,0 +1,81 @@
+"""Chooses one recipe's variant under one stack."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gfxsmith.model.archinfo import ArchInfo
+from gfxsmith.model.catalog import TORCH, Wanted
+from gfxsmith.model.needs import ModelNeeds
+from gfxsmith.model.recipe import Recipe, Variant, When
+from gfxsmith.model.stack import Stack
+from gfxsmith.resolve.options import cannot_compute
+from gfxsmith.resolve.when import unmet
+
+
+class Refusal(Exception):
+    """Why a candidate does not fit; the solver goes on to the next."""
+
+    def __init__(self, reasons: list[str], hint: str = "") -> None:
+        super().__init__(reasons)
+        self.reasons = reasons
+        self.hint = hint
+
+
+@dataclass(frozen=True, slots=True)
+class Ground:
+    """What a variant must fit."""
+
+    archs: tuple[ArchInfo, ...]
+    stack: Stack | None
+    python: str
+
+    def unmet(self, when: When) -> Iterator[str]:
+        versions: dict[str, str | None] = {"python": self.python}
+        if self.stack:
+            versions |= {"rocm": self.stack.rocm, "torch": self.stack.version_of(TORCH)}
+        return unmet(when, self.archs, versions)
+
+    def version_of(self, recipe: Recipe, variant: Variant) -> str | None:
+        if not (variant.from_stack and self.stack):
+            return variant.version
+        if recipe.name in self.stack.bundled:
+            return self.stack.rocm
+        return self.stack.version_of(recipe.name)
+
+
+def choose_variant(
+    recipe: Recipe, wanted: Wanted, ground: Ground, models: tuple[ModelNeeds, ...]
+) -> tuple[Variant, list[str]]:
+    """The first variant that fits, and why each earlier one did not."""
+    passed_over: list[str] = []
+    hint = ""
+    for variant in recipe.variants:
+        title = str(Wanted(recipe.name, variant.name))
+        problems = list(_problems(recipe, variant, wanted, ground, models))
+        if variant.name != wanted.variant and (wanted.variant or variant.by_name):
+            if not problems and not hint:
+                untried = ", though it is untried" if variant.tried == "untried" else ""
+                hint = f"'{title}' would fit{untried}: ask for it by that name"
+        elif problems:
+            passed_over += [f"{title}: {problem}" for problem in problems]
+        else:
+            return variant, passed_over
+    raise Refusal(
+        list(dict.fromkeys(passed_over)) or [f"{recipe.name}: a variant must be named"],
+        hint or f"gfxsmith show {recipe.name} lists what it needs",
+    )
+
+
+def _problems(
+    recipe: Recipe, variant: Variant, wanted: Wanted, ground: Ground, models: tuple[ModelNeeds, ...]
+) -> Iterator[str]:
+    if misfits := list(ground.unmet(variant.when)):
+        yield from misfits
+        return
+    stack = ground.stack
+    if variant.from_stack and not (stack and recipe.name in (*stack.packages, *stack.bundled)):
+        yield "the stack does not have it"
+    version = ground.version_of(recipe, variant)
+    if version and not wanted.allows(version):
+        yield f"its version is {version}, not {wanted.versions}"
+    yield from cannot_compute(variant, models)
