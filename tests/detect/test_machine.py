@@ -121,6 +121,7 @@ def test_pci_ids_name_a_card_with_no_driver(tmp_path, device, kind, arch):
     audio = pci_card(0xAB30, kind=0x040300)
     found = run(machine(tmp_path, cards=[audio, pci_card(device, kind=kind)]))
     assert (archs(found), found.arch) == ([arch], Known(arch))
+    assert (found.gpus[0].visible, found.gpus[0].hip_index) == (True, None)
     assert warned(found, "driver is not loaded")
 
 

@@ -94,6 +94,8 @@ OUTPUTS = {
         'gpu,market_name,vendor_name,device_id\n0,Aqua Vanjaram,"AMD, Inc.",0x74b5\n',
         "gfx942",
     ),
+    "amd-smi --csv, saved again": ('"device_id"; "gpu"\n"0x740f";"0"\n', "gfx90a"),
+    "rocm-smi --csv": ("device,Card Series,Card Model\ncard0,N/A,0x7550\n", "gfx1201"),
     "amd-smi": (
         "| BDF                        GPU-Name | Mem-Uti   Temp   UEC       Power-Usage |\n"
         "| 0000:05:00.0 ... Instinct MI300X VF | 0 %      41 °C   0           138/750 W |\n"
@@ -225,6 +227,7 @@ def test_a_card_that_cannot_be_named_is_announced(read):
         "hipcc --offload-arch=gfx942 -c a.hip\n" * 60 + "error: no such file\n",
         "GPU: 0\n    BDF: 0000:05:00.0\n",
         "[{" + '"a":[{' * 50_000,
+        "| 0000:05:00.0" + " " * 400_000 + "x",
         "\0\1\2",
     ],
     ids=lambda text: ascii(text[:12]),

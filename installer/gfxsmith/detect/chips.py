@@ -42,7 +42,8 @@ def unknown_id_warning(device_id: int) -> str:
 @cache
 def _tables() -> tuple[dict[int, Chip], dict[str, str]]:
     data = tomllib.loads((DATA / "pci.toml").read_text(encoding="utf-8"))
-    by_id, by_code_name = {}, {}
+    by_id: dict[int, Chip] = {}
+    by_code_name: dict[str, str] = {}
     for arch, chips in data["chips"].items():
         for key, ids in chips.items():
             names = key.split(" / ")

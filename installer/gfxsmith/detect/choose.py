@@ -38,7 +38,7 @@ def choose(survey: Survey, table: ArchTable, environ: Mapping[str, str]) -> Dete
                 integrated=table.info(found.arch).integrated,
                 visible=position in hip_indices,
                 runs_as=presented,
-                hip_index=hip_indices.get(position),
+                hip_index=hip_indices.get(position) if survey.runnable else None,
                 reported=found.reported,
             )
         )

@@ -23,12 +23,16 @@ class Found:
 
 @dataclass(frozen=True, slots=True)
 class Survey:
-    """The GPUs in the runtime's order. `why_none` explains an empty list."""
+    """The GPUs in the runtime's order. `why_none` explains an empty list.
+
+    `runnable` is false where the driver does not offer these GPUs, so HIP has no numbers for them.
+    """
 
     source: str
     gpus: tuple[Found, ...] = ()
     warnings: tuple[str, ...] = ()
     why_none: str = ""
+    runnable: bool = True
 
 
 def uuid_of(unique_id: int) -> str | None:

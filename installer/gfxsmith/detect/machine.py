@@ -57,7 +57,7 @@ def _survey_bus(topology: Topology, cards: Sequence[Card]) -> Survey:
         else:
             warnings.append(unknown_id_warning(card.device_id))
     why_none = "the AMD GPUs on the PCI bus are not in gfxsmith's table"
-    return Survey("the PCI bus", tuple(gpus), tuple(warnings), why_none)
+    return Survey("the PCI bus", tuple(gpus), tuple(warnings), why_none, runnable=False)
 
 
 def _unusable(card: Card, topology: Topology) -> str:

@@ -11,7 +11,8 @@ class Gpu:
     """One AMD GPU, die or partition.
 
     `arch` is the true arch, and `runs_as` the one that the runtime presents under an override.
-    `hip_index` is the device number that a HIP program sees under the user's masks.
+    `hip_index` is the device number that a HIP program sees under the user's masks; a GPU that is
+    hidden, or known only from the PCI bus, has none.
     `reported` holds the numbers of the driver's topology node, such as `wave_front_size`.
     """
 

@@ -38,8 +38,8 @@ _SUBJECT = re.compile(
     r"rocm|rock |hsa|\bhip|kfd|amd|gpu|offload-arch|clinfo|lspci|device count", re.I
 )
 _FAILURE = re.compile(
-    r"error|fail|unsupported|unable to|cannot|denied|not (?:loaded|found|initialized|detected|supported)"
-    r"|no (?:\S+ ){0,3}(?:gpu|device)",
+    r"error|fail|unsupported|unable to|cannot|denied"
+    r"|not (?:loaded|found|initialized|detected|supported)|no (?:\S+ ){0,3}(?:gpu|device)",
     re.I,
 )
 _ANSWERED = re.compile(

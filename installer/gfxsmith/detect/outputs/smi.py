@@ -15,6 +15,7 @@ _NAME_KEYS = ("market name", "card series", "device name")
 _KEYS = {*_ARCH_KEYS, *_ID_KEYS, *_NAME_KEYS, "vendor id"}
 _HEX_ID = re.compile(r"0x[0-9a-f]{4}", re.I)
 _MAX_JSON_DEPTH = 8
+_MAX_COLUMNS = 1000
 
 
 def smi_json(lines: Sequence[str]) -> Iterator[Mention]:
@@ -64,21 +65,24 @@ def amd_smi_text(lines: Sequence[str]) -> Iterator[Mention]:
 
 
 def smi_csv(lines: Sequence[str]) -> Iterator[Mention]:
-    start = next((n for n, line in enumerate(lines) if re.match("(gpu|device),", line, re.I)), None)
-    if start is None:
-        return
-    try:
-        header, *rows = csv.reader(lines[start:])
-    except csv.Error:
-        return
-    yield from _mentions(dict(zip(map(field_name, header), row, strict=False)) for row in rows)
+    """Also as a spreadsheet saves it again."""
+    for start, line in enumerate(lines):
+        names = {field_name(name) for name in re.split("[,;\t]", line, maxsplit=_MAX_COLUMNS)}
+        if names & _KEYS and names & {"gpu", "device"}:
+            try:
+                header, *rows = csv.reader(lines[start:], delimiter=max(",;\t", key=line.count))
+            except csv.Error:
+                return
+            keys = [field_name(name) for name in header]
+            yield from _mentions(dict(zip(keys, map(str.strip, row), strict=False)) for row in rows)
+            return
 
 
 def smi_tables(lines: Sequence[str]) -> Iterator[Mention]:
     """What each prints with no arguments, and `rocm-smi --showhw`."""
     has_ids = any(re.search(r"\bDID\b", line) for line in lines)
     for line in lines:
-        if row := re.match(r"\| [0-9a-f]{4}:[0-9a-f:.]{7} +(?:\.\.\.)?([^|]+)\|", line, re.I):
+        if row := re.match(r"\| [0-9a-f]{4}:[0-9a-f:.]{7} ++(?:\.\.\.)?([^|]+)\|", line, re.I):
             yield Mention(name=row[1].strip())
         elif has_ids and (
             row := re.match(r"\d+\s+(?:\d+\s+|\[0x\w+ : )?(?:0x)?([0-9a-f]{4})\b", line, re.I)
