@@ -1,0 +1,192 @@
+"""Call a recipe's check functions under an environment's own torch, to check or to time them.
+
+    python torch_ops.py FOLDER
+
+FOLDER/request.json lists the calls. Tensors travel as raw bytes, as there may be no numpy. Each
+outcome is appended to FOLDER/replies.jsonl at once, so that a crash loses only the call in hand.
+The first line describes the device. Nothing is judged here.
+"""
+
+import ctypes
+import importlib.util
+import json
+import os
+import runpy
+import signal
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+Json = dict[str, Any]
+DTYPES = {
+    "f64": "float64",
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "i32": "int32",
+    "i8": "int8",
+    "f8": "float8_e4m3fn",
+}
+SAMPLE_S = 0.02
+
+
+class Unavailable(Exception):
+    """Nothing is broken, but the calls cannot be made here."""
+
+
+def open_device(request: Json) -> Json:
+    import torch
+
+    facts = {"torch": torch.__version__, "hip": torch.version.hip, "name": "CPU", "arch": ""}
+    if request["interpret"]:
+        stand_in_for_the_gpu(request["interpret"])
+    if request["device"] == "cpu" or (request["hip_only"] and not torch.version.hip):
+        return facts
+    torch.cuda.set_device(request["device"])
+    device = torch.cuda.get_device_properties(request["device"])
+    arch = device.gcnArchName.split(":")[0] if torch.version.hip else ""
+    if arch.startswith("gfx94"):
+        DTYPES["f8"] = "float8_e4m3fnuz"
+    return facts | {"name": device.name, "arch": arch}
+
+
+def stand_in_for_the_gpu(arch: str) -> None:
+    """Kernels ask Triton's driver for the target, and autotuners for a timer, even interpreted."""
+    for module in ("triton", "numpy"):
+        if importlib.util.find_spec(module) is None:
+            raise Unavailable(f"Triton's interpreter needs {module}, which is not installed")
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    target = GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
+    driver = SimpleNamespace(get_current_target=lambda: target, get_benchmarker=lambda: None)
+    triton.runtime.driver.set_active(driver)
+    if triton.__version__.startswith(("3.4.", "3.5.", "3.6.")):
+        mend_loop_bounds(importlib.import_module("triton.runtime.interpreter"))
+
+
+def mend_loop_bounds(interpreter: Any) -> None:
+    """Before Triton 3.7, the interpreter calls int() on a 1-d array, which numpy 2.4 refuses."""
+    upstream = interpreter._patch_lang_tensor
+
+    def patch(tensor: Any, *rest: object) -> None:
+        upstream(tensor, *rest)
+        tensor.__index__ = lambda self: int(self.handle.data.item())
+
+    interpreter._patch_lang_tensor = patch
+
+
+def load(spec: Json, folder: Path, device: str) -> Any:
+    import torch
+
+    dtype = getattr(torch, DTYPES[spec["dtype"]])
+    if "file" not in spec:
+        return torch.empty(spec["shape"], device=device).uniform_(-2, 2).to(dtype)
+    data = bytearray((folder / spec["file"]).read_bytes())
+    return torch.frombuffer(data, dtype=dtype).reshape(spec["shape"]).to(device)
+
+
+def save(outputs: Any, folder: Path, prefix: str) -> Json:
+    saved = {}
+    for name, tensor in (outputs if isinstance(outputs, dict) else {"out": outputs}).items():
+        values = tensor.detach().cpu().float().contiguous()
+        file = f"{prefix}.{name}"
+        (folder / file).write_bytes(ctypes.string_at(values.data_ptr(), 4 * values.numel()))
+        saved[name] = {"file": file, "shape": list(values.shape), "on": tensor.device.type}
+    return saved
+
+
+def wait_for(device: str) -> None:
+    import torch
+
+    if device != "cpu":
+        torch.cuda.synchronize()
+
+
+def poison(device: str) -> None:
+    """Make fresh memory hold NaNs, so that an unwritten output cannot be an earlier call's."""
+    import torch
+
+    if device == "cpu":
+        torch.set_deterministic_debug_mode("warn")  # which makes torch.empty fill
+        return
+    # On a GPU that mode would change the kernels, so fill both pools of the allocator.
+    torch.cuda.empty_cache()
+    sizes = [2**26] + [2**20] * 16
+    blocks = [torch.full((size,), 255, dtype=torch.uint8, device=device) for size in sizes]
+    del blocks
+
+
+def measure(call: Callable[[], object], device: str, warmup: int, repeats: int) -> list[float]:
+    """Seconds per call. Each sample queues enough calls to hide the cost of waiting for the GPU."""
+
+    def sample(calls: int) -> float:
+        wait_for(device)
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        wait_for(device)
+        return (time.perf_counter() - start) / calls
+
+    calls = 1 + int(SAMPLE_S / sample(3))
+    for _ in range(warmup):
+        sample(calls)
+    return [sample(calls) for _ in range(repeats)]
+
+
+def perform(script: Json, job: Json, folder: Path, device: str) -> Json:
+    if not job["timing"]:
+        poison(device)
+    inputs = {name: load(spec, folder, device) for name, spec in job["inputs"].items()}
+    reply: Json = {}
+    if job["reference"]:
+        exact = {name: tensor.cpu().double() for name, tensor in inputs.items()}
+        reply["expected"] = save(script[job["reference"]](**exact), folder, f"{job['id']}.right")
+    call = partial(script[job["function"]], **inputs, **job["settings"])
+    observe = script.get("observe", lambda call, backend: (call(), None))
+    outputs, reply["backend"] = observe(call, job["backend"])
+    wait_for(device)
+    if job["timing"]:
+        return reply | {"seconds": measure(call, device, **job["timing"])}
+    return reply | {"outputs": save(outputs, folder, f"{job['id']}.made")}
+
+
+def attempt(step: Callable[[], Json], timeout_s: int) -> Json:
+    """SIGALRM has no handler, so it ends the process even while it waits inside the driver."""
+    signal.alarm(timeout_s)
+    try:
+        return step()
+    except Exception as error:
+        return {"error": str(error), "kinds": [kind.__name__ for kind in type(error).__mro__]}
+
+
+def main() -> None:
+    if Path(sys.path[0]) == Path(__file__).resolve().parent:
+        del sys.path[0]  # the other probes would shadow the environment's modules
+    folder = Path(sys.argv[1])
+    request = json.loads((folder / "request.json").read_text())
+    os.environ["TRITON_INTERPRET"] = "1" if request["interpret"] else "0"
+    script: Json = {}
+
+    def start() -> Json:
+        facts = open_device(request)
+        if facts["hip"] or not request["hip_only"]:
+            script.update(runpy.run_path(request["script"]))
+            if "prepare" in script and (reason := script["prepare"](bool(request["interpret"]))):
+                raise Unavailable(reason)
+        return facts
+
+    steps = [partial(perform, script, job, folder, request["device"]) for job in request["jobs"]]
+    with (folder / "replies.jsonl").open("w", buffering=1) as replies:
+        facts = attempt(start, request["timeout_s"])
+        replies.write(json.dumps(facts) + "\n")
+        for step in steps if script and "error" not in facts else ():
+            replies.write(json.dumps(attempt(step, request["timeout_s"])) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Timings of an environment's GPU work, and their comparison with a saved run."""

@@ -1,0 +1,1 @@
+"""Numerical checks of installed components, through the functions that their recipes bring."""

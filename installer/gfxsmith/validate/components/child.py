@@ -1,0 +1,154 @@
+"""Runs probes/torch_ops.py in an environment's Python, and reads what it wrote."""
+
+import json
+import signal
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from gfxsmith import files, proc
+from gfxsmith.validate.ops.base import DTYPES, Op, Tensors
+
+# For one call, which may compile its kernels first.
+CALL_TIMEOUT_S = 180
+_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where calls run: a torch `device`, or Triton's interpreter standing in for an arch.
+
+    `arch` is what the device must say it is. Without one, any torch and any device will do.
+    """
+
+    device: str
+    arch: str = ""
+    interpreted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One call. Without `inputs`, the child draws its own; with `timing`, it times the call."""
+
+    function: str
+    op: Op
+    backend: str | None
+    inputs: Tensors | None = None
+    own_reference: bool = False
+    timing: Mapping[str, int] | None = None
+
+
+class Saved(BaseModel):
+    file: str
+    shape: tuple[int, ...]
+    on: str
+
+
+class Reply(BaseModel):
+    """One line from the child. `kinds` names the classes of the exception, if one was raised."""
+
+    error: str = ""
+    kinds: tuple[str, ...] = ()
+    backend: str | None = None
+    outputs: Mapping[str, Saved] = {}
+    expected: Mapping[str, Saved] = {}
+    seconds: tuple[float, ...] = ()
+
+
+class Greeting(Reply):
+    torch: str = ""
+    hip: str | None = None
+    name: str = ""
+    arch: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    """One child. If it died, `replies` is shorter than its jobs, and `greeting` may be None."""
+
+    place: Place
+    greeting: Greeting | None
+    replies: tuple[Reply, ...]
+    finished: proc.Finished
+    folder: Path
+
+    @property
+    def hung(self) -> bool:
+        return self.finished.timed_out or self.finished.status == -signal.SIGALRM
+
+    def tensors(self, saved: Mapping[str, Saved]) -> Tensors:
+        return {
+            name: np.fromfile(self.folder / each.file, np.float32).reshape(each.shape)
+            for name, each in saved.items()
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Runner:
+    """An environment's Python. It writes no byte code there, and its files go under `scratch`."""
+
+    python: Path
+    env: Mapping[str, str]
+    scratch: Path
+    timeout_s: int = CALL_TIMEOUT_S
+
+    @contextmanager
+    def sessions(
+        self, script: Path, jobs: Iterator[Job], places: Sequence[Place]
+    ) -> Iterator[list[Session]]:
+        """Make the same calls in every place at once. Their tensors last as long as the block."""
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.scratch) as name, ExitStack() as stack:
+            root = Path(name).absolute()
+            calls = [_call(job, number, root) for number, job in enumerate(jobs)]
+            children = []
+            for number, place in enumerate(places):
+                folder = root / f"place-{number}"
+                files.write_json(folder / "request.json", self._request(script, calls, place))
+                argv: proc.Argv = [self.python, "-B", proc.PROBES / "torch_ops.py", folder]
+                child = stack.enter_context(proc.Child(argv, env=self.env, cwd=folder))
+                children.append((place, child, folder))
+            limit_s = self.timeout_s * (len(calls) + 2)
+            yield [_read(place, child.wait(limit_s), folder) for place, child, folder in children]
+
+    def _request(self, script: Path, calls: list[object], place: Place) -> object:
+        return {
+            "script": str(script.absolute()),
+            "device": place.device,
+            "interpret": place.arch if place.interpreted else None,
+            "hip_only": bool(place.arch) and not place.interpreted,
+            "timeout_s": self.timeout_s,
+            "jobs": calls,
+        }
+
+
+def _call(job: Job, number: int, root: Path) -> object:
+    inputs: dict[str, object] = {
+        name: {"shape": shape, "dtype": job.op.dtype} for name, shape in job.op.shapes().items()
+    }
+    for position, (name, array) in enumerate((job.inputs or {}).items()):
+        file = root / f"{number}.{position}"
+        file.write_bytes(array.tobytes())
+        inputs[name] = {"shape": array.shape, "dtype": _DTYPE_NAMES[array.dtype], "file": str(file)}
+    return {
+        "id": number,
+        "function": job.function,
+        "reference": f"{job.function}_reference" if job.own_reference else None,
+        "inputs": inputs,
+        "settings": job.op.settings(),
+        "backend": job.backend,
+        "timing": job.timing,
+    }
+
+
+def _read(place: Place, finished: proc.Finished, folder: Path) -> Session:
+    path = folder / "replies.jsonl"
+    whole_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    lines = [json.loads(line) for line in whole_lines]
+    greeting = Greeting.model_validate(lines[0]) if lines else None
+    return Session(place, greeting, tuple(map(Reply.model_validate, lines[1:])), finished, folder)

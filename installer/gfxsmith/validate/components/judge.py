@@ -1,0 +1,86 @@
+"""What a child's replies mean: for each case, and for a check as a whole."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from gfxsmith.model.report import Status
+from gfxsmith.validate.components.child import Reply, Session
+from gfxsmith.validate.components.spec import Spec
+from gfxsmith.validate.components.stops import refusal_of, stop_of
+from gfxsmith.validate.ops.base import Op, Tensors
+from gfxsmith.validate.ops.compare import compare
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """Only outputs that were compared have an `nmse`: a pass without one is an accepted refusal.
+
+    `waived` marks a skip of what the build is not meant to have.
+    """
+
+    status: Status
+    detail: str
+    case: str = ""
+    nmse: float | None = None
+    backend: str | None = None
+    waived: bool = False
+
+
+def judge(spec: Spec, op: Op, expected: Tensors | None, session: Session, number: int) -> Result:
+    """The result of a session's call of this number."""
+    if refusal := refusal_of(session, number):
+        if spec.params.if_refused == "skip" or (spec.outside and spec.outside in refusal):
+            return Result(Status.SKIPPED, refusal, op.label, waived=True)
+        if spec.params.if_refused == "pass":
+            return Result(Status.PASSED, f"refused: {refusal}", op.label)
+    if stop := stop_of(session, number):
+        started = session.greeting and not session.greeting.kinds
+        return Result(stop.status, stop.detail, op.label if started else "")
+    reply = session.replies[number]
+    if fault := fallback_of(spec, reply, session):
+        return Result(Status.FAILED, fault, op.label)
+    right = session.tensors(reply.expected) if expected is None else expected
+    comparison = compare(right, session.tensors(reply.outputs), op.tolerance)
+    status = Status.FAILED if comparison.fault else Status.PASSED
+    return Result(status, comparison.fault, op.label, comparison.nmse, reply.backend)
+
+
+def fallback_of(spec: Spec, reply: Reply, session: Session) -> str | None:
+    """How a call ran on another backend or device than it was meant to, if it did."""
+    if spec.params.backend and reply.backend != spec.params.backend:
+        ran = reply.backend or "unknown"
+        return f"a silent fallback: the backend that ran is {ran}, not {spec.params.backend}"
+    wanted = session.place.device.partition(":")[0]
+    if strays := {saved.on for saved in reply.outputs.values()} - {wanted}:
+        return f"a silent fallback: the result is on the device {min(strays)}, not {wanted}"
+    return None
+
+
+def summary(results: Sequence[Result]) -> Result:
+    """One failed case fails the check, and one that could not run keeps it from passing."""
+    counted = [result for result in results if not result.waived] or results
+    for status in (Status.FAILED, Status.SKIPPED):
+        if found := [result for result in counted if result.status is status]:
+            return Result(status, _first_of(found), waived=found[0].waived)
+    matched = [result for result in counted if result.nmse is not None]
+    worst = max((result.nmse or 0.0 for result in matched), default=None)
+    backends = _listed(result.backend for result in matched)
+    parts = [f"{_listed(result.case for result in matched)}: NMSE {worst:.1e}"] if matched else []
+    if backends:
+        parts[0] += f", backend {backends}"
+    if refused := [result for result in counted if result.nmse is None]:
+        parts.append(_first_of(refused))
+    if lacking := _listed(result.case for result in results if result.waived):
+        parts.append(f"no kernel for {lacking}")
+    return Result(Status.PASSED, "; ".join(parts), nmse=worst)
+
+
+def _first_of(results: Sequence[Result]) -> str:
+    """The first detail, after the cases that share it."""
+    detail = results[0].detail
+    cases = _listed(result.case for result in results if result.detail == detail)
+    return f"{cases}: {detail}" if cases else detail
+
+
+def _listed(words: Iterable[str | None]) -> str:
+    return ", ".join(dict.fromkeys(word for word in words if word))

@@ -1,0 +1,122 @@
+"""A recipe's `[validate]` table, as checks with the cases that each one runs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from gfxsmith.errors import UsageError, did_you_mean
+from gfxsmith.model.schema import Many, Table
+from gfxsmith.model.subject import Component
+from gfxsmith.validate.ops.base import DTYPES, Op
+from gfxsmith.validate.ops.table import OPS, RecipeOp
+
+MAX_ELEMENTS = 2**22
+_HINT = "see docs/checks.md"
+
+
+class Params(Table):
+    """`validate.params.NAME`, over `validate.params.all`. docs/checks.md explains each key."""
+
+    op: str | None = None
+    set: Mapping[str, Any] = Field(default_factory=dict)
+    each: Mapping[str, Annotated[Many[int | str], Field(min_length=1)]] = Field(
+        default_factory=dict
+    )
+    from_options: Mapping[str, str] = Field(default_factory=dict)
+    inputs: Mapping[str, Many[PositiveInt]] = Field(default_factory=dict)
+    tolerance: Mapping[str, NonNegativeFloat] = Field(default_factory=dict)
+    needs: str | None = None
+    outside_build: str = ""
+    backend: str | None = None
+    if_refused: Literal["fail", "pass", "skip"] = "fail"
+    alone: bool = False
+    interpreted: bool = False
+    bench: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    """One check. `function` is its name in the script, and `not_built` a reason to skip it.
+
+    Where the build's options are unknown, an error with the text `outside` waives its case.
+    """
+
+    name: str
+    function: str
+    params: Params
+    cases: tuple[Op, ...]
+    not_built: str = ""
+    outside: str = ""
+
+
+def specs_of(component: Component) -> tuple[Spec, ...]:
+    checks = component.checks
+    if not checks.script:
+        return ()
+    where = f"{component.folder / 'recipe.toml'}: validate"
+    if not (component.folder / checks.script).is_file():
+        raise UsageError(f"{where}.script: there is no file {checks.script}", hint=_HINT)
+    for name, table in checks.params.items():
+        if name not in ("all", *checks.ops) or not isinstance(table, Mapping):
+            raise UsageError(
+                f"{where}.params.{name} is not a table for one of validate.ops",
+                hint=did_you_mean(name, {"all", *checks.ops} - {name}, otherwise=_HINT),
+            )
+    return tuple(_spec(component, name, f"{where}.params.{name}") for name in checks.ops)
+
+
+def _spec(component: Component, name: str, where: str) -> Spec:
+    tables = component.checks.params
+    try:
+        params = Params.model_validate({**tables.get("all", {}), **tables.get(name, {})})
+        function = params.op or name
+        cases = _cases(function, params, component)
+        if any(prod(shape) > MAX_ELEMENTS for case in cases for shape in case.shapes().values()):
+            raise ValueError(f"an input may have at most {MAX_ELEMENTS} elements")
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        key = "".join(f".{part}" for part in first["loc"])
+        raise UsageError(f"{where}{key}: {first['msg']}", hint=_HINT) from error
+    except ValueError as error:
+        raise UsageError(f"{where}: {error}", hint=_HINT) from error
+    if params.needs and component.options.get(params.needs) is False:
+        return Spec(name, function, params, cases, f"built with {params.needs} = false")
+    return Spec(
+        name, function, params, cases, outside="" if component.options else params.outside_build
+    )
+
+
+def _cases(function: str, params: Params, component: Component) -> tuple[Op, ...]:
+    if params.inputs:
+        return _own_cases(params)
+    if function not in OPS:
+        known = did_you_mean(function, OPS, otherwise="give its inputs and tolerance")
+        raise ValueError(f"there is no op {function}; {known}")
+    if params.tolerance:
+        raise ValueError(f"{function} has its own tolerance")
+    kind = OPS[function]
+    each: dict[str, tuple[Any, ...]] = {"dtype": tuple(kind.limits), **params.each}
+    each |= {field: (value,) for field, value in params.set.items()}
+    for field, option in params.from_options.items():
+        if built := component.options.get(option):
+            each[field] = tuple(built) if isinstance(built, tuple | list) else (built,)
+    rows = product(*each.values())
+    cases = tuple(kind.model_validate(dict(zip(each, row, strict=True))) for row in rows)
+    if unknown := {case.dtype for case in cases} - kind.limits.keys():
+        raise ValueError(f"{function} is checked in {', '.join(kind.limits)}, not {min(unknown)}")
+    return cases
+
+
+def _own_cases(params: Params) -> tuple[Op, ...]:
+    floats = [name for name in DTYPES if "f" in name]
+    if not params.tolerance or params.tolerance.keys() - floats:
+        raise ValueError(f"inputs need a tolerance for one or more of {', '.join(floats)}")
+    return tuple(
+        RecipeOp(dtype=dtype, sizes=params.inputs, limit=limit)
+        for dtype, limit in params.tolerance.items()
+    )

@@ -1,0 +1,62 @@
+"""Runs checks in as few children as their recipe allows, and judges each case."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gfxsmith.model.report import Status
+from gfxsmith.model.subject import Component
+from gfxsmith.validate.components.child import Job, Place, Runner
+from gfxsmith.validate.components.judge import Result, judge
+from gfxsmith.validate.components.spec import Spec
+from gfxsmith.validate.ops.base import Split, split_on_cpu
+from gfxsmith.validate.ops.table import RecipeOp
+
+SEED = 7
+ByPlace = list[list[Result]]
+
+
+def script_of(component: Component) -> Path:
+    assert component.checks.script
+    return component.folder / component.checks.script
+
+
+def try_specs(
+    runner: Runner,
+    component: Component,
+    specs: Sequence[Spec],
+    places: Sequence[Place],
+    split: Split = split_on_cpu,
+) -> Iterator[tuple[Spec, ByPlace]]:
+    """Each check, in order, with the result of each of its cases in each place."""
+    built = [spec for spec in specs if not spec.not_built]
+    batches = [[spec for spec in built if not spec.params.alone]]
+    batches += [[spec] for spec in built if spec.params.alone]
+    found: dict[str, ByPlace] = {}
+    for batch in filter(None, batches):
+        found |= _try_batch(runner, script_of(component), batch, places, split)
+    for spec in specs:
+        skipped = [[Result(Status.SKIPPED, spec.not_built, waived=True)] for _ in places]
+        yield spec, found.get(spec.name, skipped)
+
+
+def _try_batch(
+    runner: Runner, script: Path, specs: Sequence[Spec], places: Sequence[Place], split: Split
+) -> dict[str, ByPlace]:
+    cases = [(spec, op) for spec in specs for op in spec.cases]
+    jobs = (
+        Job(
+            spec.function,
+            op,
+            spec.params.backend,
+            op.inputs(SEED, split),
+            own_reference=isinstance(op, RecipeOp),
+        )
+        for spec, op in cases
+    )
+    found: dict[str, ByPlace] = {spec.name: [[] for _ in places] for spec in specs}
+    with runner.sessions(script, jobs, places) as sessions:
+        for number, (spec, op) in enumerate(cases):
+            expected = op.expected(SEED)
+            for results, session in zip(found[spec.name], sessions, strict=True):
+                results.append(judge(spec, op, expected, session, number))
+    return found

@@ -1,0 +1,1 @@
+"""Ops that do arithmetic: their seeded inputs, references and tolerances."""

@@ -1,0 +1,98 @@
+"""What every arithmetic `OpUnderTest` has."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import field_validator
+
+from gfxsmith.model.schema import Table
+
+Array = NDArray[Any]
+Tensors = dict[str, Array]
+Shapes = Mapping[str, tuple[int, ...]]
+# Cuts fused rows into Q, K and V, given the widths of Q and of K.
+Split = Callable[[Array, int, int], tuple[Array, Array, Array]]
+
+DTYPES: Mapping[str, np.dtype[Any]] = {
+    "f64": np.dtype(np.float64),
+    "f32": np.dtype(np.float32),
+    "f16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "i32": np.dtype(np.int32),
+}
+_SPELLINGS = {
+    "fp32": "f32",
+    "float32": "f32",
+    "fp16": "f16",
+    "float16": "f16",
+    "bfloat16": "bf16",
+}
+
+
+def split_on_cpu(fused: Array, q_dim: int, kv_dim: int) -> tuple[Array, Array, Array]:
+    q, k, v = np.split(fused, [q_dim, q_dim + kv_dim], axis=1)
+    return q, k, v
+
+
+class Op(Table):
+    """One op at one size and type. `limits` has the largest NMSE that passes, for each type."""
+
+    name: ClassVar[str]
+    limits: ClassVar[Mapping[str, float]]
+    dtype: str = "f16"
+
+    @field_validator("dtype")
+    @classmethod
+    def _short_name(cls, dtype: str) -> str:
+        return _SPELLINGS.get(dtype.lower(), dtype.lower())
+
+    @property
+    def tolerance(self) -> float:
+        return self.limits[self.dtype]
+
+    @property
+    def label(self) -> str:
+        """What tells this case from the others of its check."""
+        return self.dtype
+
+    @abstractmethod
+    def shapes(self) -> Shapes:
+        """The inputs that are drawn at random."""
+
+    @abstractmethod
+    def reference(self, inputs: Tensors) -> Tensors | None:
+        """The right outputs for float64 inputs. None if the recipe's script computes them."""
+
+    def settings(self) -> Mapping[str, object]:
+        """The arguments that are not tensors."""
+        return {}
+
+    def small(self) -> Self:
+        """A size that an interpreter gets through in a fraction of a second."""
+        return self
+
+    def inputs(self, seed: int, split: Split = split_on_cpu) -> Tensors:
+        """Uniform in [-2, 2), then rounded to the type."""
+        rng = np.random.default_rng(seed)
+        return {name: self.draw(rng, shape) for name, shape in self.shapes().items()}
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return rng.uniform(-2, 2, shape).astype(DTYPES[self.dtype])
+
+    def expected(self, seed: int) -> Tensors | None:
+        return self.reference(
+            {
+                name: array if array.dtype.kind == "i" else array.astype(np.float64)
+                for name, array in self.inputs(seed).items()
+            }
+        )
+
+    def run_cpu(self, seed: int) -> NDArray[np.float32]:
+        outputs = self.expected(seed)
+        if outputs is None:
+            raise NotImplementedError("the reference of this op is in its recipe's script")
+        return np.concatenate(list(outputs.values()), axis=None).astype(np.float32)
