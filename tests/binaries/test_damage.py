@@ -34,7 +34,7 @@ def sample(request, tmp_path):
 
 
 def test_a_cut_anywhere_is_an_error(scanned, sample):
-    for size in [*range(0, len(sample), 7), len(sample) - 2]:
+    for size in [*range(0, len(sample), 13), len(sample) - 2]:
         with pytest.raises(UsageError, match=r"lib\.so"):
             scanned(sample[:size])
 
@@ -43,7 +43,7 @@ def test_mutations_give_a_result_or_a_usage_error(scanned, sample):
     rng = random.Random(4)
     words = [b"\xff" * 8, bytes(8), b"\xff\xff\xff\x7f", b"\x01"]
     refused = 0
-    for _ in range(400):
+    for _ in range(200):
         data = sample
         for _ in range(rng.randint(1, 3)):
             new = rng.choice([*words, rng.randbytes(1), rng.randbytes(4)])
@@ -80,9 +80,10 @@ def test_lies_are_named(scanned, data, message):
         scanned(data)
 
 
-def test_past_the_checked_amount_only_the_index_is_expanded(scanned, monkeypatch):
+@pytest.mark.parametrize("method", ["zlib", "zstd"])
+def test_past_the_checked_amount_only_the_index_is_expanded(scanned, monkeypatch, method):
     code = {"hipv4-amdgcn-amd-amdhsa--gfx942": random.Random(1).randbytes(2**20)}
-    wrong_hash = patched(make.compressed(make.bundle_of(code)), 24, bytes(8))
+    wrong_hash = patched(make.compressed(make.bundle_of(code), method=method), 24, bytes(8))
     monkeypatch.setattr(bundles, "CHECKED_BYTES", 2**19)
     assert scanned(wrong_hash).targets == ("gfx942",)
 

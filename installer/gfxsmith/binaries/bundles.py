@@ -5,6 +5,8 @@ import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from zstandard import ZstdDecompressor
+
 from gfxsmith.binaries import compressed, elf
 from gfxsmith.binaries.compressed import CompressedBundle
 from gfxsmith.binaries.span import Malformed, Span
@@ -65,12 +67,13 @@ def is_device_id(text: str) -> bool:
 
 def read_bundles(data: Span, budget: Budget) -> Iterator[Bundle]:
     """The bundles that follow one another in a `.hip_fatbin` section, or in a file."""
+    zstd = ZstdDecompressor()
     while (data := data.past_padding()).size:
         head = data.head(len(MAGIC))
         if head == MAGIC:
             bundle, size = _plain(data)
         elif head.startswith(compressed.MAGIC):
-            bundle, size = _compressed(data, budget)
+            bundle, size = _compressed(data, budget, zstd)
         else:
             raise Malformed(f"there is no offload bundle at byte {data.start:,}")
         yield bundle
@@ -88,15 +91,12 @@ def _plain(data: Span) -> tuple[Bundle, int]:
     return Bundle(entries, lambda: data), size
 
 
-def _compressed(data: Span, budget: Budget) -> tuple[Bundle, int]:
+def _compressed(data: Span, budget: Budget, zstd: ZstdDecompressor) -> tuple[Bundle, int]:
     packed = CompressedBundle.at(data)
-    whole = packed.size is None or budget.affords_check(packed.raw_size)
-    start = b""
-    for piece in packed.expand():
-        budget.spend(len(piece))
-        start += piece[: _MAX_INDEX_BYTES - len(start)]
-        if len(start) == _MAX_INDEX_BYTES and not whole:
-            break
+    if packed.size is None or budget.affords_check(packed.raw_size):
+        for piece in packed.expand():
+            budget.spend(len(piece))
+    start = packed.start(_MAX_INDEX_BYTES, zstd)
     if not start.startswith(MAGIC) or packed.size is None:
         raise Malformed("a compressed bundle does not expand to an offload bundle")
     entries, _ = _index(Span.whole(io.BytesIO(start)), packed.raw_size)

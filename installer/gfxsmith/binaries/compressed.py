@@ -4,6 +4,7 @@ import hashlib
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import zstandard
@@ -47,6 +48,14 @@ class CompressedBundle:
         header_size = struct.calcsize(_HEADERS[version])
         return cls(method, header_size, data.after(header_size), raw_size, digest, size)
 
+    def start(self, count: int, zstd: zstandard.ZstdDecompressor) -> bytes:
+        """The first bytes of the plain bundle, unchecked. Reusing `zstd` saves its buffers."""
+        packed = self.payload.head(count + zstandard.BLOCKSIZE_MAX)
+        with _decoding():
+            if self.method == _ZLIB:
+                return zlib.decompressobj().decompress(packed, count)
+            return zstd.stream_reader(packed).read(count)
+
     def expand(self) -> Iterator[bytes]:
         """The plain bundle in pieces. Its size and hash are checked after the last."""
         decoder = (
@@ -60,10 +69,8 @@ class CompressedBundle:
             packed = self.payload.after(fed).head(_FEED_BYTES)
             if not packed:
                 raise Malformed("a compressed bundle ends in the middle of its data")
-            try:
+            with _decoding():
                 piece = decoder.decompress(packed)
-            except (zlib.error, zstandard.ZstdError) as error:
-                raise Malformed(f"a compressed bundle does not expand ({error})") from error
             fed += len(packed)
             expanded += len(piece)
             if expanded > self.raw_size:
@@ -76,3 +83,11 @@ class CompressedBundle:
             raise Malformed("a compressed bundle does not match its hash")
         if self.size is None:
             self.size = self.header_size + fed - len(decoder.unused_data)
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (zlib.error, zstandard.ZstdError) as error:
+        raise Malformed(f"a compressed bundle does not expand ({error})") from error
