@@ -1,4 +1,4 @@
-"""Try the numerical checks and their tolerances on any GPU that this Python's torch can use.
+"""Try the numerical checks, their tolerances and the timings on any GPU that this Python's torch can use.
 
     python -m benchmarks.silicon [--device cuda:0] [--flash-attention DIR]
 
@@ -16,6 +16,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from gfxsmith.events import discard
+from gfxsmith.model.subject import Component
+from gfxsmith.validate.bench.measure import Effort, measure
 from gfxsmith.validate.components.child import Place, Runner
 from gfxsmith.validate.components.judge import summary
 from gfxsmith.validate.ops.table import OPS
@@ -45,11 +48,21 @@ def tolerances(runner: Runner, place: Place) -> Iterator[bool]:
             yield right.status == "passed" and not missed
 
 
-def recipe_checks(runner: Runner, place: Place, name: str, variant: str | None) -> Iterator[bool]:
-    for check, results in support.results_of(runner, support.shipped(name, variant), place).items():
+def recipe_checks(runner: Runner, place: Place, component: Component) -> Iterator[bool]:
+    print(f"\n{component.name}")
+    for check, results in support.results_of(runner, component, place).items():
         result = summary(results)
         print(f"{check:26}{result.status:9}{result.detail[:150]}")
         yield result.status == "passed" or result.waived
+
+
+def timings(runner: Runner, place: Place, components: list[Component]) -> Iterator[bool]:
+    run = measure(runner, components, place, Effort(), discard)
+    print(f"\n{run.device.name}, torch {run.device.torch}")
+    for row in run.results:
+        rate = row.rate and f"{row.rate.median:.0f} {row.unit}, spread {row.rate.spread:.1%}"
+        print(f"{row.name:21}{row.case:29}{rate or row.detail} {row.backend or ''}")
+        yield row.status != "failed"
 
 
 def portable_copy(package: Path, folder: Path) -> Path:
@@ -74,15 +87,15 @@ def main() -> int:
     arguments = parser.parse_args()
     place, env = Place(arguments.device), dict(os.environ)
     with tempfile.TemporaryDirectory() as scratch:
-        recipes: list[tuple[str, str | None]] = [("torch", None), ("triton", None)]
+        components = [support.shipped("torch"), support.shipped("triton")]
         if arguments.flash_attention:
             env["PYTHONPATH"] = str(portable_copy(arguments.flash_attention, Path(scratch, "site")))
-            recipes.append(("flash-attention", "triton"))
+            components.append(support.shipped("flash-attention", "triton"))
         runner = Runner(arguments.python, env, Path(scratch))
         verdicts = list(tolerances(runner, place))
-        for name, variant in recipes:
-            print(f"\n{name}")
-            verdicts += recipe_checks(runner, place, name, variant)
+        for component in components:
+            verdicts += recipe_checks(runner, place, component)
+        verdicts += timings(runner, place, components)
     print(f"\n{sum(verdicts)} of {len(verdicts)} rows are as they should be")
     return 0 if all(verdicts) else 1
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import torch
@@ -68,11 +69,16 @@ def silu_mul(gate: Tensor, up: Tensor) -> Tensor:
     return F.silu(gate) * up
 
 
+@cache
+def _one(device: torch.device) -> Tensor:
+    return torch.ones((), device=device)
+
+
 def gemm(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype == torch.int8:
         return torch._int_mm(a, b.T)
     if a.element_size() == 1:
-        one = torch.ones((), device=a.device)
+        one = _one(a.device)
         return torch._scaled_mm(a, b.T, scale_a=one, scale_b=one, out_dtype=torch.bfloat16)
     return F.linear(a, b)
 

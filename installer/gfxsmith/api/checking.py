@@ -1,6 +1,7 @@
 """Hands an environment to validation, and judges the report."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,14 +35,28 @@ def check(
     """`kernel` is the smoke kernel's package, where the environment does not hold it."""
     from gfxsmith.validate.levels import validate  # numpy is slow to import
 
-    python, record = target.python, target.record
     emit(Started("validating", f"for {', '.join(detection.build_for)}"))
+    with subject_for(target, detection, catalog, settings, emit, kernel) as subject:
+        return validate(subject, catalog.archs, emit)
+
+
+@contextmanager
+def subject_for(
+    target: Target,
+    detection: Detection,
+    catalog: Catalog,
+    settings: Settings,
+    emit: Sink,
+    kernel: Path | None = None,
+) -> Iterator[Subject]:
+    """Its scratch folder lasts as long as the block."""
+    python, record = target.python, target.record
     recorded = [record.rocm_prefix] if record and record.rocm_prefix else []
     prefixes = (*recorded, *runtime_prefixes(settings.environ, settings.sysroot))
     # Checks choose devices by their numbers under the user's own masks, so ours is left out.
     variables = target.variables(replace(detection, masked=True))
     with TemporaryDirectory(prefix="gfxsmith-") as scratch:
-        subject = Subject(
+        yield Subject(
             python=python.executable,
             env={**target.environ, **variables},
             site=python.site,
@@ -52,7 +67,6 @@ def check(
             scratch=Path(scratch),
             rocm_prefixes=tuple(dict.fromkeys(prefixes)),
         )
-        return validate(subject, catalog.archs, emit)
 
 
 def kernel_in(python: Interpreter) -> Path | None:

@@ -20,6 +20,7 @@ COMMANDS = (
     "plan",
     "build",
     "verify",
+    "bench",
     "run",
     "env",
     "detect",

@@ -121,10 +121,13 @@ def poison(device: str) -> None:
     del blocks
 
 
-def measure(call: Callable[[], object], device: str, warmup: int, repeats: int) -> list[float]:
+def measure(
+    call: Callable[[], object], device: str, warmup: int, repeats: int, timeout_s: int
+) -> list[float]:
     """Seconds per call. Each sample queues enough calls to hide the cost of waiting for the GPU."""
 
     def sample(calls: int) -> float:
+        signal.alarm(timeout_s)  # however many samples there are, each has the whole limit
         wait_for(device)
         start = time.perf_counter()
         for _ in range(calls):

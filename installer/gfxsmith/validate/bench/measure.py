@@ -1,6 +1,7 @@
 """Times the checks that recipes mark with `bench`, through the same functions that are checked."""
 
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
 from gfxsmith.errors import UsageError, ValidationError
 from gfxsmith.events import Sink, Started
@@ -15,20 +16,23 @@ from gfxsmith.validate.components.stops import refusal_of, stop_of, unusable
 from gfxsmith.validate.components.trial import script_of
 
 
+@dataclass(frozen=True, slots=True)
+class Effort:
+    """`quick` takes tiny sizes. `warmup` and `repeats` count samples, of 20 ms or more each."""
+
+    quick: bool = False
+    warmup: int = 5
+    repeats: int = 20
+
+
 def measure(
-    runner: Runner,
-    components: Sequence[Component],
-    place: Place,
-    emit: Sink,
-    *,
-    quick: bool,
-    warmup: int,
-    repeats: int,
+    runner: Runner, components: Sequence[Component], place: Place, effort: Effort, emit: Sink
 ) -> Run:
     """Each component runs in a child of its own, one after the other."""
     marked = [[s for s in specs_of(c) if s.params.bench and not s.not_built] for c in components]
     attention = attention_to_time([spec for specs in marked for spec in specs])
-    sizes, timing = QUICK if quick else FULL, {"warmup": warmup, "repeats": repeats}
+    sizes = QUICK if effort.quick else FULL
+    timing = {"warmup": effort.warmup, "repeats": effort.repeats, "timeout_s": runner.timeout_s}
     device, rows = None, list[Row]()
     for component, specs in zip(components, marked, strict=True):
         work = [(s, load) for s in specs for load in workloads(s.function, sizes, attention)]
@@ -41,7 +45,7 @@ def measure(
             rows += (_row(*pair, session, number) for number, pair in enumerate(work))
     if device is None:
         raise UsageError("this environment has nothing to time", hint="gfxsmith install torch")
-    return Run(bench_format=1, device=device, quick=quick, results=tuple(rows), **timing)
+    return Run(bench_format=1, device=device, results=tuple(rows), **asdict(effort))
 
 
 def _device(session: Session) -> Device:

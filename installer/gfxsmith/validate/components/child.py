@@ -16,6 +16,7 @@ from gfxsmith.validate.ops.base import DTYPES, Op, Tensors
 
 # For one call, which may compile its kernels first.
 CALL_TIMEOUT_S = 180
+_SLACK = 10
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
@@ -113,7 +114,8 @@ class Runner:
                 argv: proc.Argv = [self.python, "-B", proc.PROBES / "torch_ops.py", folder]
                 child = stack.enter_context(proc.Child(argv, env=self.env, cwd=folder))
                 children.append((place, child, folder))
-            limit_s = self.timeout_s * (len(calls) + 2)
+            # The child's own alarm is the limit. This one is for a child that never sets it.
+            limit_s = self.timeout_s * (len(calls) + 2) * _SLACK
             yield [_read(place, child.wait(limit_s), folder) for place, child, folder in children]
 
     def _request(self, script: Path, calls: list[object], place: Place) -> object:
