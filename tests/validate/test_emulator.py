@@ -167,6 +167,10 @@ def test_a_descriptor_that_asks_for_more_is_refused(offset, kernel):
         read_descriptor(code.replace(plain, greedy), "split_qkv_b16")
 
 
+def form(token):
+    return token[:1], "_" in token, "[" in token
+
+
 def test_fuzzed_text_runs_or_stops_with_a_reason(kernel):
     launch = Trial.of(SplitQkvOp(2, 3, 1, "f16")).launch()
     rng, endings = random.Random(5), Counter()
@@ -175,10 +179,13 @@ def test_fuzzed_text_runs_or_stops_with_a_reason(kernel):
         descriptor = read_descriptor((kernel / f"{arch}.hsaco").read_bytes(), launch.kernel)
         text = (kernel / f"{arch}.s").read_text().partition(".section")[0]
         tokens = re.split(r"([\s,]+)", re.sub(r";.*|\ts_(wait|delay).*", "", text))
-        for _ in range(150):
+        for _ in range(80):
             fuzzed = list(tokens)
             for _ in range(rng.randint(1, 3)):
-                fuzzed[rng.randrange(len(tokens))] = rng.choice(rng.choice([tokens, tokens, odd]))
+                place = rng.randrange(0, len(tokens), 2)
+                # A word of the same form gets past the parser, and so reaches the rest.
+                alike = [token for token in tokens if form(token) == form(tokens[place])]
+                fuzzed[place] = rng.choice(rng.choice([alike, alike, alike, tokens, odd]))
             try:
                 emulate(parse("".join(fuzzed), launch.kernel), descriptor, launch, max_steps=300)
                 endings["ran"] += 1

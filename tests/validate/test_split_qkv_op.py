@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -5,18 +6,28 @@ from gfxsmith.model.metadata import ArrayLayout, MetadataBinding, TensorLayout
 from gfxsmith.model.split_qkv import SplitQkvOp
 from gfxsmith.validate.trials import OPS, Trial
 
+DTYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
+
 
 def test_the_result_is_all_of_q_then_k_then_v():
     op = SplitQkvOp(2, 2, 1)
     assert op.run_cpu(3).tolist() == op.input(3).ravel()[[0, 1, 4, 5, 2, 6, 3, 7]].tolist()
 
 
-@pytest.mark.parametrize(
-    ("dtype", "name"), [("f32", "float32"), ("f16", "float16"), ("bf16", "bfloat16")]
-)
-def test_the_input_follows_the_seed_and_is_rounded_to_the_dtype(dtype, name):
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_rounding_agrees_with_ml_dtypes(dtype):
+    op = SplitQkvOp(2, 1, 1, dtype)
+    ties = np.array([0x3F808000, 0x3F818000, 0xBFFF8000], np.uint32).view(np.float32)
+    values = np.append(np.random.default_rng(0).uniform(-2, 2, 10_000).astype(np.float32), ties)
+    rounded = values.astype(DTYPES[dtype])
+    assert op.to_bits(values).tobytes() == rounded.tobytes()
+    assert np.array_equal(op.from_bits(op.to_bits(values)), rounded.astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_input_follows_the_seed_and_is_rounded_to_the_dtype(dtype):
     op = SplitQkvOp(8, 64, 16, dtype)
-    assert op.input(1).dtype.name == name
+    assert np.array_equal(op.input(1), op.input(1).astype(DTYPES[dtype]).astype(np.float32))
     result = op.run_cpu(1)
     assert (result.dtype, result.shape) == (np.float32, (8 * 96,))
     assert -2 <= result.min() < -1.9 < 1.9 < result.max() <= 2
@@ -54,7 +65,7 @@ def test_what_a_binding_cannot_hold_is_refused():
 
 def right_buffers(trial):
     """What a right kernel leaves, made from `run_cpu` and not by the comparison's own code."""
-    op, dtype = trial.op, trial.rows.dtype
+    op, dtype = trial.op, DTYPES[trial.op.dtype]
     buffers = {
         name: np.frombuffer(data, dtype).reshape(op.tokens, -1).copy()
         for name, data in trial.launch().buffers.items()

@@ -55,14 +55,28 @@ class SplitQkvOp:
             ]
         )
 
-    def input(self, seed: int) -> "NDArray[Any]":
+    def input(self, seed: int) -> "NDArray[np.float32]":
         """`[tokens, q_dim + 2 * kv_dim]`, uniform in [-2, 2) and then rounded to the dtype."""
-        import ml_dtypes
         import numpy as np
 
-        dtype = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}[self.dtype]
-        values = np.random.default_rng(seed).uniform(-2, 2, (self.tokens, self.widths[0]))
-        return values.astype(dtype)
+        values = np.random.default_rng(seed).random((self.tokens, self.widths[0]), np.float32)
+        return self.from_bits(self.to_bits(values * 4 - 2))
+
+    def to_bits(self, values: "NDArray[Any]") -> "NDArray[Any]":
+        """Finite float32 values as the dtype stores them, in unsigned integers of its width."""
+        if self.dtype == "f16":
+            return values.astype("f2").view("u2")
+        words: NDArray[Any] = values.view("u4")
+        if self.dtype == "bf16":
+            # To the nearest, ties to even. Importing ml_dtypes would double the time of `verify`.
+            words = ((words + 0x7FFF + (words >> 16 & 1)) >> 16).astype("u2")
+        return words
+
+    def from_bits(self, bits: "NDArray[Any]") -> "NDArray[np.float32]":
+        if self.dtype == "f16":
+            return bits.view("f2").astype("f4")
+        words: NDArray[Any] = bits.astype("u4") << (32 - 8 * bits.itemsize)
+        return words.view("f4")
 
     def split(self, rows: "NDArray[Any]") -> "tuple[NDArray[Any], NDArray[Any], NDArray[Any]]":
         v_start = self.q_dim + self.kv_dim
@@ -72,4 +86,4 @@ class SplitQkvOp:
         """All of Q, then all of K, then all of V."""
         import numpy as np
 
-        return np.concatenate(self.split(self.input(seed).astype(np.float32)), axis=None)
+        return np.concatenate(self.split(self.input(seed)), axis=None)

@@ -37,14 +37,14 @@ def coverage(ops: Sequence[SplitQkvOp]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Trial:
-    """An op with its input, which is made once for the kernel and the reference."""
+    """An op with its input as stored, which is made once for the kernel and the reference."""
 
     op: SplitQkvOp
     rows: NDArray[Any]
 
     @classmethod
     def of(cls, op: SplitQkvOp) -> Self:
-        return cls(op, op.input(SEED))
+        return cls(op, op.to_bits(op.input(SEED)))
 
     def __str__(self) -> str:
         op = self.op
@@ -73,9 +73,7 @@ class Trial:
                 place = f"{name.upper()} at token {token}, column {column}"
                 if column >= width:
                     return f"{place} is padding, and was overwritten"
-                wanted, got = (
-                    float(a.view(self.rows.dtype)[token, column]) for a in (right, found)
-                )
+                wanted, got = (self.op.from_bits(bits)[token, column] for bits in (right, found))
                 if found[token, column] == np.iinfo(right.dtype).max:
                     return f"{place} was never written"
                 return f"{place} is {got:.9g}, not {wanted:.9g}"
