@@ -25,6 +25,7 @@ def loudly_skipped(subject):
 
 def test_visible_gpus_of_which_none_was_built_for_fail(kernel, tmp_path):
     gpus = [gpu("gfx1032", runs_as="gfx1030"), gpu("gfx1100", None, visible=False)]
+    gpus.append(gpu("gfx1036", 1, integrated=True))
     report, _ = checked(make_subject(kernel, tmp_path, gpus=gpus))
     [failure] = report.failures
     assert (failure.arch, failure.level) == ("gfx1030", "gpu")
@@ -32,6 +33,17 @@ def test_visible_gpus_of_which_none_was_built_for_fail(kernel, tmp_path):
         "GPU 0 (Card gfx1032): nothing was built for gfx1030, only for gfx1100. "
         "To fix it, install again with --arch gfx1030"
     )
+
+
+def test_a_build_for_another_machine_only_warns(kernel, tmp_path):
+    events = []
+    subject = make_subject(kernel, tmp_path, gpus=[gpu("gfx1030")], expects_own_gpu=False)
+    report, checks = checked(subject, events)
+    assert not report.failures
+    assert checks[ON_GPU].detail == "no gfx1100 GPU is visible"
+    [caution] = events
+    assert isinstance(caution, Caution)
+    assert "nothing was built for gfx1030" in caution.text
 
 
 def test_hidden_gpus_are_skipped_loudly(kernel, tmp_path):

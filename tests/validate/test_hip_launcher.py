@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gfxsmith.catalog.archs import load_archs
 from gfxsmith.errors import ValidationError
-from gfxsmith.events import Caution
+from gfxsmith.events import Caution, discard
 from gfxsmith.model.report import FusedOpCaps, Level
 from gfxsmith.probes.hip import SIGNATURES
 from gfxsmith.validate import launcher
+from gfxsmith.validate.kernel import load_kernel
+from gfxsmith.validate.on_gpu import check_on_gpus
 from gfxsmith.validate.require import unmet
 from gfxsmith.validate.split import split_qkv
 from gfxsmith.validate.trouble import BY_HIP_ERROR, Trouble
@@ -145,6 +148,14 @@ def test_one_gpu_of_nine_that_writes_nothing_fails_the_check(on_double):
     assert checks[ON_GPU].detail.startswith(wrong)
     assert "GPU 0, 1, 2, 3, 4, 5, 6, 7 (Card gfx1100): every bit matched" in checks[ON_GPU].detail
     assert report.caps == FusedOpCaps()
+
+
+def test_a_gpu_that_is_out_of_memory_is_left_out_of_further_checks(on_double, kernel):
+    gpus = gpu("gfx1100", 0), gpu("gfx1100", 1)
+    subject = on_double(*gpus, DOUBLE_FAULT="hipMalloc:2", DOUBLE_FAULT_DEVICE="0")
+    kernels = {"gfx1100": load_kernel(kernel, "gfx1100")}
+    found = check_on_gpus(subject, kernels, load_archs(), discard)
+    assert (found.outcomes["gfx1100"].status, found.usable) == ("skipped", gpus[1:])
 
 
 def test_an_environment_for_more_archs_than_the_machine_has_meets_gpu(on_double):

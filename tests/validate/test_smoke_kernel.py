@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from gfxsmith.errors import ValidationError
-from gfxsmith.events import Caution, Note
 from gfxsmith.model.report import FusedOpCaps
 from gfxsmith.validate.split import split_qkv
 from tests.support.smoke import FAULTS, GENERATIONS, build_kernel, checked, make_subject, rehash
@@ -39,7 +38,7 @@ def test_with_no_gpu_the_kernel_is_compiled_and_emulated_and_sets_no_flag(kernel
     assert report.checks[1].detail.endswith("(9 cases in f32, f16, bf16)")
     assert report.checks[2].detail == "this machine has no AMD GPU"
     assert report.caps == FusedOpCaps()
-    assert [type(event) for event in events if isinstance(event, Note | Caution)] == [Note]
+    assert events == []
 
 
 @pytest.mark.parametrize(

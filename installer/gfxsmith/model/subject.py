@@ -34,6 +34,7 @@ class Subject:
     user's own masks. `site` lists the folders that packages are found in, nearest first.
     `kernel` is the unpacked package of the split-qkv wheel, in the environment or outside it.
     `rocm_prefixes` are ROCm trees outside `site` in which HIP's library may lie, best first.
+    `expects_own_gpu` is false where the archs may have been chosen for another machine.
     """
 
     python: Path
@@ -45,3 +46,4 @@ class Subject:
     components: tuple[Component, ...]
     scratch: Path
     rocm_prefixes: tuple[Path, ...] = ()
+    expects_own_gpu: bool = True

@@ -22,7 +22,6 @@ from gfxsmith.validate.trials import NAME
 def validate(subject: Subject, table: ArchTable, emit: Sink) -> Report:
     """A failure is a check in the report, never an exception."""
     subject.scratch.mkdir(parents=True, exist_ok=True)
-    emit(Started("checking", "split-qkv"))
     kernels, checks = _check_kernels(subject)
     on_gpus = check_on_gpus(subject, kernels, table, emit)
     checks += [

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from gfxsmith.events import Caution, Note, Sink, Started
+from gfxsmith.events import Caution, Sink, Started
 from gfxsmith.model.archinfo import compare_with_device
 from gfxsmith.model.archtable import ArchTable
 from gfxsmith.model.host import Gpu
@@ -60,25 +60,28 @@ def check_on_gpus(
 
 
 def _without_gpu(subject: Subject, visible: Sequence[Gpu], emit: Sink) -> dict[str, Outcome]:
-    if visible:
-        present = {gpu.runs_as for gpu in visible}
-        wanted = sorted(present.intersection(subject.detection.build_for) or present)
-        strangers = {
-            arch: failed(
-                f"{named([gpu for gpu in visible if gpu.runs_as == arch])}: nothing was built for "
-                f"{arch}, only for {', '.join(subject.archs)}. To fix it, install again with "
-                f"--arch {','.join(wanted)}"
-            )
-            for arch in wanted
-        }
-        return {arch: skipped(f"no {arch} GPU is visible") for arch in subject.archs} | strangers
-    if subject.detection.gpus:
+    if not subject.detection.gpus:
+        return dict.fromkeys(subject.archs, skipped("this machine has no AMD GPU"))
+    if not visible:
         why = "every AMD GPU is hidden by a device mask, or was not given to this container"
         emit(Caution(f"nothing was checked on a GPU: {why}"))
-    else:
-        why = "this machine has no AMD GPU"
-        emit(Note(f"{why}, so nothing is run on one"))
-    return dict.fromkeys(subject.archs, skipped(why))
+        return dict.fromkeys(subject.archs, skipped(why))
+
+    outcomes = {arch: skipped(f"no {arch} GPU is visible") for arch in subject.archs}
+    # An integrated GPU beside a discrete one is not what the user meant.
+    wanted = [gpu for gpu in visible if not gpu.integrated] or visible
+    archs = sorted({gpu.runs_as for gpu in wanted})
+    for arch in archs:
+        why = (
+            f"{named([gpu for gpu in wanted if gpu.runs_as == arch])}: nothing was built for "
+            f"{arch}, only for {', '.join(subject.archs)}. To fix it, install again with "
+            f"--arch {','.join(archs)}"
+        )
+        if subject.expects_own_gpu:
+            outcomes[arch] = failed(why)
+        else:
+            emit(Caution(f"nothing was checked on {why}"))
+    return outcomes
 
 
 def _try_on(
