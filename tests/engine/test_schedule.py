@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from gfxsmith.builder.engine import run
+from gfxsmith.builder.engine.batches import LONGEST_BATCH_S
 from gfxsmith.builder.engine.budget import Budget
 from gfxsmith.errors import BuildError, TimeLimitReached
 from gfxsmith.events import Caution, Compiling
@@ -78,11 +79,13 @@ def test_a_unit_that_is_killed_twice_ends_the_build(project, env):
     assert project.said(Caution) == ["heavy.c ran out of memory; it will run alone"]
 
 
-def test_a_batch_past_the_budget_is_stopped_and_split(project, env):
-    project.add_many("ab", text="// hold 90\n// sleep 0.4")
+def test_a_batch_past_the_budget_is_split_and_so_are_those_like_it(project, env):
+    project.add_many("ab", text="// hold 90\n// sleep 0.4", cpu_s=LONGEST_BATCH_S / 2.5)
+    project.add_many("cd", cpu_s=LONGEST_BATCH_S / 2.5)
     project.build(Limits(jobs=1, memory_bytes=160 * MIB), env=env)
-    assert project.compiled == [["a"], ["b"]]
-    assert "passed the memory budget" in project.said(Caution)[0]
+    assert project.compiled == [["a"], ["b"], ["c"], ["d"]]
+    [caution] = project.said(Caution)
+    assert "passed the memory budget" in caution
 
 
 def test_the_younger_run_gives_way_when_estimates_were_too_low(project, env, tmp_path):

@@ -4,6 +4,9 @@ Each batch is pinned to a worker that was checked, so Dask carries the work and 
 it knows nothing of a compiler's memory, or of which workers have the right toolchain.
 """
 
+# Most of Dask has no annotations.
+# mypy: allow-untyped-calls
+
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -58,6 +61,11 @@ class Cluster:
         while not self._workers or (self._asked and time.monotonic() - alone_since < STRAGGLER_S):
             if not self._workers:
                 alone_since = time.monotonic()
+            if self._refused and not (self._workers or self._asked):
+                raise BuildError(
+                    f"no worker can compile this: {'; '.join(self._refused.values())}",
+                    hint="give the workers this machine's system image, ROCm and gfxsmith",
+                )
             if deadline is not None and time.monotonic() >= deadline:
                 raise TimeLimitReached(
                     f"the time limit passed while waiting for workers at {self._address}",
@@ -95,11 +103,6 @@ class Cluster:
             self._hear(address, self._asked.pop(address))
         if self._workers:
             self._staffed = self._refreshed
-        elif present and present <= self._refused.keys():
-            raise BuildError(
-                f"no worker can compile this: {'; '.join(self._refused.values())}",
-                hint="give the workers the same system image, ROCm and gfxsmith as this machine",
-            )
         elif self._refreshed - self._staffed > PATIENCE_S:
             raise BuildError(
                 f"{self._address} has had no free worker for {PATIENCE_S} s",

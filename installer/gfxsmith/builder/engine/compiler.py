@@ -28,6 +28,8 @@ _NO_MEMORY = re.compile(
     r"|Killed signal terminated program|virtual memory exhausted|out of memory allocating",
     re.MULTILINE,
 )
+# A heap on huge pages, grown in large steps, saves clang about a tenth of its time on templates.
+_MALLOC = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"}
 NOTHING_MEASURED = Usage(0, 0, 0, 0)
 
 
@@ -79,7 +81,8 @@ class Compilation:
         if order.compiler == "hipcc" or {"hip", "-xhip"} & set(order.flags):
             self._argv.append(f"-cuid={order.key[:32]}")  # by default it is made from the path
         self._argv += ["-c", source, "-o", "gfxsmith-batch.o"]
-        env = {**tools.env, **order.variables, "TMPDIR": str(self._folder), "LC_ALL": "C"}
+        env = {**_MALLOC, **tools.env, **order.variables, "TMPDIR": str(self._folder)}
+        env["LC_ALL"] = "C"
         self._started_at, self._started = time.time(), time.monotonic()
         self._child = proc.Child(self._argv, env=env, cwd=self._folder)
 

@@ -51,7 +51,7 @@ def tree_files(tree: Path) -> dict[str, Path]:
     """What a compiler can open in a tree, by relative name. A tree of one file is named "."."""
     if not tree.is_dir():
         return {".": tree}
-    found = {}
+    found: dict[str, Path] = {}
     for folder, subfolders, names in os.walk(tree, followlinks=True):
         here = Path(folder)
         above = {path.resolve() for path in (here, *here.parents) if path.is_relative_to(tree)}

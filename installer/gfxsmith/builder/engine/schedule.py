@@ -129,6 +129,7 @@ class Scheduler:
                 self._queue.insert(0, youngest.batch)
             elif len(youngest.batch.sources) > 1:
                 self._split(youngest.batch, "passed the memory budget")
+                self._halve_its_like(youngest.batch)
             else:
                 raise self._journal.too_large(youngest.batch, node)
 
@@ -157,3 +158,11 @@ class Scheduler:
         """The halves go first, so that a real error is found before more time is spent."""
         self._journal.retrying(f"a batch of {batch.title} {reason}; trying it in halves")
         self._queue[:0] = batch.halves()
+
+    def _halve_its_like(self, too_large: Batch) -> None:
+        """Others of its group and size would only run until they met the same limit."""
+        for batch in list(self._queue):
+            alike = batch.command is too_large.command
+            if alike and len(batch.sources) >= len(too_large.sources):
+                index = self._queue.index(batch)
+                self._queue[index : index + 1] = batch.halves()
