@@ -11,6 +11,10 @@ import zipfile
 from collections import defaultdict
 from pathlib import Path
 
+from gfxsmith.binaries.extract import code_objects
+from gfxsmith.builder.engine.run import compile_units
+from gfxsmith.events import discard
+from gfxsmith.model.toolchain import Limits
 from tests.support.downloads import pypi_wheel, sdist
 from tests.support.engine import make_job
 from tests.support.paths import RECIPES
@@ -117,3 +121,23 @@ def recipe_job(folder, python, *, archs=("gfx942",), options=ONE_MODEL, **fields
         "toolchain": system(),
     }
     return make_job(folder, **own | fields)
+
+
+def compile_some(job, description, keep):
+    """Compile the units that `keep` accepts, each group as one batch. Returns the objects."""
+    some = description.model_copy(update={"units": tuple(filter(keep, description.units))})
+    cache = job.work / "cache"
+    return compile_units(some, job, limits=Limits(jobs=1), objects_dir=cache, emit=discard)
+
+
+def disassemble(path, arch):
+    """{kernel: its instructions}, without addresses and without the padding at the end."""
+    objdump = subprocess.check_output([*system().clang, "-print-prog-name=llvm-objdump"], text=True)
+    kernels = {}
+    for code in code_objects(Path(path), arch):
+        listing = subprocess.check_output([objdump.strip(), "-d", "-"], input=code.data).decode()
+        functions = dict(re.findall(r"^\w+ <(\w+)>:\n((?:\t.*\n)+)", listing, re.MULTILINE))
+        for name in code.kernels():
+            body = re.sub(r"\s*//.*", "", functions[name].rpartition("s_endpgm")[0])
+            kernels[name] = [line.strip() for line in body.splitlines()]
+    return kernels

@@ -16,6 +16,16 @@ from ckbuild.options import Slice
 
 _TYPE_SWITCH = re.compile(r"(?<!else )\bif ?\(t\.data_type\.compare\(")
 _LEAVES = re.compile(r"(?:^|;)\s*(?:return|throw)\b[^;]*;\s*$")
+# The glue neither times nor logs a launch, and the code for both is most of a dispatcher's cost.
+_PLAIN_LAUNCH = {
+    "return ck_tile::launch_kernel(": (
+        "return [](auto&&... launch) { ck_tile::launch_and_check(launch...); return 0.f; }("
+    ),
+    "if(s.log_level_ > 0)": "if constexpr(false)",
+    # Unoptimized, each of thousands of branches would keep its own copy on the stack.
+    "stream_config& s, fmha_bwd_args a)": "stream_config& s, const fmha_bwd_args& a)",
+    "stream_config& s, fmha_fwd_splitkv_args a)": "stream_config& s, const fmha_fwd_splitkv_args& a)",
+}
 UNFORESEEN = (
     'throw std::runtime_error("flash-attn was built without the kernel for this call. '
     'Run gfxsmith install again, and add --set flash-attention.builder=upstream");'
@@ -43,6 +53,8 @@ def prune(api: str, text: str, wanted: Slice) -> Dispatcher:
     calls = CallSets([ALWAYS[api], *root.conditions()])
     _cut(root, calls.meeting(ALWAYS[api]), calls)
     pruned = re.sub(r"\n\s+", "\n", root.text())
+    for general, plain in _PLAIN_LAUNCH.items():
+        pruned = pruned.replace(general, plain)
     return Dispatcher("#include <stdexcept>\n#include <string>\n" + pruned, _launched(pruned))
 
 

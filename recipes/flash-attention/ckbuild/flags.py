@@ -20,6 +20,8 @@ GLUE_ONLY = ("-DOLD_GENERATOR_PATH", "-DHIPIFY_V2")
 AMD_ONLY = ("-amdgpu-early-inline-all=true", "-amdgpu-function-calls=false")
 # Neither changes device code. The host only fills in arguments and launches.
 CHEAPER = ("-w", "-Xarch_host", "-O1")
+# The optimizer spends over five minutes on the backward dispatcher, to speed up some comparisons.
+FOR_DISPATCH = ("-Xarch_host", "-O0")
 HOST_ONLY = "--cuda-host-only"
 
 

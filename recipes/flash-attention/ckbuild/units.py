@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ckbuild.flags import HOST_ONLY
+from ckbuild.flags import FOR_DISPATCH, HOST_ONLY
 from ckbuild.selection import Selection
 
 MB = 10**6
@@ -21,13 +21,13 @@ KERNEL_RUN = {"fwd": Cost(45, 800 * MB), "bwd": Cost(60, 1100 * MB)}
 KERNEL = {
     "fwd": Cost(10, 70 * MB),
     "fwd_splitkv": Cost(10, 70 * MB),
-    "fwd_splitkv_combine": Cost(6, 50 * MB),
-    "fwd_appendkv": Cost(2, 20 * MB),
+    "fwd_splitkv_combine": Cost(5, 40 * MB),
+    "fwd_appendkv": Cost(1.5, 20 * MB),
     "bwd": Cost(9, 30 * MB),
 }
 OTHER_KERNEL = Cost(1, 10 * MB)
 DISPATCH_RUN = Cost(6, 350 * MB)
-DISPATCH_BRANCH = Cost(0.03, MB // 4)
+DISPATCH_BRANCH = Cost(0.005, MB // 10)
 
 
 class Units:
@@ -78,7 +78,7 @@ def add_selection(
         )
     # Newer headers define kernels of their own, which leave a host-only object incomplete.
     host_only = [] if selection.per_arch else [HOST_ONLY]
-    units.add_group("dispatch", [*flags, *host_only], includes, DISPATCH_RUN)
+    units.add_group("dispatch", [*flags, *FOR_DISPATCH, *host_only], includes, DISPATCH_RUN)
     for api, text in selection.dispatchers.items():
         branches = text.count("(s, a);")
         cost = Cost(DISPATCH_BRANCH.cpu_s * branches, DISPATCH_BRANCH.memory_bytes * branches)

@@ -77,7 +77,7 @@ def _bdist_wheel(request: Mapping[str, Any], env: Mapping[str, str], **changes: 
     def setup(**keywords: Any) -> None:
         data = keywords.setdefault("package_data", {})
         data["flash_attn"] = [*data.get("flash_attn", ()), RECORD]
-        real_setup(**keywords | changes)
+        real_setup(**keywords | changes | {"version": request["version"]})
 
     def extension(**keywords: Any) -> object:
         from_amd = request["toolchain"]["from_amd"]
@@ -89,7 +89,7 @@ def _bdist_wheel(request: Mapping[str, Any], env: Mapping[str, str], **changes: 
 
     setup_py.run(
         Path(request["source"]),
-        {**env, "FLASH_ATTN_LOCAL_VERSION": request["label"]},
+        env,
         setup=setup,
         extension=extension,
         arguments=["--quiet", "bdist_wheel", "--dist-dir", request["out"]],
