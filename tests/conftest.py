@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.index import index
 from tests.support.paths import CHECKOUT, RIG_DATA
+from tests.support.user import User
 
 
 def _required(path, how):
@@ -33,3 +35,27 @@ def rocm_torch_wheel(rocm_torch_python):
 def cpu_torch_python():
     """A Python with CPU torch and Triton. Tests must not change it."""
     return _required(RIG_DATA / "cpu-torch/bin/python", "run tests/rig/prepare")
+
+
+@pytest.fixture
+def pypi(tmp_path):
+    """Stands in for PyPI, with what every environment gets."""
+    with index(tmp_path / "pypi") as served:
+        served.add("pip", "1.0")
+        served.add("numpy", "2.0")
+        served.add("sympy", "2.0")
+        yield served
+
+
+@pytest.fixture
+def amd(tmp_path, user):
+    """Stands in for AMD's index. It starts empty."""
+    with index(tmp_path / "amd") as served:
+        mirror = {"https://stable.repo.amd.com/rocm/whl-next": served.url}
+        user.configure(mirrors=user.settings["mirrors"] | mirror)
+        yield served
+
+
+@pytest.fixture
+def user(tmp_path, pypi):
+    return User(tmp_path, pypi).has_clang()

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ Argv = Sequence[str | Path]
 PROBES = Path(__file__).parent / "probes"
 MAX_OUTPUT_BYTES = 4 * 2**20
 NOT_STARTED = 127
+_DYING_S = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,13 +118,11 @@ class Child:
 
     def wait(self, timeout_s: float | None = None) -> Finished:
         """Wait for the end; after `timeout_s`, kill the child and say that it timed out."""
-        timer = threading.Timer(timeout_s or 0, self._time_out)
-        if timeout_s is not None:
-            timer.start()
-        try:
+        if timeout_s is None:
             finished = self._finished or self._reap(0)
-        finally:
-            timer.cancel()
+        elif not (finished := self._wait_at_most(timeout_s)):
+            self._timed_out = True
+            finished = self._end()
         assert finished is not None
         return finished
 
@@ -135,12 +135,21 @@ class Child:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.kill()
-        self.wait()
+        self._end()
 
-    def _time_out(self) -> None:
-        self._timed_out = True
+    def _end(self) -> Finished:
+        """A process that is stuck inside a driver outlives SIGKILL, and is then left behind."""
         self.kill()
+        self._finished = self._wait_at_most(_DYING_S) or Finished(
+            -signal.SIGKILL, *self._read_streams(), timed_out=True
+        )
+        return self._finished
+
+    def _wait_at_most(self, timeout_s: float) -> Finished | None:
+        start = time.monotonic()
+        while not (finished := self.poll()) and (waited_s := time.monotonic() - start) < timeout_s:
+            time.sleep(min(0.001 + waited_s / 50, 0.1))
+        return finished
 
     def _reap(self, flags: int) -> Finished | None:
         pid, wait_status, usage = os.wait4(self._process.pid, flags)

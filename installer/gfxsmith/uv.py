@@ -25,12 +25,10 @@ _DROPPED = (
     *("UV_INDEX_STRATEGY", "UV_INDEX_URL", "UV_REQUIRE_HASHES", "UV_VENV_SEED"),
 )
 _NO_WHEELS = re.compile(r"Wheels are required for `([\w.-]+)")
-_NETWORK_FAILURES = (
-    "Failed to fetch",
-    "Failed to download",
-    "network was disabled",
-    "Hash mismatch",
+_NOT_CACHED = re.compile(
+    r"there (is|are) no versions? of|not found in the cache|is disabled|was disabled"
 )
+_NETWORK_FAILURE = re.compile(r"Failed to (fetch|download)|Hash mismatch|could not be queried")
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +95,7 @@ class Uv:
                     allowed = [f"--no-binary={name}" for name in from_sdist]
                     answer = self._run([*command, *allowed], "resolve the stack's packages", env)
                     break
-                except ResolveError as error:  # AMD's `rocm` is one that has no wheel
+                except (ResolveError, FetchError) as error:  # AMD's `rocm` is one that has no wheel
                     named = direct.intersection(_NO_WHEELS.findall(error.message))
                     if named <= set(from_sdist):
                         raise
@@ -169,18 +167,19 @@ class Uv:
         # From the root, so that no project in the user's folder configures uv.
         finished = proc.run(argv, env={**self._env, **(env or {})}, cwd=Path("/"))
         if not finished.ok:
-            raise _failure(purpose, finished.output)
+            raise _failure(purpose, finished.output, offline=self._net.offline)
         return finished.stdout
 
 
-def _failure(purpose: str, output: str) -> GfxsmithError:
+def _failure(purpose: str, output: str, *, offline: bool) -> GfxsmithError:
     _, marker, rest = output.partition("error: ")
     lines = (rest if marker else output).replace("gfxsmith-order", "this install").splitlines()
     told = "\n".join([line for line in lines if line.strip()][:20])
     message = f"cannot {purpose}: {told}"
-    if any(sign in output for sign in _NETWORK_FAILURES):
-        offline = "network was disabled" in output or "connectivity is disabled" in output
-        return FetchError(message, hint="run once without --offline" if offline else NETWORK_HINT)
+    if offline and _NOT_CACHED.search(output):
+        return FetchError(message, hint="run once without --offline")
+    if _NETWORK_FAILURE.search(output):
+        return FetchError(message, hint=NETWORK_HINT)
     if "No solution found" in output:
         return ResolveError(
             message, hint="change or uninstall the package that is in the way, or use a new --env"

@@ -80,7 +80,7 @@ def write_wheel(package: dict[str, bytes], version: str, out: Path) -> Path:
 
 def assemble(request: dict[str, Any]) -> dict[str, Any]:
     toolchain = request["toolchain"]
-    package = {"__init__.py": b'"""The split-QKV kernel, as listed in manifest.json."""\n'}
+    package = {"__init__.py": (Path(request["source"]) / "package.py").read_bytes()}
     hashes = {}
     for arch in request["archs"]:
         try:

@@ -31,12 +31,20 @@ def check(
     emit: Sink,
     *,
     kernel: Path | None = None,
+    verifying: bool = False,
 ) -> Report:
-    """`kernel` is the smoke kernel's package, where the environment does not hold it."""
+    """`kernel` is the smoke kernel's package, where the environment does not hold it.
+
+    An install answers only for its own components, and may be meant for another machine's GPU.
+    """
     from gfxsmith.validate.levels import validate  # numpy is slow to import
 
     emit(Started("validating", f"for {', '.join(detection.build_for)}"))
     with subject_for(target, detection, catalog, settings, emit, kernel) as subject:
+        if not verifying:
+            recorded = target.record.components if target.record else {}
+            ours = tuple(each for each in subject.components if each.name in recorded)
+            subject = replace(subject, components=ours, expects_own_gpu=False)
         return validate(subject, catalog.archs, emit)
 
 

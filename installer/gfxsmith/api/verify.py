@@ -33,7 +33,7 @@ def verify(settings: Settings, emit: Sink = discard) -> Verified:
             from gfxsmith.api.kernel import unpack_kernel  # only this case needs the builder
 
             kernel = unpack_kernel(Path(scratch), target, known, settings, detection, emit)
-        report = check(target, detection, known, settings, emit, kernel=kernel)
+        report = check(target, detection, known, settings, emit, kernel=kernel, verifying=True)
     if target.managed and target.record and detection.build_for == target.record.archs:
         results = {"checks": report.checks, "caps": report.caps, "gpus": gpus_of(detection)}
         replace_record(target.python.prefix, target.record.model_copy(update=results))

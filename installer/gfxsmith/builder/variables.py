@@ -33,6 +33,7 @@ def build_variables(
         "SOURCE_DATE_EPOCH": _EPOCH,
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONNOUSERSITE": "1",
+        "PYTHONUNBUFFERED": "1",  # or the log would not have errors in their order
         "PYTHONUTF8": "1",
     }
 

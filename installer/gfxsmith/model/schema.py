@@ -6,7 +6,16 @@ from typing import Annotated, TypeVar
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, StringConstraints
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    StringConstraints,
+    model_validator,
+)
+
+from gfxsmith.model.words import key_name
 
 T = TypeVar("T")
 PLACEHOLDER = re.compile(r"\{([a-z][a-z_.-]*)\}")
@@ -20,9 +29,18 @@ class Table(BaseModel):
         frozen=True,
         extra="forbid",
         alias_generator=lambda name: name.replace("_", "-"),
-        populate_by_name=True,
         defer_build=True,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_letter_case(cls, table: object) -> object:
+        if not isinstance(table, dict):
+            return table
+        keys = {key_name(key): value for key, value in table.items()}
+        if len(keys) < len(table):
+            raise ValueError("a key is given twice, in two spellings")
+        return keys
 
 
 def _listed(value: object) -> object:

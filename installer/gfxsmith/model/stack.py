@@ -36,8 +36,8 @@ class Stack(Table):
 
     @field_validator("packages", "pins", "toolchain")
     @classmethod
-    def _are_requirements(cls, value: Mapping[str, str] | Sequence[str] | str) -> object:
-        texts = value.values() if isinstance(value, Mapping) else value
+    def _are_requirements(cls, value: Mapping[str, str] | Sequence[str] | str | None) -> object:
+        texts = value.values() if isinstance(value, Mapping) else value or ()
         for text in [texts] if isinstance(texts, str) else texts:
             for_archs(text, ["gfx1100"])
         return value

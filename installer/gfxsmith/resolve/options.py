@@ -38,6 +38,10 @@ def for_models(variant: Variant, models: Sequence[ModelNeeds]) -> dict[str, Opti
     if not (models and variant.model):
         return {}
     joined = {option: _joined(need, models) for option, need in variant.model.options.items()}
+    every_size = set(range(8, (variant.model.max_head_dim or 0) + 1, 8))
+    for option, value in joined.items():
+        if every_size and isinstance(value, tuple) and every_size <= set(value):
+            joined[option] = variant.options[option].default  # a config that does not tell
     return {**variant.model.set, **joined}
 
 

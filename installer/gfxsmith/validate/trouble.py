@@ -18,8 +18,7 @@ class Trouble(Enum):
     CRASH = (
         Status.FAILED,
         "the process crashed",
-        "look for amdgpu faults in `dmesg`, unset HSA_OVERRIDE_GFX_VERSION if it is set, "
-        "and run `gfxsmith doctor`",
+        "look for amdgpu faults in `dmesg`, and unset HSA_OVERRIDE_GFX_VERSION if it is set",
     )
     HANG = (
         Status.FAILED,
@@ -38,7 +37,7 @@ class Trouble(Enum):
         "the HIP library does not load",
         "install what it lacks, and keep other ROCm releases off LD_LIBRARY_PATH",
     )
-    ERROR = (Status.FAILED, "HIP gave an error", "run `gfxsmith doctor`")
+    ERROR = (Status.FAILED, "HIP gave an error", "run again with AMD_LOG_LEVEL=3, and see `dmesg`")
     FORBIDDEN = (
         Status.SKIPPED,
         "no permission to use the GPU",
@@ -48,8 +47,8 @@ class Trouble(Enum):
     NO_DEVICE = (
         Status.SKIPPED,
         "the runtime sees no such device",
-        "check that the amdgpu driver is loaded, start a container with `--device /dev/kfd "
-        "--device /dev/dri`, and run `gfxsmith doctor`",
+        "check that the amdgpu driver is loaded, and start a container with `--device /dev/kfd "
+        "--device /dev/dri`",
     )
     OUT_OF_MEMORY = (
         Status.SKIPPED,
