@@ -95,6 +95,29 @@ def test_a_condition_that_is_not_understood_keeps_both_ways():
     assert kernels_behind(*unknown) == [0, 2, 3]
 
 
+def test_a_chain_whose_start_is_not_understood_keeps_its_other_branches():
+    text = """float fmha_fwd() { if(t.data_type.compare("bf16") == 0) {
+        #pragma something
+        if(t.has_dropout) { using t_ = fmha_fwd_traits_<0>; return fmha_fwd_<t_>(s, a); }
+        else { using t_ = fmha_fwd_traits_<1>; return fmha_fwd_<t_>(s, a); } } }"""
+    assert len(dispatch.prune("fwd", text, Slice()).kernels) == 2
+
+
+def test_a_backward_dispatcher_may_be_a_constructor_as_in_later_cks():
+    branches = " else ".join(
+        f"""if(t.has_dropout == {dropout} && t.seqlen_q % 64 == 0) {{
+            using main_ = fmha_bwd_dq_dk_dv_traits_<{dropout}>;
+            using convert_ = fmha_bwd_convert_dq_traits_<(8 > 0)>;
+            this->init<main_, std::conditional_t<false, convert_, void>, ck_tile::gfx11_t>(t);
+            return;
+        }}"""
+        for dropout in ("true", "false")
+    )
+    text = f'launcher(traits t) {{ if(t.data_type.compare("fp16") == 0) {{ {branches} }} }}'
+    kernels = dispatch.prune("bwd", text, Slice(dropout=False)).kernels
+    assert kernels == {("fmha_bwd_dq_dk_dv_traits_<false>", "ck_tile::gfx11_t")}
+
+
 def test_too_much_that_is_not_understood_is_unrecognized():
     with pytest.raises(Unrecognized, match="not understood"):
         kernels_behind(*(f"t.new_{n}" for n in range(30)))

@@ -23,8 +23,8 @@ _PLAIN_LAUNCH = {
     ),
     "if(s.log_level_ > 0)": "if constexpr(false)",
     # Unoptimized, each of thousands of branches would keep its own copy on the stack.
-    "stream_config& s, fmha_bwd_args a)": "stream_config& s, const fmha_bwd_args& a)",
-    "stream_config& s, fmha_fwd_splitkv_args a)": "stream_config& s, const fmha_fwd_splitkv_args& a)",
+    "& s, fmha_bwd_args a)": "& s, const fmha_bwd_args& a)",
+    "& s, fmha_fwd_splitkv_args a)": "& s, const fmha_fwd_splitkv_args& a)",
 }
 UNFORESEEN = (
     'throw std::runtime_error("flash-attn was built without the kernel for this call. '
@@ -60,13 +60,14 @@ def prune(api: str, text: str, wanted: Slice) -> Dispatcher:
 
 def _cut(block: cpp.Block, arriving: int, calls: CallSets) -> int:
     """Empty the branches that none of the `arriving` calls takes. Return those that get through."""
-    undecided = 0  # the calls that have met no condition of the current if-else chain
+    undecided = arriving  # the calls that have met no condition of the current if-else chain
     for item in block.body:
         if isinstance(item, str):
-            if _LEAVES.search(item):
-                arriving = 0
+            if item:
+                undecided = arriving = 0 if _LEAVES.search(item) else arriving
         elif item.condition is None and not item.is_else:
             _cut(item, arriving, calls)
+            undecided = arriving
         else:
             taking = undecided = undecided if item.is_else else arriving
             if item.condition is not None:
