@@ -31,7 +31,7 @@ def cold(state: State) -> None:
     """Nothing is compiled yet. A first run, stopped at once, does the downloads."""
     home = state.folder / "home"
     remove(home)
-    state["slices"].clear()
+    state.forget("slices")
     stopped = _build(state, home, TORCH_VENV, ["bfloat16"], "--time-limit", "1s")
     if stopped.status != TimeLimitReached.exit_code or manifests(_objects(home)):
         raise SystemExit(f"the run that downloads did not stop in time:\n{stopped.output}")

@@ -2,9 +2,12 @@
 
 import json
 import tempfile
-import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from gfxsmith.builder import engine
 from gfxsmith.files import json_digest, tree_digests, write_json
@@ -23,22 +26,31 @@ def default_folder() -> Path:
 
 
 class State:
-    """`results[section][name]` is one measurement. It is saved as soon as it is made."""
+    """`state[section][name]` is one measurement. Stages may run side by side in one folder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self._file = self.folder / "results.json"
-        self._lock = threading.Lock()
-        self.results: dict[str, Any] = {"schema": 1}
-        if self._file.exists():
-            self.results = json.loads(self._file.read_bytes())
 
     def __getitem__(self, section: str) -> dict[str, Any]:
-        found: dict[str, Any] = self.results.get(section, {})
+        found: dict[str, Any] = self._read().get(section, {})
         return found
 
     def record(self, section: str, name: str, value: object) -> None:
-        with self._lock:
-            self.results.setdefault(section, {})[name] = value
-            write_json(self._file, self.results)
+        with self._changing() as results:
+            results.setdefault(section, {})[name] = value
         print(f"{section}: {name}: {value}"[:160], flush=True)
+
+    def forget(self, section: str) -> None:
+        with self._changing() as results:
+            results.pop(section, None)
+
+    def _read(self) -> dict[str, Any]:
+        return json.loads(self._file.read_bytes()) if self._file.exists() else {"schema": 1}
+
+    @contextmanager
+    def _changing(self) -> Iterator[dict[str, Any]]:
+        with FileLock(self.folder / "results.lock"):
+            results = self._read()
+            yield results
+            write_json(self._file, results)
