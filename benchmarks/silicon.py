@@ -1,4 +1,4 @@
-"""Try the numerical checks, their tolerances and the timings on any GPU that this Python's torch can use.
+"""Try the numerical checks, their tolerances and the timings on any GPU that torch can use.
 
     python -m benchmarks.silicon [--device cuda:0] [--flash-attention DIR]
 

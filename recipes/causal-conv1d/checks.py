@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from causal_conv1d import causal_conv1d_fn
+from causal_conv1d import causal_conv1d_fn  # type: ignore[import-not-found]
 from torch import Tensor
 
 

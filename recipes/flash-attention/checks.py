@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 from unittest.mock import patch
 
-import flash_attn
+import flash_attn  # type: ignore[import-not-found]
 import torch
 from torch import Tensor
 

@@ -80,7 +80,7 @@ def test_the_work_of_a_call():
     )
     assert copy.amount * 1e9 == pytest.approx(2 * 4 * copy.op.size)
     assert gemm.amount * 1e12 == pytest.approx(2 * 4096**3)
-    assert attend.amount * 1e12 == pytest.approx(4 * 2 * 32 * 1024**2 * 128 / 2)
+    assert attend.amount * 1e12 == pytest.approx(4 * 8 * 32 * 1024**2 * 128 / 2)
 
 
 def test_sdpa_is_timed_in_the_shape_of_the_slice():

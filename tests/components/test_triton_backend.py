@@ -32,9 +32,12 @@ def upstream(tmp_path_factory):
 def interpret(cpu_torch_python, tmp_path_factory):
     kernel = build_kernel(tmp_path_factory.mktemp("kernel"), ["gfx1100"], toolchains.embedded())
     component = shipped("flash-attention", "triton")
-    checks = component.checks.model_copy(update={"imports": ()})
 
-    def run(package, **env):
+    def run(package, only=component.checks.ops, **env):
+        params = {
+            key: each for key, each in component.checks.params.items() if key in ("all", *only)
+        }
+        checks = component.checks.model_copy(update={"imports": (), "ops": only, "params": params})
         subject = make_subject(
             kernel,
             tmp_path_factory.mktemp("scratch"),
@@ -64,13 +67,14 @@ def test_our_build_passes_with_no_variable_set(interpret, ours):
 
 
 def test_upstreams_build_fails_on_what_it_ignores(interpret, upstream):
-    report, checks = interpret(upstream, **ENABLE)
+    report, checks = interpret(upstream, ("flash_attention_gqa", *IGNORED), **ENABLE)
     assert tuple(check.name for check in report.failures) == IGNORED
+    assert checks["flash_attention_gqa"].status == "passed"
     assert all("NMSE" in checks[name].detail for name in IGNORED)
 
 
 def test_the_fall_to_plain_torch_is_caught(interpret, ours):
-    _, checks = interpret(ours, FLASH_ATTENTION_TRITON_AMD_REF="1")
+    _, checks = interpret(ours, ("flash_attention",), FLASH_ATTENTION_TRITON_AMD_REF="1")
     assert checks["flash_attention"].status == "failed"
     assert "a silent fallback" in checks["flash_attention"].detail
 

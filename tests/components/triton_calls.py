@@ -3,7 +3,9 @@
 import json
 import random
 import runpy
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 
@@ -72,6 +74,16 @@ def beside_nans():
     return fa.flash_attn_with_kvcache(q, cache, cache, cache_seqlens=70)
 
 
+def backend_beside_an_extension(used):
+    """Newer commits import the extension, and may still call Triton."""
+    torch.version.hip = "7.0"
+    entry_points = dict.fromkeys(script["ENTRY_POINTS"], lambda *arguments: (q, lse))
+    extension = sys.modules["flash_attn_2_cuda"] = SimpleNamespace(**entry_points)
+    if used:
+        interface.flash_attn_gpu = extension
+    return script["observe"](cached, "ck")[1]
+
+
 # There are 4 queries and 8 keys, so a window hides nothing from 7 keys back and 3 ahead.
 COMPUTED = {
     "whole window": lambda: dense(7, 3),
@@ -115,4 +127,6 @@ seen["each call drops other weights"] = (first != second, True)
 seen["torch's seed decides which"] = (dropped(1) == (first, second), True)
 seen["the import leaves Python's generator alone"] = (random.getstate() == state, True)
 seen["the cache's unused part is not read"] = (bool(beside_nans().isfinite().all()), True)
+seen["an idle extension is not the backend"] = (backend_beside_an_extension(False), "triton")
+seen["one that is called is"] = (backend_beside_an_extension(True), "ck")
 print(json.dumps(seen))

@@ -15,13 +15,13 @@ GEMM_TYPES = ("f64", "f32", "f16", "bf16", "f8", "i8")
 class Sizes:
     copy_mib: int
     gemm_side: int
-    tokens: tuple[int, ...]
+    batches: tuple[tuple[int, int], ...]  # sequences, and the tokens of each
     heads: int
 
 
 # The copy is four times the largest GPU cache, the MI300X's 256 MiB.
-FULL = Sizes(copy_mib=1024, gemm_side=4096, tokens=(1024, 4096), heads=32)
-QUICK = Sizes(copy_mib=16, gemm_side=256, tokens=(128,), heads=4)
+FULL = Sizes(copy_mib=1024, gemm_side=4096, batches=((8, 1024), (2, 4096)), heads=32)
+QUICK = Sizes(copy_mib=16, gemm_side=256, batches=((2, 128),), heads=4)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +39,12 @@ def attention_to_time(specs: Sequence[Spec]) -> Attention:
     sliced = [spec for spec in specs if spec.params.from_options] or specs
     cases = [case for spec in sliced for case in spec.cases if isinstance(case, Attention)]
     usual = Attention(dtype="bf16")
-    return min(
+    nearest = min(
         cases,
         key=lambda case: (abs(case.head_dim - usual.head_dim), case.dtype != usual.dtype),
         default=usual,
     )
+    return Attention(dtype=nearest.dtype, head_dim=nearest.head_dim)
 
 
 def workloads(function: str, sizes: Sizes, attention: Attention) -> Iterator[Workload]:
@@ -59,15 +60,15 @@ def workloads(function: str, sizes: Sizes, attention: Attention) -> Iterator[Wor
             unit = "TOP/s" if dtype == "i8" else "TFLOP/s"
             yield Workload(op, f"{dtype} {side}x{side}x{side}", 2e-12 * side**3, unit)
     elif function == Attention.name:
-        for tokens in sizes.tokens:
-            yield _attention(attention, tokens, sizes.heads)
+        for batch, tokens in sizes.batches:
+            yield _attention(attention, batch, tokens, sizes.heads)
 
 
-def _attention(like: Attention, tokens: int, heads: int) -> Workload:
+def _attention(like: Attention, batch: int, tokens: int, heads: int) -> Workload:
     """No grouped heads: some kernels would need K and V copied, and the copy would be timed."""
-    op = Attention(
-        dtype=like.dtype, head_dim=like.head_dim, tokens=tokens, heads=heads, kv_heads=heads
+    op = like.model_copy(
+        update={"batch": batch, "tokens": tokens, "heads": heads, "kv_heads": heads}
     )
     # Two matrix products, of which the causal mask leaves half.
-    flops = 2 * op.batch * heads * tokens**2 * op.head_dim
-    return Workload(op, f"{op.label} {op.batch}x{tokens}x{heads} causal", flops * 1e-12, "TFLOP/s")
+    flops = 2 * batch * heads * tokens**2 * op.head_dim
+    return Workload(op, f"{op.label} {batch}x{tokens}x{heads} causal", flops * 1e-12, "TFLOP/s")

@@ -15,7 +15,7 @@ from gfxsmith import files, proc
 from gfxsmith.validate.ops.base import DTYPES, Op, Tensors
 
 # For one call, which may compile its kernels first.
-CALL_TIMEOUT_S = 180
+CALL_TIMEOUT_S = 300
 _SLACK = 10
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 

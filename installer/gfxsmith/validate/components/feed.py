@@ -17,10 +17,10 @@ class Feed:
     split: Splitter
     arch: str
     gpu: Gpu | None
-    _cut: dict[object, tuple[Array, Array, Array]] = field(default_factory=dict)
+    _cut: dict[object, tuple[Array, ...]] = field(default_factory=dict)
     _broken: bool = False
 
-    def __call__(self, fused: Array, q_dim: int, kv_dim: int) -> tuple[Array, Array, Array]:
+    def __call__(self, fused: Array, q_dim: int, kv_dim: int) -> tuple[Array, ...]:
         key = (fused.dtype, fused.shape, q_dim)
         if key not in self._cut and not self._broken:
             try:

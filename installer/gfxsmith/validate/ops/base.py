@@ -15,7 +15,7 @@ Array = NDArray[Any]
 Tensors = dict[str, Array]
 Shapes = Mapping[str, tuple[int, ...]]
 # Cuts fused rows into Q, K and V, given the widths of Q and of K.
-Split = Callable[[Array, int, int], tuple[Array, Array, Array]]
+Split = Callable[[Array, int, int], tuple[Array, ...]]
 
 DTYPES: Mapping[str, np.dtype[Any]] = {
     "f64": np.dtype(np.float64),
