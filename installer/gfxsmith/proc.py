@@ -100,7 +100,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=self._out,
                 stderr=self._err or self._out,
-                start_new_session=True,
+                process_group=0,  # not a session, which would escape the user's `nice`
             )
         except OSError as error:
             self._out.write(f"error: cannot run {words[0]}: {error.strerror}\n".encode())

@@ -105,11 +105,12 @@ def test_a_conflict_with_the_users_package_is_named(user, pypi):
 
 
 def test_a_build_inherits_only_a_short_list_of_variables(user):
-    gadget(user, env={"ARCHS": "{archs}"}, run={"env": {"GADGET_MODE": "it's on"}})
-    stale = {"GPU_ARCHS": "gfx900", "SECRET_TOKEN": "x", "CXX": "my-c++"}
+    gadget(user, env={"ARCHS": "{archs}", "LDFLAGS": "-s"}, run={"env": {"GADGET_MODE": "it's on"}})
+    stale = {"GPU_ARCHS": "gfx900", "SECRET_TOKEN": "x", "CXX": "my-c++", "LDFLAGS": "-L/x"}
     user.asks("install", "gadget", "--arch", "gfx942 gfx90a", "--jobs", "1", **stale)
     seen = eval(python_says(user.env, "import gadget.variables as v; print(v.SEEN)"))
     assert (seen["ARCHS"], seen["MAX_JOBS"], seen["CXX"]) == ("gfx90a;gfx942", "1", "my-c++")
+    assert seen["LDFLAGS"] == "-s -L/x"
     assert not {"GPU_ARCHS", "SECRET_TOKEN"} & set(seen)
     assert python_says(user.env, "import os; print(os.environ['GADGET_MODE'])") == "it's on"
 

@@ -23,7 +23,7 @@ def build(settings: Settings, out: Path, emit: Sink = discard) -> Outcome:
         raise UsageError(f"{out} is not a folder", hint="give --out a folder")
     target = Target(out, managed=True, environ=settings.environ)
     if settings.into:
-        target = replace(find_target(settings), managed=False, record=None)
+        target = _seen_from_outside(find_target(settings))
     planned = plan_for(target, settings, emit)
     refuse_without_compiler(planned.plan)
     out.mkdir(parents=True, exist_ok=True)
@@ -37,3 +37,11 @@ def build(settings: Settings, out: Path, emit: Sink = discard) -> Outcome:
         with publishing(wheel) as pending:
             shutil.copyfile(outcome.wheels[name], pending)
     return replace(outcome, wheels=wheels)
+
+
+def _seen_from_outside(target: Target) -> Target:
+    """An extension looks for torch's libraries beside itself, as they are once installed."""
+    folders = [target.environ.get("LD_LIBRARY_PATH")]
+    folders += [str(lib) for site in target.python.site if (lib := site / "torch/lib").is_dir()]
+    environ = {**target.environ, "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
+    return replace(target, managed=False, record=None, environ=environ)

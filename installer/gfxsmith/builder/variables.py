@@ -38,6 +38,12 @@ def build_variables(
     }
 
 
+def with_recipe_variables(env: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """A recipe's flags go before the user's. Its other variables replace what is there."""
+    flags = {name: text for name, text in steering(env).items() if "FLAGS" in name}
+    return {**env, **{k: f"{v} {flags[k]}" if k in flags else v for k, v in own.items()}}
+
+
 def ccache_variables(
     env: Mapping[str, str], toolchain: Toolchain, folder: Path, cache: Path
 ) -> dict[str, str]:

@@ -9,7 +9,7 @@ from gfxsmith.builder.estimate import describe_estimate, jobs_for
 from gfxsmith.builder.folder import build_folder, build_python
 from gfxsmith.builder.hook import build_with_hook
 from gfxsmith.builder.standard import build_with_backend
-from gfxsmith.builder.variables import build_variables, ccache_variables
+from gfxsmith.builder.variables import build_variables, ccache_variables, with_recipe_variables
 from gfxsmith.cache.wheels import WheelCache
 from gfxsmith.config.settings import Settings
 from gfxsmith.events import Note, Sink, Started
@@ -95,7 +95,8 @@ class WheelBuilder:
             try_compilers(toolchain, archs, python_include=include, env=env, folder=trial, log=log)
             if not build.hook:
                 env |= ccache_variables(env, toolchain, folder, self.settings.cache_dir / "ccache")
-        env |= fill(build.env, archs=archs, options=step.options, label=label, jobs=jobs)
+        own = fill(build.env, archs=archs, options=step.options, label=label, jobs=jobs)
+        env = with_recipe_variables(env, own)
         self.prepare(step, folder / "source")
         python = self.target.executable
         if build.requires or not build.hook:

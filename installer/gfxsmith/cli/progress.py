@@ -41,17 +41,19 @@ class PlainProgress:
     """A line for each stage, and a heartbeat in between, so that CI sees that the job is alive."""
 
     def __init__(self, heartbeat_s: float = HEARTBEAT_S) -> None:
-        self._latest = ""
+        self._stage = self._latest = ""
         self._since = time.monotonic()
         self._closed = threading.Event()
         threading.Thread(target=self._beat, args=[heartbeat_s], daemon=True).start()
 
     def show(self, work: Work) -> None:
-        self._latest = describe(work)
+        text = self._latest = describe(work)
         if isinstance(work, Started):
-            self._since = time.monotonic()
-        if isinstance(work, Started) or work.finished:
-            self.say(self._latest)
+            self._stage, self._since = text, time.monotonic()
+            self.say(text)
+        elif work.finished:
+            self._latest = self._stage
+            self.say(text)
 
     def say(self, text: str) -> None:
         typer.echo(text, err=True)

@@ -64,6 +64,7 @@ class Git:
             settings.append(("protocol.file.allow", "always"))  # for a local source's submodules
         elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
         env = {name: value for name, value in self._environ.items() if name not in elsewhere}
+        env.setdefault("GIT_SSH_COMMAND", "ssh -o BatchMode=yes")  # a prompt would hang unseen
         first = int(env.get("GIT_CONFIG_COUNT") or 0)
         for number, (key, value) in enumerate(settings, first):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
