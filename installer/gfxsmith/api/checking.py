@@ -73,6 +73,7 @@ def subject_for(
             kernel=kernel or kernel_in(python) or python.purelib / KERNEL_PACKAGE,
             components=tuple(_components(target, catalog, emit)),
             scratch=Path(scratch),
+            managed=target.managed,
             rocm_prefixes=tuple(dict.fromkeys(prefixes)),
         )
 
