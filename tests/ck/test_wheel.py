@@ -80,6 +80,9 @@ def built(rocm_torch_python, tmp_path_factory):
     site = folder / "site"
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
+    (site / "torch").symlink_to(
+        next(rocm_torch_python.parents[1].glob("lib/*/site-packages/torch"))
+    )
     (library,) = site.glob("flash_attn_2_cuda*.so")
     objects = json.loads((job.work / "assemble-request.json").read_text())["objects"]
     return SimpleNamespace(job=job, wheel=wheel, site=site, library=library, objects=objects)

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import tarfile
+import tomllib
 import zipfile
 from collections import defaultdict
 from pathlib import Path
@@ -68,7 +69,8 @@ def generate(ck, out, *arguments):
 
 def build_env(python):
     path = os.pathsep.join([str(Path(python).parent), os.environ["PATH"]])
-    recipe = {"BUILD_TARGET": "rocm", "FLASH_ATTENTION_FORCE_BUILD": "TRUE"}
+    recipe = tomllib.loads((RECIPE / "recipe.toml").read_text())["build"]["env"]
+    recipe = {name: value.format(label="test") for name, value in recipe.items()}
     return {"HOME": str(Path.home()), **system().env, "PATH": path, **recipe}
 
 
@@ -139,5 +141,5 @@ def disassemble(path, arch):
         functions = dict(re.findall(r"^\w+ <(\w+)>:\n((?:\t.*\n)+)", listing, re.MULTILINE))
         for name in code.kernels():
             body = re.sub(r"\s*//.*", "", functions[name].rpartition("s_endpgm")[0])
-            kernels[name] = [line.strip() for line in body.splitlines()]
+            kernels[name] = [line.strip() for line in body.strip().splitlines()]
     return kernels
