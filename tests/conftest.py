@@ -44,13 +44,14 @@ def pypi(tmp_path):
         served.add("pip", "1.0")
         served.add("numpy", "2.0")
         served.add("sympy", "2.0")
+        served.add("fsspec", "2.0")
         yield served
 
 
 @pytest.fixture
 def amd(tmp_path, user):
     """Stands in for AMD's index. It starts empty."""
-    with index(tmp_path / "amd") as served:
+    with index(tmp_path / "amd", missing=403) as served:
         mirror = {"https://stable.repo.amd.com/rocm/whl-next": served.url}
         user.configure(mirrors=user.settings["mirrors"] | mirror)
         yield served

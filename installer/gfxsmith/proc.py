@@ -113,6 +113,11 @@ class Child:
         """None once the child has been waited for, or if it never started."""
         return None if self._finished else self._process.pid
 
+    def stderr_so_far(self) -> str:
+        """Of a child that has no log, and has not been waited for."""
+        assert self._err is not None
+        return os.pread(self._err.fileno(), MAX_OUTPUT_BYTES, 0).decode(errors="replace")
+
     def poll(self) -> Finished | None:
         return self._finished or self._reap(os.WNOHANG)
 

@@ -36,6 +36,9 @@ def checked(model: type[Model], data: object, origin: str | Path) -> Model:
                 problems.append(f"unknown key {key}")
                 last = key_name(str(problem["loc"][-1]))
                 hint = did_you_mean(last, set(_keys(model)) - {last}, otherwise="remove the key")
+            elif problem["type"] == "string_type" and isinstance(problem["input"], int | float):
+                problems.append(f"{key} is a number, where text belongs")
+                hint = 'put the value in quotes, as in "3.10"'
             else:
                 what = problem["msg"].removeprefix("Value error, ")
                 problems.append(f"{key}: {what}" if key else what)

@@ -61,13 +61,15 @@ def test_a_manifest_as_people_save_it_reads_like_a_clean_one(user, saved):
         ('componets = ["torch"]', "did you mean components?"),
         ("components = [", "not valid TOML"),
         ("schema = 2", "schema"),
+        ("python = 3.10", "in quotes"),
+        ('mirrors.pipy = "http://m"', "may also be pypi"),
         ('packages = ["not a requirement!"]', "packages.0"),
         ('memory = "lots"', "such as 16G"),
         ('[stacks.mine]\nrocm = "7.0"\npackages.torch = "=="', "stacks.mine.packages"),
         ("arch = " + "[" * 5000, "nested too deeply"),
         ("#" * 2**21, "larger than the limit"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_bad_manifest_is_named_with_its_fault(user, text, told):
     (user.folder / "gfxsmith.toml").write_text(text)

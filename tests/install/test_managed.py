@@ -1,4 +1,5 @@
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -6,11 +7,12 @@ import time
 
 import psutil
 import pytest
+from uv import find_uv_bin
 
 from tests.support.downloads import pypi_wheel
 from tests.support.index import wheel
 from tests.support.user import User, contents, python_says
-from tests.support.world import faulty_kernel, gadget
+from tests.support.world import faulty_kernel, gadget, venv
 
 
 def test_the_main_job_on_default(user):
@@ -202,3 +204,41 @@ def test_two_installs_at_once_build_once(user):
     said = "".join(process.communicate()[1] for process in processes)
     assert [process.returncode for process in processes] == [0, 0], said
     assert said.count("Building gadget") == 1
+
+
+def test_a_project_that_looks_like_an_environment_is_not_taken_for_one(user):
+    (user.folder / "generations/1").mkdir(parents=True)
+    (user.folder / "generations/1/samples.txt").write_text("mine")
+    (user.folder / ".gitignore").write_text("*.pyc")
+    theirs = venv(user.folder / ".venv")
+    user.asks("install", "split-qkv", "--into", theirs)
+    user.asks("install", "split-qkv", "--env", ".", status=2)
+    assert (user.folder / "generations/1/samples.txt").read_text() == "mine"
+    assert (theirs / "gfxsmith.json").exists()
+
+
+def test_a_component_that_the_user_replaced_is_left_alone(user, tmp_path):
+    gadget(user)
+    gadget(user, "widget")
+    user.asks("install", "gadget")
+    theirs = wheel(tmp_path, "gadget", "7.0", {"gadget/__init__.py": "ANSWER = 7"})
+    subprocess.run([find_uv_bin(), "pip", "install", "--python", user.env, theirs], check=True)
+    (next(user.env.glob("lib/*/site-packages")) / "~orch-2.1.0.dist-info").mkdir()
+    assert "gadget was replaced" in user.asks("install", "widget").err
+    assert python_says(user.env, "import gadget; print(gadget.ANSWER)") == "7"
+    path = user.waits_for("run", "printenv", "PYTHONPATH", PYTHONPATH="src").out
+    assert path == "src\n"
+
+
+def test_a_reader_that_has_gone_does_not_change_the_status(user):
+    gadget(user, code="raise ImportError('no')")
+    process = user.starts("install", "gadget")
+    process.stdout.close()
+    process.stderr.close()
+    assert process.wait() == 6
+
+
+def test_downloads_by_uv_are_reported(user, pypi):
+    pypi.add("big", "1.0", {"big/data": random.Random(1).randbytes(2**21)})
+    gadget(user, run={"requires": ["big"]})
+    assert "Downloaded big" in user.asks("install", "gadget").err

@@ -1,10 +1,14 @@
 """The shipped stack rocm-10.1, with mirrors standing in for AMD's index and for PyPI."""
 
+import json
+import subprocess
+
 import pytest
+from uv import find_uv_bin
 
 from tests.support.index import index, torch_files, wheel
 from tests.support.user import python_says
-from tests.support.world import TORCH, fill_like_amd, sdist_of
+from tests.support.world import TORCH, fill_like_amd, sdist_of, venv
 
 
 def installed(user):
@@ -68,12 +72,17 @@ def test_a_torch_with_no_code_for_the_arch_fails_validation(user, tmp_path):
     assert "no code for gfx1032" in ran.json["error"]["message"]
 
 
-def test_a_change_of_stack_takes_the_old_ones_packages_away(user, amd, tmp_path):
+def test_a_change_of_stack_takes_the_old_ones_packages_away(user, amd, pypi, tmp_path):
     fill_like_amd(amd)
     user.asks("install", "torch", "--arch", "gfx942")
+    user_installs(user, wheel(tmp_path, "torchvision", "0.28"), wheel(tmp_path, "rocm-docs", "1"))
+    pypi.add("triton", "99.0")
+    pypi.add("liger", "1.0", requires=["triton"])
+    user.configure(packages=["liger"])
     with index(tmp_path / "pytorch") as pytorch:
         triton = {"triton/__init__.py": "WHOSE = 'pytorch'"}
         pytorch.add("pytorch-triton-rocm", "3.5.1", triton)
+        pytorch.add("torchvision", "0.24.1+rocm6.4")
         version = "2.9.1+rocm6.4"
         pytorch.add("torch", version, torch_files(version), requires=["pytorch-triton-rocm"])
         mirror = {"https://download.pytorch.org/whl/rocm6.4": pytorch.url}
@@ -81,8 +90,10 @@ def test_a_change_of_stack_takes_the_old_ones_packages_away(user, amd, tmp_path)
         ran = user.asks("install", "torch", "--stack", "6.4")
     assert "from stack rocm-10.1 to rocm-6.4" in ran.err
     assert {name for name in installed(user) if "rocm" in name or "triton" in name} == {
-        "pytorch-triton-rocm"
+        "pytorch-triton-rocm",
+        "rocm-docs",
     }
+    assert installed(user)["torchvision"] == "0.24.1+rocm6.4"
     assert python_says(user.env, "import triton; print(triton.WHOSE)") == "pytorch"
 
 
@@ -95,4 +106,56 @@ def test_an_index_that_is_down_is_status_4_and_shows_no_password(user):
 
 def test_offline_with_an_empty_cache_is_status_4(user, amd):
     assert "--offline" in user.asks("install", "torch", "--offline", status=4).err
+    assert not amd.asked
+
+
+def user_installs(user, *wheels):
+    install = [find_uv_bin(), "pip", "install", "-q", "--no-deps", "--python", user.env, *wheels]
+    subprocess.run(install, check=True)
+
+
+def test_install_torch_mends_what_pip_did_to_it(user, amd, tmp_path):
+    fill_like_amd(amd)
+    user.asks("install", "torch", "--arch", "gfx942")
+    user_installs(
+        user,
+        wheel(tmp_path, "torch", "2.16.0", torch_files("2.16.0", hip=None)),
+        wheel(tmp_path, "torchvision", "0.31.0", requires=["torch==2.16.0"]),
+        wheel(tmp_path, "triton-rocm", "3.7.1", {"triton/__init__.py": "VERSION = 'rival'"}),
+        wheel(tmp_path, "timm", "1.0", requires=["torchvision"]),
+    )
+    user.asks("verify", status=6)
+    user.asks("install", "torch")
+    versions = installed(user)
+    assert (versions["torch"], versions["torchvision"]) == (TORCH, "0.28.0+rocm10.1.0")
+    assert "timm" in versions
+    assert "triton-rocm" not in versions
+    assert python_says(user.env, "import triton; print(triton.VERSION)").endswith("rocm10.1.0")
+
+    (library,) = user.env.glob("lib/*/site-packages/torch/lib/libtorch_hip.so")
+    library.unlink()
+    user.asks("verify", status=6)
+    assert user.asks("install", "torch").actions["torch"] == "installed"
+    assert library.exists()
+
+
+def test_a_second_arch_adds_device_code_to_a_torch_that_is_kept(user, amd, tmp_path):
+    fill_like_amd(amd)
+    user.env = venv(tmp_path / "theirs")
+    user.asks("install", "torch", "--into", user.env, "--arch", "gfx942")
+    user.asks("install", "torch", "--into", user.env, "--arch", "gfx1100")
+    assert {"amd-torch-device-gfx1100", "rocm-sdk-device-gfx1100"} <= installed(user).keys()
+
+
+def test_packages_follow_the_manifest(user, amd, pypi):
+    fill_like_amd(amd)
+    pypi.add("rocm-docs-core", "1.0")
+    pypi.add("other", "1.0")
+    user.configure(packages=["rocm-docs-core"])
+    user.asks("install", "torch", "--arch", "gfx942")
+    assert installed(user)["rocm-docs-core"] == "1.0"
+    user.configure(packages=["other"])
+    amd.asked.clear()
+    user.asks("install", "torch")
+    assert json.loads((user.env / "gfxsmith.json").read_text())["packages"] == ["other"]
     assert not amd.asked

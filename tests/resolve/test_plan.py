@@ -1,11 +1,12 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from gfxsmith.catalog.load import load_catalog
 from gfxsmith.model.arch import Known
 from gfxsmith.model.catalog import Wanted
-from gfxsmith.model.plan import Request
+from gfxsmith.model.plan import Action, Request
 from gfxsmith.resolve.solver import resolve
 
 LLAMA = {
@@ -91,6 +92,7 @@ def test_a_refusal_gives_its_reason(user, words, reason):
     [
         (["torch"], "rocm-10.1"),
         (["torch>=2.14"], "rocm-10.2"),
+        (["triton>=3.9"], "rocm-10.2"),
         (["torch", "--arch", "gfx1032"], "rocm-7.14"),
         (["torch", "--arch", "gfx906"], "rocm-7.2"),
         (["torch", "--python", "3.10"], "rocm-7.2"),
@@ -169,3 +171,15 @@ def test_torch_2_14_gets_the_rewrite_to_cxx20():
         return [rewrite.new for rewrite in resolve(request, load_catalog()).steps[-2].rewrites]
 
     assert (rewrites("rocm-10.1"), rewrites("rocm-10.2")) == ([], ["-std=c++20"])
+
+
+def test_an_environment_never_leaves_its_stack_for_want_of_a_compiler():
+    wanted = (Wanted("causal-conv1d"),)
+    request = Request(wanted, Known("gfx942"), ("gfx942",), recorded_stack="rocm-7.2")
+    plan = resolve(request, load_catalog())
+    assert (plan.stack.name, plan.compiler.provider) == ("rocm-7.2", "none")
+
+    def all_present(plan):
+        return replace(plan, steps=[replace(step, action=Action.PRESENT) for step in plan.steps])
+
+    assert resolve(request, load_catalog(), all_present).compiler is None

@@ -91,7 +91,7 @@ def serving(handler):
 
 
 @contextmanager
-def index(folder):
+def index(folder, missing=404):
     asked = []
 
     class Handler(SimpleHTTPRequestHandler):
@@ -100,6 +100,9 @@ def index(folder):
 
         def log_message(self, *arguments):
             pass
+
+        def send_error(self, code, *arguments):
+            super().send_error(missing if code == 404 else code, *arguments)
 
     folder.mkdir(parents=True)
     with serving(partial(Handler, directory=folder)) as url:

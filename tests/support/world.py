@@ -84,7 +84,7 @@ def fill_like_amd(amd, sdk="", hip="7.16.26385"):
         amd.add(f"amd-torch-{device}", TORCH)
     triton = "3.8.0+git669b31ac.rocm10.1.0"
     amd.add("triton", triton)
-    requires = ["rocm[libraries]==10.1.0", f"triton=={triton}", "sympy"]
+    requires = ["rocm[libraries]==10.1.0", f"triton=={triton}", "sympy>=2", "fsspec"]
     requires += [f'amd-torch-{device}=={TORCH}; extra == "{device}"' for device in devices]
     amd.add("torch", TORCH, torch_files(TORCH, hip), requires=requires, extras=devices)
     amd.add("torchvision", "0.28.0+rocm10.1.0", requires=["torch"], extras=devices)

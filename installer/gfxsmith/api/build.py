@@ -18,12 +18,14 @@ from gfxsmith.install.staging import throwaway
 
 
 def build(settings: Settings, out: Path, emit: Sink = discard) -> Outcome:
-    """The wheels are validated in a throwaway venv. With --into, it sees that one's torch."""
+    """The wheels are validated in a throwaway venv. It sees the torch of --into or --env."""
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is not a folder", hint="give --out a folder")
     target = Target(out, managed=True, environ=settings.environ)
-    if settings.into:
-        target = _seen_from_outside(find_target(settings))
+    if (settings.into or settings.env_was_named) and (named := find_target(settings)).interpreter:
+        if named.record and not (settings.arch or named.record.arch_is_default):
+            settings = replace(settings, arch=named.record.archs)
+        target = _seen_from_outside(named)
     planned = plan_for(target, settings, emit)
     refuse_without_compiler(planned.plan)
     out.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from gfxsmith.api.checking import check, gpus_of, judge
 from gfxsmith.api.packages import to_carry_over
 from gfxsmith.api.plan import Planned, mention_active_environment, plan_for
-from gfxsmith.api.provision import Outcome, provision
+from gfxsmith.api.provision import Outcome, provision, run_variables
 from gfxsmith.api.request import OWN_PYTHON
 from gfxsmith.api.target import Target, find_target
 from gfxsmith.api.tools import Tools, refuse_without_compiler
@@ -19,7 +19,9 @@ from gfxsmith.fetch.packages import name_of
 from gfxsmith.files import json_digest
 from gfxsmith.install import generation, into, keeping
 from gfxsmith.install.activation import VARIABLES_FILE, variables_pth
+from gfxsmith.install.interpreter import look_at, python_in
 from gfxsmith.install.records import RECORD_FILE, record_text
+from gfxsmith.install.requirements import are_met
 from gfxsmith.install.staging import Staging
 from gfxsmith.locking import locked
 from gfxsmith.model.arch import Default
@@ -30,11 +32,8 @@ from gfxsmith.model.report import Report
 def install(settings: Settings, emit: Sink = discard) -> Outcome:
     """If anything fails, validation included, the environment is left as it was."""
     with _planned_under_lock(settings, emit) as planned:
-        record = planned.target.record
-        recorded = {name_of(text): text for text in (record.packages if record else ())}
-        packages = [*(t for n, t in recorded.items() if n not in map(name_of, settings.packages))]
-        packages += settings.packages
-        if _is_settled(planned, packages):
+        packages = settings.packages or _still_installed(planned.target)
+        if _is_settled(planned, packages) and not _wants_another_python(planned.target, settings):
             return _unchanged(planned, settings, emit)
 
         tools = Tools(settings, emit)
@@ -73,6 +72,24 @@ def _planned_under_lock(settings: Settings, emit: Sink) -> Iterator[Planned]:
         yield planned
 
 
+def _still_installed(target: Target) -> tuple[str, ...]:
+    """The `packages` of an earlier install, which hold where this one gives no list of its own."""
+    recorded = target.record.packages if target.record else ()
+    return tuple(text for text in recorded if target.python.find([name_of(text)]))
+
+
+def _wants_another_python(target: Target, settings: Settings) -> bool:
+    """Another build of the same minor version, such as one that has headers."""
+    if not (settings.python and target.managed):
+        return False
+    if "/" in settings.python:
+        named = look_at(python_in(Path(settings.python)), target.environ)
+        return named.base_executable != target.python.base_executable
+    return settings.python.count(".") == 2 and not settings.python.endswith(
+        target.python.full_version
+    )
+
+
 def _is_settled(planned: Planned, packages: Sequence[str]) -> bool:
     record, python, plan = planned.target.record, planned.target.interpreter, planned.plan
     if not (record and python) or any(step.action is not Action.PRESENT for step in plan.steps):
@@ -82,7 +99,8 @@ def _is_settled(planned: Planned, packages: Sequence[str]) -> bool:
     return (
         asked.items() <= {name: kept.asked for name, kept in record.components.items()}.items()
         and set(packages) == set(record.packages)
-        and keeping.are_met(python, needed)
+        and are_met(python, needed)
+        and record.variables == run_variables(plan)
         and record.arch_is_default == isinstance(plan.arch, Default)
     )
 
@@ -118,9 +136,6 @@ def _staging(
     with generation.next_generation(
         target.path, tools.uv, python, inherit=inherit, keep_failed=keep, emit=emit
     ) as venv:
-        record = target.record
-        if inherit and record and plan.stack and record.stack not in (None, plan.stack.name):
-            venv.uninstall(record.stack_distributions)
         # Without a pip of its own, an activated environment's `pip` is the system's.
         has_pip = inherit and target.python.find(["pip"])
         yield venv, carried if has_pip else [*carried, "pip"]

@@ -47,7 +47,7 @@ def provision(
     plan, environ = planned.plan, planned.target.environ
     before = look_at(staging.python, environ)
     known_clashes = keeping.clashes(before)
-    install_packages(planned, staging, before, packages, tools.uv, emit)
+    install_packages(planned, staging, packages, tools, emit)
     python = look_at(staging.python, environ)
     _refuse_a_torch_without_rocm(plan, python)
 
@@ -81,6 +81,11 @@ def provision(
     return outcome, replace(staged, record=record.model_copy(update=results))
 
 
+def run_variables(plan: Plan) -> dict[str, str]:
+    each = (fill(s.variant.run.env, archs=plan.build_for, options=s.options) for s in plan.steps)
+    return {name: value for variables in each for name, value in variables.items()}
+
+
 def _refuse_a_torch_without_rocm(plan: Plan, python: Interpreter) -> None:
     if plan.stack and python.torch and not python.torch.hip:
         raise ResolveError(
@@ -105,23 +110,20 @@ def _record(
 ) -> Record:
     plan, earlier = planned.plan, planned.target.record
     components = dict(earlier.components) if earlier else {}
-    variables: dict[str, str] = {}
     for step in plan.steps:
-        variables |= fill(step.variant.run.env, archs=plan.build_for, options=step.options)
         if step.named or step.action is not Action.PRESENT:
             components[step.name] = _installed(step, plan, python, keys.get(step.name))
     users = {d.name: d.version for d in keeping.users_own(before, earlier.ours if earlier else {})}
-    own = [d for d in python.distributions.values() if d.own]
+    own = (d for d in python.distributions.values() if d.own)
+    ours = {d.name: d.version for d in own if users.get(d.name) != d.version}
     return Record(
         archs=plan.build_for,
         arch_is_default=isinstance(plan.arch, Default),
         stack=plan.stack.name if plan.stack else None,
-        stack_distributions=tuple(
-            d.name for d in own if plan.stack and plan.stack.is_owner_of(d.name)
-        ),
+        stack_distributions=tuple(filter(plan.stack.is_owner_of, ours)) if plan.stack else (),
         components=components,
-        ours={d.name: d.version for d in own if users.get(d.name) != d.version},
-        variables=variables,
+        ours=ours,
+        variables=run_variables(plan),
         rocm_prefix=earlier.rocm_prefix if earlier else None,
     )
 

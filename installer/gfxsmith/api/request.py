@@ -19,7 +19,7 @@ from gfxsmith.model.plan import Request
 from gfxsmith.model.toolchain import RocmTree
 from gfxsmith.modelconfig.read import read_needs
 from gfxsmith.net import Net
-from gfxsmith.toolchain.pip import trees_in
+from gfxsmith.toolchain.pip import DEVEL, trees_in
 from gfxsmith.toolchain.system import find_trees, tree_at
 
 OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -58,7 +58,9 @@ def make_request(
 def rocm_trees(settings: Settings, target: Target) -> tuple[RocmTree, ...]:
     if settings.rocm in ROCM_WORDS:
         own = trees_in(target.interpreter.site) if target.interpreter else ()
-        return (*own, *find_trees(settings.environ, settings.sysroot))
+        used = target.record.rocm_prefix if target.record else None
+        again = tree_at(used) if used and used.name != DEVEL else None
+        return (*own, *filter(None, [again]), *find_trees(settings.environ, settings.sysroot))
     if tree := tree_at(Path(settings.rocm)):
         return (tree,)
     raise UsageError(

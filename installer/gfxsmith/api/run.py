@@ -35,7 +35,8 @@ def activate(settings: Settings, emit: Sink = discard, *, pinned: bool = False) 
 def run(settings: Settings, argv: Sequence[str], emit: Sink = discard) -> NoReturn:
     """Replace this process with a command that runs in the environment."""
     active = activate(settings, emit, pinned=True)
-    env = {**active.target.environ, **active.variables}
+    env = {**settings.environ, **active.variables}
+    env.pop("PYTHONHOME", None)
     if not shutil.which(argv[0], path=env["PATH"]):
         raise UsageError(
             f"there is no command {argv[0]!r} in {active.target.path}, or on the PATH",

@@ -10,12 +10,13 @@ from gfxsmith.fetch.git import Git
 from gfxsmith.fetch.packages import tie_to_stack
 from gfxsmith.fetch.sources import Sources
 from gfxsmith.model.interpreter import Interpreter
-from gfxsmith.model.plan import Plan
+from gfxsmith.model.plan import Action, Plan
 from gfxsmith.model.stack import for_archs
 from gfxsmith.model.toolchain import Toolchain
 from gfxsmith.net import Net
 from gfxsmith.toolchain import embedded, pip, system
-from gfxsmith.uv import Order, Uv
+from gfxsmith.uv.commands import Uv
+from gfxsmith.uv.order import Order
 
 
 class Tools:
@@ -23,9 +24,9 @@ class Tools:
         self._settings = settings
         self._emit = emit
         cache, environ = settings.cache_dir, settings.environ
-        net = Net(mirrors=settings.mirrors, offline=settings.offline, emit=emit)
+        net = self.net = Net(mirrors=settings.mirrors, offline=settings.offline, emit=emit)
         self._downloads = Downloads(cache / "downloads", net)
-        self.uv = Uv(environ, cache=cache / "uv", net=net)
+        self.uv = Uv(environ, cache=cache / "uv", net=net, emit=emit)
         self.sources = Sources(self._downloads, Git(cache / "git", net, environ), environ)
 
     def toolchain(self, plan: Plan, python: Interpreter) -> Toolchain | None:
@@ -39,7 +40,10 @@ class Tools:
         if compiler.tree.prefix.name == pip.DEVEL:
             return pip.open_sdk(compiler.tree, environ)
         found = system.open_tree(compiler.tree, environ)
-        needs_hip = any(step.variant.build.compiler == "hip" for step in plan.steps)
+        needs_hip = any(
+            step.action is Action.BUILD and step.variant.build.compiler == "hip"
+            for step in plan.steps
+        )
         if needs_hip or self._settings.rocm != "auto":
             return found
         if unknown := system.unknown_archs(found, plan.build_for):

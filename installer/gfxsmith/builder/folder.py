@@ -10,7 +10,8 @@ from gfxsmith.errors import UsageError
 from gfxsmith.events import Note, Sink
 from gfxsmith.files import remove
 from gfxsmith.model.interpreter import Interpreter
-from gfxsmith.uv import Order, Uv
+from gfxsmith.uv.commands import Uv
+from gfxsmith.uv.order import Order
 
 # hipcc and the ninja files that torch writes pass paths through a shell.
 _SHELL_SAFE = re.compile(r"[\w/.+@%-]+", re.ASCII)

@@ -8,7 +8,7 @@ from gfxsmith.errors import BuildError, TimeLimitReached
 from gfxsmith.logs.errors import first_error
 from gfxsmith.model.job import BuildJob
 from gfxsmith.model.toolchain import Limits
-from gfxsmith.uv import Uv
+from gfxsmith.uv.commands import Uv
 
 
 def build_with_backend(job: BuildJob, uv: Uv, limits: Limits) -> Path:

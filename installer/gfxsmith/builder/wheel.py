@@ -22,7 +22,7 @@ from gfxsmith.model.template import fill
 from gfxsmith.model.toolchain import Toolchain
 from gfxsmith.toolchain.host import host_identity
 from gfxsmith.toolchain.trial import try_compilers
-from gfxsmith.uv import Uv
+from gfxsmith.uv.commands import Uv
 
 _WORTH_AN_ESTIMATE_S = 60
 

@@ -1,6 +1,5 @@
 """The application, and the one place where an error becomes words and an exit status."""
 
-import os
 import signal
 import sys
 import traceback
@@ -95,8 +94,6 @@ def _dispatch(arguments: list[str], output: Output) -> int:
         raise Interrupted("interrupted", hint="run the same command to go on") from error
     except GfxsmithError:
         raise
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         place = f": {error.filename}" if error.filename else ""
         raise InstallError(

@@ -6,10 +6,8 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import typer
-
 from gfxsmith.cli.progress import PlainProgress, Progress
-from gfxsmith.cli.text import paint, wrapped
+from gfxsmith.cli.text import paint, say, wrapped
 from gfxsmith.errors import GfxsmithError
 from gfxsmith.events import Caution, Event, Note
 from gfxsmith.redact import redact
@@ -41,7 +39,7 @@ class Output:
         self._document.update(document)
         if not self.json:
             for line in lines:
-                typer.echo(line)
+                say(line)
 
     def error(self, error: GfxsmithError) -> None:
         self._end_progress()
@@ -59,13 +57,13 @@ class Output:
         if self.json and self._document:
             document = {"schema": 1, **self._document}
             document.setdefault("warnings", self._warnings)
-            typer.echo(json.dumps(document, indent=2, default=os.fspath))
+            say(json.dumps(document, indent=2, default=os.fspath))
 
     def _say(self, text: str) -> None:
         if self._progress:
             self._progress.say(text)
         else:
-            typer.echo(text, err=True)
+            say(text, err=True)
 
     def _end_progress(self) -> None:
         if self._progress:

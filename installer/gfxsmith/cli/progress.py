@@ -4,8 +4,7 @@ import threading
 import time
 from typing import Protocol
 
-import typer
-
+from gfxsmith.cli.text import say
 from gfxsmith.events import Compiling, Downloading, Started
 from gfxsmith.model.amounts import duration, size
 
@@ -56,7 +55,7 @@ class PlainProgress:
             self.say(text)
 
     def say(self, text: str) -> None:
-        typer.echo(text, err=True)
+        say(text, err=True)
 
     def close(self) -> None:
         self._closed.set()

@@ -46,3 +46,11 @@ def _fold(line: str, width: int) -> list[str]:
 
 def _width(text: str) -> int:
     return len(re.sub(r"\x1b\[[0-9;]*m", "", text))
+
+
+def say(text: str, *, err: bool = False) -> None:
+    """A reader that has gone, as `head` does, must not change the outcome or the exit status."""
+    try:
+        typer.echo(text, err=err)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())

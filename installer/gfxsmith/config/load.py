@@ -55,7 +55,7 @@ def load_settings(
     index = next(filter(None, map(environ.get, _INDEX_VARIABLES)), None)
     mirrors = {PYPI: index} if index else {}
     for layer in layers:
-        mirrors |= {PYPI if k == "pypi" else k: v for k, v in layer.get("mirrors", {}).items()}
+        mirrors |= layer.get("mirrors", {})
     time_limit_s = merged.pop("time_limit", None)
     limits = Limits(
         jobs=merged.pop("jobs", None),

@@ -1,13 +1,17 @@
 """The schema of gfxsmith.toml."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from gfxsmith.model.index import PYPI
 from gfxsmith.model.schema import Many, Name, RequirementText, Table
 from gfxsmith.model.stack import Stack
+from gfxsmith.model.words import key_name
+from gfxsmith.redact import redact
 from gfxsmith.tomlfile import checked, read_toml
 
 
@@ -31,6 +35,18 @@ class Manifest(Table):
     options: Mapping[str, Mapping[str, Any]] = Field(default_factory=dict)
     stacks: Mapping[Name, Stack] = Field(default_factory=dict)
     mirrors: Mapping[str, str] = Field(default_factory=dict)
+
+    @field_validator("mirrors")
+    @classmethod
+    def _are_urls(cls, mirrors: Mapping[str, str]) -> dict[str, str]:
+        named = {
+            PYPI if key_name(old) == "pypi" else old.strip(): new.strip()
+            for old, new in mirrors.items()
+        }
+        for text in (*named, *named.values()):
+            if not re.match(r"[\w+]+://|[\w.-]+@[\w.-]+:", text):
+                raise ValueError(f"{redact(text)!r} is not a URL; a key may also be pypi")
+        return named
 
 
 def read_manifest(path: Path) -> dict[str, Any]:

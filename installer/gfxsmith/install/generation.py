@@ -14,21 +14,25 @@ from gfxsmith.errors import UsageError
 from gfxsmith.events import Note, Sink
 from gfxsmith.files import publishing, remove
 from gfxsmith.install.staging import Venv
-from gfxsmith.uv import Uv
+from gfxsmith.uv.commands import Uv
 
+# Nothing is ever deleted from a folder that lacks this file. Its name has the layout's version.
+MARKER = ".gfxsmith-environment-1"
 KEPT_GENERATIONS = 3
 # With `bin` alone, Python would start outside the venv.
-_LINKS = ("bin", "lib", "lib64", "pyvenv.cfg", "gfxsmith.json")
+_LINKS = ("bin", "lib", "lib64", "include", "share", "etc", "pyvenv.cfg", "gfxsmith.json")
 _MAX_SCRIPT_BYTES = 2**20
 
 
 def is_managed(path: Path) -> bool:
-    return (path / "generations").is_dir() and (path / ".gitignore").is_file()
+    return (path / MARKER).is_file()
 
 
 def root_of(prefix: Path) -> Path | None:
     """The managed environment that a venv is, or is a generation of."""
-    return next(filter(is_managed, (prefix, prefix.parent, prefix.parent.parent)), None)
+    root = prefix.parent if prefix.name == "current" else prefix
+    root = prefix.parent.parent if prefix.parent.name == "generations" else root
+    return next(filter(is_managed, (prefix, root)), None)
 
 
 def current(root: Path) -> Path | None:
@@ -37,9 +41,8 @@ def current(root: Path) -> Path | None:
 
 
 def check_is_free(root: Path) -> None:
-    if is_managed(root) or not root.exists():
-        return
-    if not root.is_dir() or {entry.name for entry in root.iterdir()} - {"generations"}:
+    is_empty = not root.exists() or (root.is_dir() and not any(root.iterdir()))
+    if not (is_empty or is_managed(root)):
         raise UsageError(
             f"{root} exists, and is not an environment that gfxsmith made",
             hint="use --into for a venv or conda environment, or give --env a new folder",
@@ -49,7 +52,9 @@ def check_is_free(root: Path) -> None:
 def claim(root: Path) -> Path:
     """Make the folder a managed environment, and return its lock file."""
     check_is_free(root)
-    (root / "generations").mkdir(parents=True, exist_ok=True)
+    root.mkdir(parents=True, exist_ok=True)
+    (root / MARKER).touch()
+    (root / "generations").mkdir(exist_ok=True)
     (root / ".gitignore").write_text("*\n")
     return root / "generations" / "lock"
 

@@ -60,6 +60,8 @@ def distributions_in(site: Iterable[Path], own: Iterable[Path]) -> dict[str, Dis
             name, _, version = path.stem.partition("-")
             if path.suffix == ".egg-info":  # its name may lack the version
                 version = PathDistribution(path).version or "0"
+            if not name[:1].isalnum():  # such as ~orch, which an interrupted pip leaves
+                continue
             name = canonicalize_name(name)
             found.setdefault(name, Distribution(name, version, path, folder.resolve() in mine))
     return found

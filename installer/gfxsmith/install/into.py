@@ -20,7 +20,8 @@ from gfxsmith.files import remove
 from gfxsmith.install.interpreter import distributions_in
 from gfxsmith.install.journal import Journal
 from gfxsmith.model.interpreter import Interpreter
-from gfxsmith.uv import Changes, Order, Uv
+from gfxsmith.uv.commands import Uv
+from gfxsmith.uv.order import Changes, Order
 
 _JOURNAL = ".gfxsmith-journal"
 

@@ -1,14 +1,14 @@
 """Keeps what the user installed: an install works around it, or stops and names the conflict."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from importlib.metadata import PathDistribution
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
 
 from gfxsmith.errors import ResolveError
+from gfxsmith.install.requirements import is_met, is_version, needs_of
 from gfxsmith.model.interpreter import Distribution, Interpreter
 
 
@@ -27,10 +27,10 @@ def constraints(
     for distribution in kept:
         if distribution.name in free:
             continue
-        if (distribution.metadata / "REQUESTED").exists() and _is_version(distribution.version):
+        if (distribution.metadata / "REQUESTED").exists() and is_version(distribution.version):
             lines.add(f"{distribution.name}=={distribution.version}")
-        for name, requirement in _needs(python, distribution):
-            if requirement.specifier and _is_met(python, requirement):
+        for name, requirement in needs_of(python, distribution):
+            if requirement.specifier and is_met(python, requirement):
                 lines.add(f"{name}{requirement.specifier}")
     return sorted(lines)
 
@@ -38,13 +38,8 @@ def constraints(
 def already_seen(python: Interpreter, requirements: Iterable[str]) -> frozenset[str]:
     """What is inherited from another environment, and will do. uv cannot see it."""
     parsed = map(Requirement, requirements)
-    unmet = {canonicalize_name(r.name) for r in parsed if not _is_met(python, r)}
+    unmet = {canonicalize_name(r.name) for r in parsed if not is_met(python, r)}
     return frozenset(d.name for d in python.distributions.values() if not d.own) - unmet
-
-
-def are_met(python: Interpreter, requirements: Iterable[str]) -> bool:
-    parsed = map(Requirement, requirements)
-    return all(_is_met(python, r) for r in parsed if _applies(python, r))
 
 
 def clashes(python: Interpreter) -> set[str]:
@@ -52,8 +47,8 @@ def clashes(python: Interpreter) -> set[str]:
     return {
         f"{d.name} {d.version} needs {name}{requirement.specifier}, not {found.version}"
         for d in python.distributions.values()
-        for name, requirement in _needs(python, d)
-        if (found := python.find([name])) and not _is_met(python, requirement)
+        for name, requirement in needs_of(python, d)
+        if (found := python.find([name])) and not is_met(python, requirement)
     }
 
 
@@ -81,35 +76,3 @@ def as_requirement(distribution: Distribution) -> str:
     url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
     part = f"#subdirectory={origin['subdirectory']}" if origin.get("subdirectory") else ""
     return f"{distribution.name} @ {url}{part}"
-
-
-def _needs(python: Interpreter, distribution: Distribution) -> Iterator[tuple[str, Requirement]]:
-    for text in PathDistribution(distribution.metadata).requires or ():
-        if "extra ==" in text:
-            continue
-        try:
-            requirement = Requirement(text)
-        except InvalidRequirement:
-            continue
-        if _applies(python, requirement):
-            yield canonicalize_name(requirement.name), requirement
-
-
-def _applies(python: Interpreter, requirement: Requirement) -> bool:
-    markers = {"python_version": python.version, "python_full_version": python.full_version}
-    return not requirement.marker or requirement.marker.evaluate(markers)
-
-
-def _is_met(python: Interpreter, requirement: Requirement) -> bool:
-    found = python.find([requirement.name])
-    if not (found and _is_version(found.version)):
-        return found is not None
-    return requirement.specifier.contains(found.version, prereleases=True)
-
-
-def _is_version(text: str) -> bool:
-    try:
-        Version(text)
-    except InvalidVersion:
-        return False
-    return True

@@ -8,7 +8,8 @@ from tempfile import TemporaryDirectory
 from typing import Protocol
 
 from gfxsmith.model.interpreter import Interpreter
-from gfxsmith.uv import Changes, Order, Uv
+from gfxsmith.uv.commands import Uv
+from gfxsmith.uv.order import Changes, Order
 
 
 class Staging(Protocol):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -9,6 +10,7 @@ from packaging.version import Version
 from pydantic import Field, field_validator
 
 from gfxsmith.model.schema import Many, Name, Table, VersionText
+from gfxsmith.model.words import key_name
 
 DEVICES = "{devices}"
 
@@ -56,11 +58,28 @@ class Stack(Table):
             (c.version for c in clauses if c.operator == "==" and "*" not in c.version), None
         )
 
+    def allows(self, recipe: str, version: str) -> bool:
+        pinned = for_archs(self.packages[recipe], ["any"]) if recipe in self.packages else None
+        return pinned is not None and pinned.specifier.contains(version, prereleases=True)
+
+    def distribution_of(self, recipe: str) -> str:
+        return _name(self.packages[recipe])
+
+    @property
+    def listed(self) -> list[str]:
+        """The distributions that it names outright, not by a pattern."""
+        exact = (name for name in self.owns if name.replace("-", "").isalnum())
+        return [_name(text) for text in (*self.packages.values(), *self.pins, *exact)]
+
     def is_owner_of(self, distribution: str) -> bool:
-        listed = [for_archs(text, ["any"]).name for text in (*self.packages.values(), *self.pins)]
         name = canonicalize_name(distribution)
-        return any(fnmatchcase(name, canonicalize_name(owned)) for owned in (*self.owns, *listed))
+        return name in self.listed or any(fnmatchcase(name, key_name(p)) for p in self.owns)
 
 
 def for_archs(text: str, archs: Sequence[str]) -> Requirement:
     return Requirement(text.replace(DEVICES, ",".join(f"device-{arch}" for arch in archs)))
+
+
+@cache
+def _name(text: str) -> str:
+    return canonicalize_name(for_archs(text, ["any"]).name)

@@ -3,12 +3,12 @@
 Once the stack is fixed no choice bears on another, so the stacks are simply tried in order.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from gfxsmith.errors import ResolveError
 from gfxsmith.model.catalog import SMOKE, Catalog
-from gfxsmith.model.plan import Plan, Request
+from gfxsmith.model.plan import Action, Plan, Request
 from gfxsmith.model.stack import Stack
 from gfxsmith.resolve import stacks
 from gfxsmith.resolve.compiler import choose_compiler
@@ -16,8 +16,12 @@ from gfxsmith.resolve.steps import StepMaker, asked_for
 from gfxsmith.resolve.variants import Ground, Refusal
 
 
-def resolve(request: Request, catalog: Catalog) -> Plan:
-    """A plan whose compiler is missing is returned only if no stack can do better."""
+def resolve(
+    request: Request, catalog: Catalog, mark_present: Callable[[Plan], Plan] = lambda plan: plan
+) -> Plan:
+    """A plan whose compiler is missing is returned if no stack can do better, or if its stack is
+    the environment's own. Only steps that are not present need a compiler.
+    """
     asked = asked_for(request, catalog)
     candidates: Iterable[tuple[Stack | None, str]] = [(None, "no component needs one")]
     if _needs_stack([*asked, SMOKE], catalog):
@@ -28,11 +32,14 @@ def resolve(request: Request, catalog: Catalog) -> Plan:
     stranded: Plan | None = None
     for stack, why in candidates:
         try:
-            plan = _plan(request, catalog, stack, why)
+            plan = mark_present(_plan(request, catalog, stack, why))
         except Refusal as refusal:
             refused.append((stack, refusal))
             continue
-        if plan.compiler and plan.compiler.provider == "none":
+        building = [step for step in plan.steps if step.action is Action.BUILD]
+        plan = replace(plan, compiler=choose_compiler(building, stack, request))
+        is_own = stack is not None and stack.name == request.recorded_stack
+        if plan.compiler and plan.compiler.provider == "none" and not is_own:
             stranded = stranded or plan
             refused.append((stack, Refusal([plan.compiler.why])))
             continue
@@ -59,8 +66,7 @@ def _plan(request: Request, catalog: Catalog, stack: Stack | None, why: str) -> 
         warnings.append(
             f"the environment changes from stack {request.recorded_stack} to {stack.name}"
         )
-    compiler = choose_compiler(steps, stack, request)
-    return Plan(request.arch, request.archs, stack, why, python, steps, compiler, tuple(warnings))
+    return Plan(request.arch, request.archs, stack, why, python, steps, None, tuple(warnings))
 
 
 def _needs_stack(names: Iterable[str], catalog: Catalog) -> bool:

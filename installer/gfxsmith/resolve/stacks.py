@@ -19,12 +19,13 @@ def candidates(request: Request, catalog: Catalog) -> Iterator[tuple[Stack, str]
     named = catalog.stack(request.stack) if request.stack else None
     torch = request.existing.torch if request.existing else None
     if torch and torch.hip:
-        if named and named.version_of(TORCH) != torch.version:
+        if named and not named.allows(TORCH, torch.version):
             raise ResolveError(
                 f"that environment has torch {torch.version}, which is not stack {named.name}'s",
                 hint="--into keeps a ROCm torch: leave out --stack, or uninstall torch there",
             )
-        yield _around(torch, catalog), f"torch {torch.version} is in the environment, and is kept"
+        stack = _around(torch, catalog, named)
+        yield stack, f"torch {torch.version} is in the environment, and is kept"
     elif named:
         yield named, "asked for"
     elif torch:
@@ -54,12 +55,12 @@ def python_for(stack: Stack | None, request: Request) -> str:
     return request.python or next(fitting, None) or offered[0]
 
 
-def _around(torch: Torch, catalog: Catalog) -> Stack:
+def _around(torch: Torch, catalog: Catalog, named: Stack | None) -> Stack:
     """The stack that an installed torch stands for. A known one lends its index and compiler."""
     hip = _release(torch.hip or "")
     rocm = _release(torch.rocm or torch.version.partition("+rocm")[2]) or hip
     for known in catalog.stacks.values():
-        if known.version_of(TORCH) == torch.version:
+        if known is named or (not named and known.version_of(TORCH) == torch.version):
             return known.model_copy(update={"archs": (), "python": (), "hip": hip})
     kin = next((k for k in catalog.stacks.values() if k.toolchain and k.rocm == rocm), None)
     return Stack(

@@ -75,7 +75,13 @@ def _problems(
     stack = ground.stack
     if variant.from_stack and not (stack and recipe.name in (*stack.packages, *stack.bundled)):
         yield "the stack does not have it"
+    if variant.package and stack and recipe.name in stack.packages and _has_stacked(recipe):
+        yield "the stack has its own"
     version = ground.version_of(recipe, variant)
     if version and not wanted.allows(version):
         yield f"its version is {version}, not {wanted.versions}"
     yield from cannot_compute(variant, models)
+
+
+def _has_stacked(recipe: Recipe) -> bool:
+    return any(variant.from_stack for variant in recipe.variants)

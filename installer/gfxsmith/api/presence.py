@@ -1,0 +1,93 @@
+"""Which steps of a plan an environment already has."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from gfxsmith.api.target import Target
+from gfxsmith.builder.key import made_for, made_from
+from gfxsmith.events import Note, Sink
+from gfxsmith.files import json_digest
+from gfxsmith.install.requirements import missing_extras
+from gfxsmith.model.catalog import SMOKE, TORCH
+from gfxsmith.model.plan import Action, Plan, Step
+from gfxsmith.model.report import Report
+
+
+def without_the_replaced(target: Target, emit: Sink) -> Target:
+    """A built component that the user has since replaced or removed is no longer ours to keep."""
+    if not target.record:
+        return target
+    components = dict(target.record.components)
+    for name, kept in target.record.components.items():
+        found = target.python.find([kept.distribution])
+        if kept.key and name != SMOKE and (not found or found.version != kept.version):
+            emit(Note(f"{name} was {'replaced' if found else 'removed'} since gfxsmith built it."))
+            del components[name]
+    return replace(target, record=target.record.model_copy(update={"components": components}))
+
+
+def mark_present(plan: Plan, target: Target) -> Plan:
+    if not target.interpreter or target.interpreter.version != plan.python:
+        return plan
+    steps: list[Step] = []
+    for step in plan.steps:
+        found = target.python.find([step.variant.distribution, *step.variant.same_as])
+        if is_broken(step, target):
+            steps.append(replace(step, why=f"{step.why}; it failed its last check"))
+        elif _is_built(step, plan, target, steps) or _is_installed(step, plan, target):
+            version = found.version.partition("+")[0] if found and step.variant.source else None
+            version = version or (found.version if found else step.version)
+            steps.append(replace(step, action=Action.PRESENT, version=version))
+        else:
+            steps.append(step)
+    return replace(plan, steps=tuple(steps))
+
+
+def is_broken(step: Step, target: Target) -> bool:
+    """Asking by name for a component that `verify` found damaged installs it afresh."""
+    failures = Report(target.record.checks).failures if target.record else ()
+    return bool(step.asked and step.named) and any(check.name == step.name for check in failures)
+
+
+def _is_built(step: Step, plan: Plan, target: Target, earlier: Sequence[Step]) -> bool:
+    found = target.python.find([step.variant.distribution])
+    kept = target.record.components.get(step.name) if target.record else None
+    return bool(
+        step.variant.source
+        and found
+        and kept
+        and (kept.version, kept.variant) == (found.version, step.variant.name)
+        and kept.made_for == json_digest(made_for(step, plan.build_for, target.python))
+        and (not step.named or kept.made_from == json_digest(made_from(step)))
+        and not any(
+            s.name in step.variant.needs and s.action is not Action.PRESENT for s in earlier
+        )
+    )
+
+
+def _is_installed(step: Step, plan: Plan, target: Target) -> bool:
+    python, torch = target.python, target.python.torch
+    if step.variant.source:
+        return False
+    if step.requirement is None:  # it comes inside torch
+        return bool(torch and torch.hip and plan.stack and plan.stack.allows(TORCH, torch.version))
+    found = python.find([step.variant.distribution, *step.variant.same_as])
+    if missing_extras(python, step.requirement):
+        return False
+    if not target.managed and torch and torch.hip:  # what is there stands for the stack
+        return step.name == TORCH or bool(
+            found and (not step.asked or step.asked.allows(found.version))
+        )
+    wanted = Requirement(step.requirement)
+    same_stack = not step.variant.from_stack or bool(
+        target.record and plan.stack and target.record.stack == plan.stack.name
+    )
+    there = {step.variant.distribution, *step.variant.same_as} & python.distributions.keys()
+    return bool(
+        found
+        and same_stack
+        and len(there) <= 1
+        and wanted.specifier.contains(found.version, prereleases=True)
+    )

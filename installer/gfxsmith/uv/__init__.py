@@ -1,0 +1,1 @@
+"""Drives uv, which makes venvs, resolves packages and installs them."""

@@ -1,0 +1,51 @@
+"""Reads what uv prints."""
+
+import re
+
+from gfxsmith.errors import FetchError, GfxsmithError, InstallError, ResolveError
+from gfxsmith.events import Downloading
+from gfxsmith.net import NETWORK_HINT
+from gfxsmith.uv.order import PROJECT
+
+NO_WHEELS = re.compile(r"Wheels are required for `([\w.-]+)")
+_NOT_CACHED = re.compile(r"there (is|are) no versions? of|not found in the cache|(is|was) disabled")
+_NETWORK_FAILURE = re.compile(r"Failed to (fetch|download)|Hash mismatch|could not be queried")
+_NOT_ON_INDEX = re.compile(r"there is no version of|not found in the package registry")
+_BEGUN = re.compile(r"^Downloading (\S+) \(([\d.]+)([KMG])iB\)$", re.MULTILINE)
+_DONE = re.compile(r"^ Downloaded (\S+)$", re.MULTILINE)
+_MOST_LINES = 20
+
+
+def downloads(output: str) -> Downloading | None:
+    """uv names a large file when it starts and when it has it, so this moves a file at a time."""
+    sizes = {
+        name: int(float(number) * 1024 ** ("KMG".index(unit) + 1))
+        for name, number, unit in _BEGUN.findall(output)
+    }
+    if not sizes:
+        return None
+    done = sizes.keys() & _DONE.findall(output)
+    finished = len(done) == len(sizes)
+    names = sorted(sizes if finished else sizes.keys() - done, key=sizes.__getitem__, reverse=True)
+    title = names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
+    return Downloading(title, sum(sizes[name] for name in done), sum(sizes.values()), finished)
+
+
+def failure(purpose: str, output: str, *, offline: bool) -> GfxsmithError:
+    _, marker, rest = output.partition("error: ")
+    lines = (rest if marker else output).replace(PROJECT, "this install").splitlines()
+    message = f"cannot {purpose}: " + "\n".join(
+        [line for line in lines if line.strip()][:_MOST_LINES]
+    )
+    if offline and _NOT_CACHED.search(output):
+        return FetchError(message, hint="run once without --offline")
+    if _NETWORK_FAILURE.search(output):
+        return FetchError(message, hint=NETWORK_HINT)
+    if _NOT_ON_INDEX.search(output):
+        return ResolveError(message, hint="check that name and version, or try another --stack")
+    if "No solution found" in output:
+        hint = "change or uninstall the package that is in the way, or use a new --env"
+        return ResolveError(message, hint=hint)
+    if "No interpreter found" in output or "No download found" in output:
+        return ResolveError(message, hint="install that Python, or name another with --python")
+    return InstallError(message, hint="mend the cause above and run the command again")
