@@ -16,6 +16,7 @@ from tests.support import binaries as make
         ("gfx9-generic", "gfx90a", False),
         ("gfx9-4-generic", "gfx950", True),
         ("gfx12-generic", "gfx1250", False),
+        ("gfx1250-strict", "gfx1250", False),
         ("amdgcnspirv", "gfx1250", True),
         ("gfx942", "gfx942:sramecc+:xnack-", True),
         ("gfx942:xnack-", "gfx942:sramecc+:xnack-", True),

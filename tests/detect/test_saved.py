@@ -43,6 +43,7 @@ def grep(text, word):
 
 # name: (text, the archs in it)
 OUTPUTS = {
+    "an early gfx1250": ("  Name:    gfx1250-strict\n", "gfx1250"),
     "rocminfo": (ROCMINFO, "gfx1102 gfx1103"),
     "rocminfo | grep gfx": (grep(ROCMINFO, "gfx"), "gfx1102 gfx1103"),
     "rocminfo | grep amdgcn": (grep(ROCMINFO, "amdgcn"), "gfx1102 gfx1103"),

@@ -86,7 +86,7 @@ def _plain(data: Span) -> tuple[Bundle, int]:
         code = data.part(entry.offset, entry.size, "a code object")
         if elf.is_code_object(code):
             true_arch = elf.code_object_target(code).arch
-            if true_arch != entry.target.arch:
+            if true_arch not in (entry.target.arch, entry.target.arch.removesuffix("-strict")):
                 raise Malformed(f"the entry for {entry.target} holds code for {true_arch}")
     return Bundle(entries, lambda: data), size
 

@@ -35,7 +35,7 @@ MACHINES = {
 }
 # fmt: on
 
-ARCH_PATTERN = r"gfx(?:\d{1,2}(?:-\d)?-generic|\d{2,3}[0-9a-f])"
+ARCH_PATTERN = r"gfx(?:\d{1,2}(?:-\d)?-generic|\d{2,3}[0-9a-f](?:-strict)?)"
 _TARGET_ID = re.compile(rf"(?:^|-)({ARCH_PATTERN}|{PORTABLE})((?::[a-z]{{1,16}}[+-]){{0,4}})\Z")
 
 

@@ -20,8 +20,8 @@ class Mention:
 
 
 def gfx_in(text: str) -> str:
-    """The target that `text` starts with, less `:xnack-` or `+sram-ecc`. Not a generic one."""
-    match = re.match(r"(gfx(?!0)[0-9][0-9a-f]{2,5})(?![\w-])", text.lower())
+    """The target that `text` starts with, less `:xnack-`, `+sram-ecc` or `-strict`. No generic."""
+    match = re.match(r"(gfx(?!0)[0-9][0-9a-f]{2,5})(?:-strict)?(?![\w-])", text.lower())
     return match[1] if match else ""
 
 
