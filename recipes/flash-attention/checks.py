@@ -1,5 +1,6 @@
 """flash-attention's public calls, as the functions that validation calls. See docs/checks.md."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -14,6 +15,7 @@ from torch import Tensor
 interface: Any = import_module("flash_attn.flash_attn_interface")
 CUSTOM_OPS = ("forward", "varlen_forward", "backward", "varlen_backward")
 ENTRY_POINTS = ("fwd", "varlen_fwd", "bwd", "varlen_bwd", "fwd_kvcache")
+TRITON_SWITCH = "FLASH_ATTENTION_TRITON_AMD_ENABLE"
 
 
 def prepare(interpreted: bool) -> str | None:
@@ -36,6 +38,8 @@ def observe(call: Callable[[], Any], backend: str | None) -> tuple[Any, str]:
     Neither the build nor USE_TRITON_ROCM tells: newer commits fall from CK to Triton in silence,
     and FLASH_ATTENTION_TRITON_AMD_REF=1 swaps the kernels for plain torch.
     """
+    if backend == "ck" and os.environ.get(TRITON_SWITCH) == "TRUE":
+        raise LookupError(f"{TRITON_SWITCH}=TRUE turns the CK kernels off. To fix it, unset it")
     ran = set()
 
     def noting(label: str, function: Callable[..., Any]) -> Callable[..., Any]:

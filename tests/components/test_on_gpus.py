@@ -2,12 +2,14 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from gfxsmith.events import Caution
 from gfxsmith.model.report import FusedOpCaps
+from gfxsmith.validate.components import child
 from gfxsmith.validate.components.child import Place, Runner
 from gfxsmith.validate.components.run import check_components
 from tests.support.components import made_up, results_of, shipped
@@ -43,6 +45,9 @@ def test_each_kind_of_error_has_its_own_status_and_words(check):
         "no-memory": ("skipped", "the GPU is out of memory"),
         "declines": ("failed", "NotImplementedError: no such kernel"),
         "on-the-cpu": ("failed", "a silent fallback: the result is on the device cpu"),
+        "no-code-by-name": ("failed", "found no code for this GPU"),
+        "no-cc": ("failed", "Triton cannot compile its launcher (Failed to find C compiler"),
+        "no-headers": ("failed", "Python.h: No such file or directory). To fix it, install a C"),
         "aborts": ("failed", "crashed (killed by SIGKILL in this call: Memory access fault"),
         "later": ("skipped", "an earlier call ended the process"),
     }
@@ -82,7 +87,8 @@ def test_a_hang_is_ended(tmp_path):
     assert "the GPU did not answer" in hung["add"][0].detail
 
 
-def test_one_wrong_gpu_fails_the_arch_and_leaves_the_flag_false(check):
+def test_one_wrong_gpu_fails_the_arch_and_leaves_the_flag_false(check, monkeypatch):
+    monkeypatch.setattr(child, "GPUS_AT_ONCE", 1)
     checks = check({"gemm": {"op": "gemm", "backend": "wrong-on-gpu-1"}}, gpus=2)
     assert checks["gemm"].status == "failed"
     assert checks["gemm"].detail.startswith("GPU 1 (Card gfx942): f32: out[0, ")
@@ -95,7 +101,9 @@ def test_one_wrong_gpu_fails_the_arch_and_leaves_the_flag_false(check):
         ({}, "passed", "NMSE"),
         ({"STAND_IN_HIP": ""}, "failed", "is not a ROCm build"),
         ({"STAND_IN_ARCH": "gfx1036"}, "failed", "cuda:0 is a gfx1036, not this gfx942"),
-        ({"STAND_IN_ERROR": "No HIP GPUs are available"}, "skipped", "sees no such device"),
+        ({"STAND_IN_ERROR": "No HIP GPUs are available"}, "failed", "would fall to the CPU"),
+        ({"STAND_IN_ERROR": "No CUDA GPUs are available"}, "failed", "would fall to the CPU"),
+        ({"STAND_IN_ERROR": "HIP error: out of memory"}, "skipped", "is out of memory"),
     ],
 )
 def test_a_flag_needs_a_rocm_torch_on_the_right_gpu(check, env, status, words):
@@ -132,3 +140,25 @@ def test_with_no_gpu_nothing_is_started(tmp_path):
         ("gpu", "skipped", "built with backward = false", True),
     }
     assert not scratch.exists()
+
+
+def test_a_rocblas_that_aborts_for_want_of_kernels_has_no_code(check):
+    detail = check({"add": {"backend": "no-tensile"}})["add"].detail
+    assert "found no code for this GPU" in detail
+    assert "for GPU arch : gfx942" in detail
+
+
+def test_exit_handlers_which_may_hang_are_not_waited_for(check, tmp_path):
+    checks = check({"add": {"backend": "lingers"}}, EXIT_FOLDER=str(tmp_path / "exit"))
+    assert checks["add"].status == "passed"
+    assert not (tmp_path / "exit").exists()
+
+
+@pytest.mark.parametrize(("masked", "status"), [(False, "passed"), (True, "failed")])
+def test_an_integrated_gpu_is_hidden_unless_the_user_has_a_mask(tmp_path, masked, status):
+    cards = [gpu("gfx1036", 0, integrated=True), gpu("gfx942", 1)]
+    parts = (component({"add": {"backend": "one-gpu"}}),)
+    subject = make_subject(None, tmp_path, ["gfx942"], cards, env=ENV, components=parts)
+    subject = replace(subject, detection=replace(subject.detection, masked=masked))
+    [add] = check_components(subject, cards[1:], None)
+    assert (add.status, add.detail[:5]) == (status, "GPU 1")

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from gfxsmith.model.report import FusedOpCaps
+from gfxsmith.validate.components.child import Place, Runner
 from tests.support import toolchains
-from tests.support.components import flash_attention_package, shipped
+from tests.support.components import flash_attention_package, results_of, shipped
 from tests.support.smoke import build_kernel, checked, make_subject
 
 pytestmark = pytest.mark.torch
@@ -87,3 +88,11 @@ def test_the_patches_refuse_what_would_change_the_result_and_no_more(cpu_torch_p
     seen = json.loads(done.stdout)
     assert len(seen) > 25
     assert {call: got for call, (got, wanted) in seen.items() if got != wanted} == {}
+
+
+def test_the_variable_that_turns_ck_off_is_named(cpu_torch_python, upstream, tmp_path):
+    runner = Runner(cpu_torch_python, {"PYTHONPATH": str(upstream), **ENABLE}, tmp_path)
+    ck = shipped("flash-attention", "ck", head_dims=[8], dtypes=["fp16"])
+    [result] = results_of(runner, ck, Place("cpu", "gfx942", interpreted=True))["flash_attention"]
+    assert result.status == "failed"
+    assert "FLASH_ATTENTION_TRITON_AMD_ENABLE=TRUE turns the CK kernels off" in result.detail

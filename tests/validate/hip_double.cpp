@@ -3,6 +3,7 @@
 //
 // DOUBLE_FAULT is "CALL:WHAT", where WHAT is abort, hang, nothing or an error number. It holds on
 // every device, or on DOUBLE_FAULT_DEVICE alone. Each call is added to the file DOUBLE_LOG.
+// There is no device unless the library DOUBLE_COMGR, if one is named, can be opened.
 
 #include <dlfcn.h>
 #include <elf.h>
@@ -44,6 +45,8 @@ static std::string fault_in(const std::string& call) {
     return what;
 }
 
+__attribute__((destructor)) static void at_exit() { fault_in("exit"); }
+
 #define ENTER \
     if (auto what = fault_in(__func__); !what.empty()) return hipError_t(atoi(what.c_str()))
 
@@ -67,13 +70,17 @@ const char* hipGetErrorName(hipError_t error) {
 hipError_t hipInit(unsigned flags) {
     ENTER;
     assert(flags == 0);
+    const char* comgr = getenv("DOUBLE_COMGR");
+    if (comgr && !dlopen(comgr, RTLD_NOW)) return hipErrorNoDevice;
     started = true;
     return hipSuccess;
 }
 
 hipError_t hipSetDevice(int number) {
     assert(started);
-    device = number;
+    const char* mask = getenv("HIP_VISIBLE_DEVICES");
+    if (mask && number) return hipErrorInvalidDevice;
+    device = mask ? atoi(mask) : number;
     ENTER;
     return hipSuccess;
 }

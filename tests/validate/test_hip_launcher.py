@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -108,7 +110,7 @@ def test_each_visible_gpu_of_a_built_arch_gets_every_call_in_its_own_child(on_do
             "SIGABRT in hipDeviceSynchronize: Mem",
         ),
         ("hipDeviceSynchronize:700", Trouble.CRASH, "failed", "hipErrorIllegalAddress"),
-        ("hipDeviceSynchronize:hang", Trouble.HANG, "failed", "2 s in hipDeviceSynchronize"),
+        ("hipDeviceSynchronize:hang", Trouble.HANG, "failed", "5 s in hipDeviceSynchronize"),
         ("hipModuleLoadData:209", Trouble.NO_CODE, "failed", "hipErrorNoBinaryForGpu"),
         ("hipModuleLoadData:200", Trouble.NO_CODE, "failed", "hipErrorInvalidImage"),
         ("hipMemcpy:1", Trouble.ERROR, "failed", "hipMemcpy returned hipErrorInvalidValue"),
@@ -118,7 +120,7 @@ def test_each_visible_gpu_of_a_built_arch_gets_every_call_in_its_own_child(on_do
 )
 def test_each_trouble_has_its_own_words(fault, trouble, status, evidence, on_double, monkeypatch):
     if trouble is Trouble.HANG:
-        monkeypatch.setattr(launcher, "TIMEOUT_S", 2)
+        monkeypatch.setattr(launcher, "TIMEOUT_S", 5)
     events = []
     report, checks = checked(on_double(DOUBLE_FAULT=fault), events)
     assert checks[ON_GPU].status == status
@@ -179,3 +181,28 @@ def test_other_checks_get_q_k_and_v_from_the_gpu(on_double):
     assert [part.tolist() for part in parts] == [[[0, 1], [4, 5]], [[2], [6]], [[3], [7]]]
     with pytest.raises(ValidationError, match="out of memory"):
         split_qkv(on_double(DOUBLE_FAULT="hipMalloc:2"), rows, 2, 1, gpu("gfx1100"), "gfx1100")
+
+
+def test_a_runtime_that_crashes_at_exit_fails_nothing(on_double):
+    _, checks = checked(on_double(DOUBLE_FAULT="exit:abort"))
+    assert checks[ON_GPU].status == "passed"
+
+
+def test_the_code_object_manager_of_a_pytorch_wheel_is_found(on_double, prefix, tmp_path):
+    lib, soname = tmp_path / "torch/lib", "libamd_comgr.so.99"
+    lib.mkdir(parents=True)
+    shutil.copy(prefix / "lib/libamdhip64.so.7", lib / "libamdhip64.so")
+    subject = replace(on_double(DOUBLE_COMGR=soname), site=(tmp_path,))
+    assert checked(subject)[1][ON_GPU].status == "skipped"
+    empty = ["-shared", f"-Wl,-soname,{soname}", "-xc++", os.devnull]
+    subprocess.run([*CXX, *empty, "-o", lib / "libamd_comgr.so"], check=True)
+    assert checked(subject)[1][ON_GPU].status == "passed"
+
+
+def test_an_integrated_gpu_that_an_override_renames_too_is_left_alone(on_double):
+    built_in = gpu("gfx1036", 0, integrated=True, runs_as="gfx1100")
+    fault = {"DOUBLE_FAULT": "hipDeviceSynchronize:abort", "DOUBLE_FAULT_DEVICE": "0"}
+    _, beside = checked(on_double(built_in, gpu("gfx1102", 1, runs_as="gfx1100"), **fault))
+    _, alone = checked(on_double(built_in, **fault))
+    assert (beside[ON_GPU].status, alone[ON_GPU].status) == ("passed", "failed")
+    assert beside[ON_GPU].detail.startswith("GPU 1 (Card gfx1102): every bit")

@@ -145,3 +145,9 @@ def test_a_real_cpu_torch_imports_and_fails_for_having_no_code(cpu_torch_python,
     assert check.status == "failed"
     assert "not a ROCm build of torch" in check.detail
     assert check.detail.endswith("torch imports")
+
+
+def test_exit_handlers_which_may_hang_are_not_waited_for(subject_of, site):
+    (site / "lingers.py").write_text(f"import atexit, os; atexit.register(os.mkdir, '{site}/exit')")
+    assert check_imports(subject_of(), ["lingers"])["lingers"].status == "passed"
+    assert not (site / "exit").exists()

@@ -7,7 +7,9 @@ hang was.
 
 import ctypes
 import json
+import os
 import sys
+from contextlib import suppress
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from ctypes.util import find_library
 from pathlib import Path
@@ -37,6 +39,7 @@ class Hip:
         if not self._path:
             self.stop(call="find", error="no library")
         self.reply(call="dlopen")
+        load_code_object_manager(Path(self._path).parent)
         try:
             self._library = ctypes.CDLL(self._path)
             self._library.hipGetErrorName.restype = c_char_p
@@ -57,7 +60,17 @@ class Hip:
 
     def stop(self, **facts: object) -> NoReturn:
         self.reply(**facts)
-        sys.exit(0)
+        os._exit(0)  # some ROCm releases hang or crash in their exit handlers
+
+
+def load_code_object_manager(folder: Path) -> None:
+    """HIP opens it by its versioned name, and finds no device without it. PyTorch's wheels keep
+    it under the bare name, so only a copy that is already loaded can answer.
+    """
+    path = folder / "libamd_comgr.so"
+    if path.is_file() and not path.is_symlink():
+        with suppress(OSError):
+            ctypes.CDLL(str(path))
 
 
 def launch(hip: Hip, module: c_void_p, call: dict[str, Any], folder: Path) -> None:
@@ -95,7 +108,7 @@ def main(folder: Path) -> None:
     for call in request["launches"]:
         launch(hip, module, call, folder)
     hip("hipModuleUnload", module)
-    hip.reply(call="exit", done=True)
+    hip.stop(call="exit", done=True)
 
 
 if __name__ == "__main__":

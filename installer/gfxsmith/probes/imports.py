@@ -6,6 +6,7 @@ a line is the one that caused it.
 
 import importlib
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -36,3 +37,4 @@ def main(results: str, *names: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    os._exit(0)  # some ROCm releases hang in their exit handlers

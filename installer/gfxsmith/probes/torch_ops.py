@@ -48,7 +48,7 @@ def open_device(request: Json) -> Json:
         return facts
     torch.cuda.set_device(request["device"])
     device = torch.cuda.get_device_properties(request["device"])
-    arch = device.gcnArchName.split(":")[0] if torch.version.hip else ""
+    arch = device.gcnArchName.split(":")[0].removesuffix("-strict") if torch.version.hip else ""
     if arch.startswith("gfx94"):
         DTYPES["f8"] = "float8_e4m3fnuz"
     return facts | {"name": device.name, "arch": arch}
@@ -193,3 +193,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    os._exit(0)  # some ROCm releases hang in their exit handlers

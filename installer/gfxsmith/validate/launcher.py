@@ -12,6 +12,7 @@ from gfxsmith import proc
 from gfxsmith.files import remove, write_json
 from gfxsmith.model.host import Gpu
 from gfxsmith.model.subject import Subject
+from gfxsmith.validate.devices import reach
 from gfxsmith.validate.launch import Launch
 from gfxsmith.validate.trouble import BY_HIP_ERROR, Trouble, ending, forbidden_node
 
@@ -53,10 +54,11 @@ class GpuRun:
         self._deadline = time.monotonic() + TIMEOUT_S
         self._child = None
         if gpu.hip_index is not None:
-            self._write_request(find_hip_library(subject), code)
+            device, mask = reach(gpu, subject.detection)
+            self._write_request(find_hip_library(subject), device, code)
             self._child = proc.Child(
                 [subject.python, "-I", "-S", "-B", proc.PROBES / "hip.py", self._folder],
-                env=subject.env,
+                env={**subject.env, **mask},
                 cwd=self._folder,
             )
 
@@ -88,7 +90,7 @@ class GpuRun:
         )
         return Ran(reply["library"], buffers)
 
-    def _write_request(self, library: Path | None, code: bytes) -> None:
+    def _write_request(self, library: Path | None, device: int, code: bytes) -> None:
         calls = []
         for number, launch in enumerate(self._launches):
             files = {f"{number}-{name}": data for name, data in launch.buffers.items()}
@@ -97,13 +99,13 @@ class GpuRun:
             geometry = {"grid": launch.grid, "block": launch.block}
             calls.append({"kernel": launch.kernel, "buffers": list(files), **geometry})
         (self._folder / "code").write_bytes(code)
-        target = {"library": library and str(library), "device": self._gpu.hip_index}
+        target = {"library": library and str(library), "device": device}
         write_json(self._folder / "request.json", {**target, "launches": calls})
 
     def _refused(self, reply: Mapping[str, Any]) -> Stopped:
         call, error = reply["call"], reply["error"]
         if call == "find":
-            return Stopped(Trouble.NO_LIBRARY)
+            return self._forbidden() or Stopped(Trouble.NO_LIBRARY)
         if call == "dlopen":
             return Stopped(Trouble.BAD_LIBRARY, f"{reply['library']}: {error}")
         trouble = BY_HIP_ERROR.get(error, Trouble.ERROR)
@@ -113,6 +115,8 @@ class GpuRun:
         return Stopped(trouble, evidence)
 
     def _absent(self, evidence: str) -> Stopped:
-        if node := forbidden_node(self._gpu):
-            return Stopped(Trouble.FORBIDDEN, f"cannot open {node}")
-        return Stopped(Trouble.NO_DEVICE, evidence)
+        return self._forbidden() or Stopped(Trouble.NO_DEVICE, evidence)
+
+    def _forbidden(self) -> Stopped | None:
+        node = forbidden_node(self._gpu)
+        return Stopped(Trouble.FORBIDDEN, f"cannot open {node}") if node else None

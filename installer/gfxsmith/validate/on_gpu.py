@@ -10,13 +10,13 @@ from gfxsmith.model.archtable import ArchTable
 from gfxsmith.model.host import Gpu
 from gfxsmith.model.report import Status
 from gfxsmith.model.subject import Subject
+from gfxsmith.validate.devices import GPUS_AT_ONCE, gpus_in_use
 from gfxsmith.validate.kernel import Kernel
 from gfxsmith.validate.launcher import GpuRun, Ran, Stopped
 from gfxsmith.validate.outcome import Outcome, failed, fold, passed, skipped
 from gfxsmith.validate.trials import GPU_OPS, Trial, coverage
 from gfxsmith.validate.trouble import Trouble
 
-GPUS_AT_ONCE = 8
 # More work on such a GPU would only meet the same trouble, or wait out another timeout.
 _UNUSABLE = (Trouble.FORBIDDEN, Trouble.NO_DEVICE, Trouble.OUT_OF_MEMORY, Trouble.HANG)
 
@@ -32,7 +32,7 @@ class OnGpus:
 def check_on_gpus(
     subject: Subject, kernels: Mapping[str, Kernel], table: ArchTable, emit: Sink
 ) -> OnGpus:
-    visible = [gpu for gpu in subject.detection.gpus if gpu.visible]
+    visible = gpus_in_use(subject.detection)
     if not any(gpu.runs_as in subject.archs for gpu in visible):
         return OnGpus(_without_gpu(subject, visible, emit))
 

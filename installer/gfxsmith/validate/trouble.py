@@ -38,6 +38,16 @@ class Trouble(Enum):
         "install what it lacks, and keep other ROCm releases off LD_LIBRARY_PATH",
     )
     ERROR = (Status.FAILED, "HIP gave an error", "run again with AMD_LOG_LEVEL=3, and see `dmesg`")
+    NO_COMPILER = (
+        Status.FAILED,
+        "Triton cannot compile its launcher",
+        "install a C compiler and Python's headers (gcc, and python3-dev or python3-devel)",
+    )
+    UNSEEN = (
+        Status.FAILED,
+        "torch does not see this GPU, so programs would fall to the CPU",
+        "keep other ROCm releases off LD_LIBRARY_PATH, and set only one device mask",
+    )
     FORBIDDEN = (
         Status.SKIPPED,
         "no permission to use the GPU",

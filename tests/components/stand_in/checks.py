@@ -1,6 +1,8 @@
 """A check script for the stand-in torch. The backend that a check asks for says what goes wrong."""
 
+import atexit
 import os
+import subprocess
 import time
 
 import torch
@@ -10,13 +12,27 @@ ERRORS = {
     "no-memory": RuntimeError("HIP out of memory. Tried to allocate 2.00 GiB"),
     "declines": NotImplementedError("no such kernel; add --set made-up.dtypes=bf16"),
     "typo": NameError("name 'x' is not defined"),
+    "no-code-by-name": RuntimeError("the launch gave hipErrorInvalidDeviceFunction"),
+    "no-cc": RuntimeError("Failed to find C compiler. Please specify via CC environment variable"),
+    "no-headers": subprocess.CalledProcessError(1, ["gcc", "/tmp/x/hip_utils.c", "-O3"]),
+}
+ONE_GPU = ("cuda:0", "1")
+SAID = {
+    "aborts": "Memory access fault by GPU node-1\nFailed to create GPU coredump\n",
+    "no-tensile": "rocBLAS error: Cannot read lib/TensileLibrary.dat: for GPU arch : gfx942\n"
+    ' List of available TensileLibrary Files :\n"lib/TensileLibrary_lazy_gfx90a.dat"\n',
+    "no-headers": "hip_utils.c:6:10: fatal error: Python.h: No such file or directory\n",
 }
 
 
 def observe(call, backend):
-    if backend == "aborts":
-        os.write(2, b"Memory access fault by GPU node-1\n")
+    os.write(2, SAID.get(backend, "").encode())
+    if backend in ("aborts", "no-tensile"):
         os.kill(os.getpid(), 9)
+    if backend == "lingers":
+        atexit.register(os.mkdir, os.environ["EXIT_FOLDER"])
+    if backend == "one-gpu" and (torch.current, os.getenv("HIP_VISIBLE_DEVICES")) != ONE_GPU:
+        raise ERRORS["no-code"]
     if backend == "hangs":
         time.sleep(60)
     if backend in ERRORS:

@@ -5,17 +5,20 @@ import signal
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
 
 from gfxsmith import files, proc
+from gfxsmith.model.host import Detection, Gpu
+from gfxsmith.validate.devices import GPUS_AT_ONCE, reach
 from gfxsmith.validate.ops.base import DTYPES, Op, Tensors
 
-# For one call, which may compile its kernels first.
-CALL_TIMEOUT_S = 300
+# For one call. Triton may compile first: the backward pass of attention has taken it over a minute.
+CALL_TIMEOUT_S = 600
 _SLACK = 10
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
@@ -30,6 +33,12 @@ class Place:
     device: str
     arch: str = ""
     interpreted: bool = False
+    mask: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def on(cls, gpu: Gpu, detection: Detection) -> Self:
+        number, mask = reach(gpu, detection)
+        return cls(f"cuda:{number}", gpu.runs_as, mask=mask)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,21 +111,30 @@ class Runner:
     def sessions(
         self, script: Path, jobs: Iterator[Job], places: Sequence[Place]
     ) -> Iterator[list[Session]]:
-        """Make the same calls in every place at once. Their tensors last as long as the block."""
+        """Make the same calls in every place. Their tensors last as long as the block."""
         self.scratch.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self.scratch) as name, ExitStack() as stack:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as name:
             root = Path(name).absolute()
             calls = [_call(job, number, root) for number, job in enumerate(jobs)]
+            homes = [(place, root / f"place-{number}") for number, place in enumerate(places)]
+            sessions: list[Session] = []
+            for start in range(0, len(homes), GPUS_AT_ONCE):
+                sessions += self._at_once(script, calls, homes[start : start + GPUS_AT_ONCE])
+            yield sessions
+
+    def _at_once(
+        self, script: Path, calls: list[object], homes: Sequence[tuple[Place, Path]]
+    ) -> list[Session]:
+        with ExitStack() as stack:
             children = []
-            for number, place in enumerate(places):
-                folder = root / f"place-{number}"
+            for place, folder in homes:
                 files.write_json(folder / "request.json", self._request(script, calls, place))
                 argv: proc.Argv = [self.python, "-B", proc.PROBES / "torch_ops.py", folder]
-                child = stack.enter_context(proc.Child(argv, env=self.env, cwd=folder))
-                children.append((place, child, folder))
+                child = proc.Child(argv, env={**self.env, **place.mask}, cwd=folder)
+                children.append((place, stack.enter_context(child), folder))
             # The child's own alarm is the limit. This one is for a child that never sets it.
             limit_s = self.timeout_s * (len(calls) + 2) * _SLACK
-            yield [_read(place, child.wait(limit_s), folder) for place, child, folder in children]
+            return [_read(place, child.wait(limit_s), folder) for place, child, folder in children]
 
     def _request(self, script: Path, calls: list[object], place: Place) -> object:
         return {

@@ -43,7 +43,8 @@ def check_components(
         for arch, found in present.items():
             if specs and found:
                 emit(Started("running", f"{component.name}'s checks on {arch}"))
-                checks += _on_gpus(runner, component, specs, found, feeds[arch], emit)
+                places = [(gpu, Place.on(gpu, subject.detection)) for gpu in found]
+                checks += _on_gpus(runner, component, specs, places, feeds[arch], emit)
             else:
                 checks += (_without_gpu(spec, arch, why_no_gpu) for spec in specs)
     return tuple(checks)
@@ -73,11 +74,11 @@ def _on_gpus(
     runner: Runner,
     component: Component,
     specs: Sequence[Spec],
-    gpus: Sequence[Gpu],
+    placed: Sequence[tuple[Gpu, Place]],
     feed: Feed,
     emit: Sink,
 ) -> Iterator[Check]:
-    places = [Place(f"cuda:{gpu.hip_index or 0}", feed.arch) for gpu in gpus]
+    gpus, places = zip(*placed, strict=True)
     for spec, by_gpu in try_specs(runner, component, specs, places, feed):
         whole = summary([result for results in by_gpu for result in results])
         pairs = zip(gpus, map(summary, by_gpu), strict=True)

@@ -2,6 +2,7 @@
 
 import re
 
+from gfxsmith.logs.errors import first_error
 from gfxsmith.validate.components.child import Reply, Session
 from gfxsmith.validate.outcome import Outcome, failed, skipped
 from gfxsmith.validate.trouble import BY_HIP_ERROR, Trouble, ending
@@ -11,11 +12,17 @@ _REFUSALS = frozenset({"RuntimeError", "ValueError", "AssertionError"})
 # torch and Triton give HIP's description of an error, and seldom its name. The first match counts.
 _BY_WORDS = {
     "out of memory": Trouble.OUT_OF_MEMORY,
-    "no hip gpus are available|no rocm-capable device|invalid device ordinal": Trouble.NO_DEVICE,
+    r"failed to find c\S* compiler|\.c', .* returned non-zero exit status": Trouble.NO_COMPILER,
+    r"no \w+ gpus are available|no \w+-capable device|invalid device ordinal": Trouble.NO_DEVICE,
     "invalid device function|no kernel image|device kernel image is invalid": Trouble.NO_CODE,
     "illegal memory access|unspecified launch failure": Trouble.CRASH,
-    **BY_HIP_ERROR,
+    **{rf"{name}\b": trouble for name, trouble in BY_HIP_ERROR.items()},
     r"hip error|cuda error|\[hip\]|blas_status_": Trouble.ERROR,
+}
+# What ROCm prints as it ends a process. Lists of files and notes on core dumps follow it.
+_LAST_WORDS = {
+    "rocBLAS error: Cannot read .*TensileLibrary|hipErrorNoBinaryForGpu": Trouble.NO_CODE,
+    "Memory access fault|HSA_STATUS_ERROR": Trouble.CRASH,
 }
 
 
@@ -28,7 +35,7 @@ def stop_of(session: Session, number: int) -> Outcome | None:
     if number == len(session.replies):
         return _death(session, "in this call")
     reply = session.replies[number]
-    return _raised(reply) if reply.kinds else None
+    return _raised(reply, session) if reply.kinds else None
 
 
 def refusal_of(session: Session, number: int) -> str | None:
@@ -49,7 +56,7 @@ def unusable(session: Session) -> Outcome | None:
     if "Unavailable" in greeting.kinds:
         return skipped(greeting.error)
     if greeting.kinds:
-        return _raised(greeting)
+        return _raised(greeting, session)
     if place.interpreted or not place.arch:
         return None
     if not greeting.hip:
@@ -66,18 +73,31 @@ def unusable(session: Session) -> Outcome | None:
 
 
 def _death(session: Session, when: str) -> Outcome:
-    said = _quoted("".join(session.finished.output.strip().splitlines()[-1:]))
+    trouble, said = _last_words(session.finished.output)
     how = "stopped at the time limit" if session.hung else ending(session.finished.status)
-    evidence = f"{how} {when}: {said}" if said else f"{how} {when}"
+    evidence = f"{how} {when}: {_quoted(said)}" if said else f"{how} {when}"
     if session.place.device == "cpu":
         return failed(evidence)
-    return (Trouble.HANG if session.hung else Trouble.CRASH).outcome(evidence)
+    return (Trouble.HANG if session.hung else trouble).outcome(evidence)
 
 
-def _raised(reply: Reply) -> Outcome:
-    if trouble := _trouble(reply):
-        return trouble.outcome(_quoted(reply.error.strip().partition("\n")[0]))
-    return failed(f"{reply.kinds[0]}: {_quoted(reply.error)}")
+def _last_words(output: str) -> tuple[Trouble, str]:
+    lines = output.strip().splitlines()
+    for words, trouble in _LAST_WORDS.items():
+        if said := next((line for line in lines if re.search(words, line)), None):
+            return trouble, said
+    return Trouble.CRASH, "".join(lines[-1:])
+
+
+def _raised(reply: Reply, session: Session) -> Outcome:
+    trouble, said = _trouble(reply), reply.error.strip().partition("\n")[0]
+    if trouble is None:
+        return failed(f"{reply.kinds[0]}: {_quoted(reply.error)}")
+    if trouble is Trouble.NO_DEVICE and session.place.arch and not session.place.interpreted:
+        trouble = Trouble.UNSEEN  # an absent or forbidden GPU stops at the smoke kernel
+    if trouble is Trouble.NO_COMPILER and "CalledProcessError" in reply.kinds:
+        said = first_error(session.finished.output)
+    return trouble.outcome(_quoted(said))
 
 
 def _trouble(reply: Reply) -> Trouble | None:
