@@ -18,7 +18,9 @@ EVEN_SPLITS = re.compile(r"TileFmhaFwdSplitKVTraits<(?:[^,]+, ){10}false,")
 
 
 def without_scalar_code(instructions):
-    return [line for line in instructions if not line.startswith("s_") or "barrier" in line]
+    """Barriers and waits stay, since CK's pipelines depend on them."""
+    kept = re.compile(r"(?!s_)|s_barrier|s_waitcnt")
+    return [line for line in instructions if kept.match(line)]
 
 
 def assert_same_kernels(ours, alone):

@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from ckbuild import dispatch
 from ckbuild.errors import CannotBuild, Unrecognized
 from ckbuild.options import Slice
 from ckbuild.selection import select
+from ckbuild.units import Units, add_selection
 
 from tests.support import ck
 
@@ -132,3 +134,12 @@ def test_generated_code_with_a_part_missing_is_unrecognized(generated, left_out,
     wanted = Slice.from_options({"head-dims": [32], "dtypes": ["bf16"]})
     with pytest.raises(Unrecognized, match=reason):
         select([path for path in small if not path.name.startswith(left_out)], wanted)
+
+
+def test_files_that_set_a_macro_for_the_headers_are_batched_apart(one_model, tmp_path):
+    plain, other = one_model.kernels[:2]
+    steering = replace(other, text=f"#define CK_TILE_SOME_TRICK 1\n{other.text}")
+    for kernels, groups in (((plain, other), 1), ((plain, steering), 2)):
+        units = Units(tmp_path)
+        add_selection(units, replace(one_model, kernels=kernels), [], {})
+        assert len({unit["group"] for unit in units.units if unit["kernels"]}) == groups

@@ -33,7 +33,7 @@ def test_unrecognized_code_is_announced_and_built_upstreams_way(rocm_torch_pytho
     compiler = tmp_path / "hipcc"
     compiler.write_text(NOTING_COMPILER)
     compiler.chmod(0o755)
-    job = ck.recipe_job(tmp_path, rocm_torch_python, options={"head-dims": (80, 96)})
+    job = ck.recipe_job(tmp_path, rocm_torch_python, options={"head-dims": (160, 192)})
     job = dataclasses.replace(job, env={**job.env, "PYTORCH_NVCC": str(compiler)})
     generator = job.source / ck.CK / ck.FMHA / "codegen/ops/fmha_fwd.py"
     generator.write_text(generator.read_text().replace("t.data_type.compare(", "t.type_is("))
@@ -47,8 +47,10 @@ def test_unrecognized_code_is_announced_and_built_upstreams_way(rocm_torch_pytho
     commands = compiler.with_suffix(".log").read_text().splitlines()
     assert len(commands) > 600
     assert all(line.startswith("jobs=1 ") and "--offload-arch=gfx942" in line for line in commands)
-    assert sum("_d128_" not in line for line in commands) == 11  # the glue and the dispatchers
+    assert (
+        sum("_d128_" not in line and "_d256_" not in line for line in commands) == 11
+    )  # the glue and the dispatchers
     assert all(("early-inline-all" in line) == job.toolchain.from_amd for line in commands)
     assert "does not support softcap" in (job.source / "csrc/flash_attn_ck/mha_fwd.hip").read_text()
     record = json.loads(zipfile.ZipFile(wheel).read("flash_attn/gfxsmith_build.json"))
-    assert (record["builder"], record["tiles"]) == ("upstream", [128])
+    assert (record["builder"], record["tiles"]) == ("upstream", [128, 256])

@@ -25,6 +25,8 @@ site = pathlib.Path(__file__).parents[1]
 devel, core = site / "_rocm_sdk_devel", site / "_rocm_sdk_core"
 if sys.argv[1] == "init":
     shutil.copytree("/usr/include/hip", devel / "include/hip")
+    with (devel / "include/hip/hip_version.h").open("a") as header:
+        header.write("\\n#define FROM_THE_PACKAGES 1\\n")
     (devel / "bin").mkdir()
     # Debian's hipcc works only from its own prefix.
     (devel / "bin/hipcc").write_text(
@@ -103,7 +105,8 @@ def test_amds_packages_bring_the_compiler_once(user, amd):
     tools = Path(system().clang[0]).parent
     (bitcode,) = tools.parent.glob("lib/clang/*/amdgcn/bitcode")
     fill_like_amd(amd, SDK.format(tools=str(tools), bitcode=str(bitcode)), hip=system().hip_version)
-    kernel_recipe(user, needs=["torch"])
+    folder = kernel_recipe(user, needs=["torch"])
+    (folder / "src/k.hip").write_text(f"{KERNEL}static_assert(FROM_THE_PACKAGES);")
     ran = user.asks("install", "gadget", "--arch", "gfx942")
     assert ran.json["compiler"]["provider"] == "pip"
     assert ran.checks["gadget", "gfx942", "compiled"] == "passed"

@@ -96,3 +96,9 @@ def test_an_archive_stays_in_its_folder_and_its_bounds(tmp_path, files, told):
     with pytest.raises(FetchError, match=told):
         unpack(archive, tmp_path / "source", limit_bytes=2**20)
     assert list(tmp_path.iterdir()) == [archive]
+
+
+def test_skipped_folders_are_not_unpacked(tmp_path):
+    archive = tarball(tmp_path / "a.tar.gz", {"top/lib/a": "", "top/library/b": ""})
+    unpack(archive, tmp_path / "source", ["lib"])
+    assert [path.name for path in (tmp_path / "source").iterdir()] == ["library"]

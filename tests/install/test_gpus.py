@@ -38,6 +38,8 @@ def test_the_integrated_gpu_is_hidden_unless_the_user_has_a_mask(user):
     assert user.asks("install", "split-qkv").json["build_for"] == ["gfx1102"]
     assert user.asks("env").json["variables"]["HIP_VISIBLE_DEVICES"] == "1"
     assert user.waits_for("run", "--", "printenv", "HIP_VISIBLE_DEVICES").out == "1\n"
+    overridden = user.asks("env", "--arch", "gfx1100", HSA_OVERRIDE_GFX_VERSION="11.0.0")
+    assert overridden.json["variables"]["HIP_VISIBLE_DEVICES"] == "1"
     masked = user.asks("env", ROCR_VISIBLE_DEVICES="0,1")
     assert "HIP_VISIBLE_DEVICES" not in masked.json["variables"]
 

@@ -242,3 +242,10 @@ def test_downloads_by_uv_are_reported(user, pypi):
     pypi.add("big", "1.0", {"big/data": random.Random(1).randbytes(2**21)})
     gadget(user, run={"requires": ["big"]})
     assert "Downloaded big" in user.asks("install", "gadget").err
+
+
+def test_checks_run_under_the_new_variables_alone(user):
+    gadget(user, run={"env": {"OLD_BACKEND": "1"}})
+    user.asks("install", "gadget")
+    gadget(user, code="import os\nassert 'OLD_BACKEND' not in os.environ")
+    user.asks("install", "gadget")

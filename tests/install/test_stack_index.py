@@ -47,6 +47,8 @@ def test_owned_names_come_from_the_stack_and_all_others_from_pypi(user, amd, pyp
     assert versions["numpy"] == versions["sympy"] == "2.0"
     assert not any("gfx1100" in name or "devel" in name for name in versions)
     assert not impostors.exists()
+    assert not any(user.env.glob("lib/*/site-packages/torch/.kpack/*"))
+    assert user.asks("env").json["variables"]["ROCPROFILER_QUEUE_INTERPOSITION"] == "0"
 
     amd.asked.clear()
     assert set(user.asks("install").actions.values()) == {"present"}

@@ -81,7 +81,9 @@ def fill_like_amd(amd, sdk="", hip="7.16.26385"):
     built = wheel(amd.folder / ".made", "rocm", "10.1.0", files, requires, parts)
     amd.publish("rocm", sdist_of(built, "rocm", "10.1.0"))
     for device in devices:
-        amd.add(f"amd-torch-{device}", TORCH)
+        amd.add(
+            f"amd-torch-{device}", TORCH, {f"torch/.kpack/torch_gfx90a:xnack+{device}.kpack": ""}
+        )
     triton = "3.8.0+git669b31ac.rocm10.1.0"
     amd.add("triton", triton)
     requires = ["rocm[libraries]==10.1.0", f"triton=={triton}", "sympy>=2", "fsspec"]

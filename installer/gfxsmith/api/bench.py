@@ -16,7 +16,6 @@ from gfxsmith.validate.bench import record
 from gfxsmith.validate.bench.changes import Change, changes
 from gfxsmith.validate.bench.measure import Effort, measure
 from gfxsmith.validate.components.child import Place, Runner
-from gfxsmith.validate.devices import gpus_in_use
 
 USUAL = Effort()
 
@@ -73,7 +72,7 @@ def _place(device: str | None, detection: Detection) -> Place:
     name = (device or "").strip().lower()
     if re.fullmatch(r"cpu|cuda(:[0-9]{1,3})?", name):
         return Place("cuda:0" if name == "cuda" else name)
-    gpus = {str(gpu.hip_index): gpu for gpu in gpus_in_use(detection) if gpu.hip_index is not None}
+    gpus = {str(gpu.hip_index): gpu for gpu in detection.in_use if gpu.hip_index is not None}
     built_for = (number for number, gpu in gpus.items() if gpu.runs_as in detection.build_for)
     if gpu := gpus.get(name or next(built_for, "")):
         return Place.on(gpu, detection)

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gfxsmith.api.target import Target
+from gfxsmith.cache import bytecode
 from gfxsmith.config.settings import Settings
 from gfxsmith.errors import ValidationError
 from gfxsmith.events import Caution, Sink, Started
@@ -63,17 +64,20 @@ def subject_for(
     prefixes = (*recorded, *runtime_prefixes(settings.environ, settings.sysroot))
     # Checks choose devices by their numbers under the user's own masks, so ours is left out.
     variables = target.variables(replace(detection, masked=True))
+    env = {**target.environ, **variables}
+    if not target.managed:
+        env = bytecode.kept_in_cache(env, python, settings.cache_dir)
     with TemporaryDirectory(prefix="gfxsmith-") as scratch:
         yield Subject(
             python=python.executable,
-            env={**target.environ, **variables},
+            env=env,
             site=python.site,
             archs=detection.build_for,
             detection=detection,
             kernel=kernel or kernel_in(python) or python.purelib / KERNEL_PACKAGE,
             components=tuple(_components(target, catalog, emit)),
             scratch=Path(scratch),
-            managed=target.managed,
+            managed=target.managed or bytecode.VARIABLE in env,
             rocm_prefixes=tuple(dict.fromkeys(prefixes)),
         )
 

@@ -18,7 +18,6 @@ from gfxsmith.events import Sink, discard
 from gfxsmith.fetch.packages import name_of
 from gfxsmith.files import json_digest
 from gfxsmith.install import generation, into, keeping
-from gfxsmith.install.activation import VARIABLES_FILE, variables_pth
 from gfxsmith.install.interpreter import look_at, python_in
 from gfxsmith.install.records import RECORD_FILE, record_text
 from gfxsmith.install.requirements import are_met
@@ -148,7 +147,4 @@ def _write_record(
     users = set(map(name_of, carried)) - {"pip"}
     ours = {name: version for name, version in staged.record.ours.items() if name not in users}
     record = staged.record.model_copy(update={"packages": tuple(packages), "ours": ours})
-    variables_file = staged.python.purelib / VARIABLES_FILE
-    if record.variables or variables_file.exists():
-        staging.write(variables_file, variables_pth(record.variables))
     staging.write(staged.python.prefix / RECORD_FILE, record_text(record))

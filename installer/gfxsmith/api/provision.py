@@ -16,6 +16,7 @@ from gfxsmith.errors import ResolveError
 from gfxsmith.events import Sink
 from gfxsmith.files import json_digest
 from gfxsmith.install import keeping
+from gfxsmith.install.activation import VARIABLES_FILE, variables_pth
 from gfxsmith.install.interpreter import look_at
 from gfxsmith.install.staging import Staging
 from gfxsmith.model.arch import Default
@@ -50,6 +51,11 @@ def provision(
     install_packages(planned, staging, packages, tools, emit)
     python = look_at(staging.python, environ)
     _refuse_a_torch_without_rocm(plan, python)
+    for step in plan.steps:
+        if step.action is Action.INSTALL:
+            staging.delete(
+                [path for glob in step.variant.delete for path in python.purelib.glob(glob)]
+            )
 
     toolchain = tools.toolchain(plan, python)
     builder = WheelBuilder(settings, plan, python, tools.uv, tools.sources.prepare, emit)
@@ -69,6 +75,8 @@ def provision(
     record = _record(planned, before, python, keys)
     if toolchain and toolchain.prefix:
         record = record.model_copy(update={"rocm_prefix": toolchain.prefix})
+    if record.variables or (python.purelib / VARIABLES_FILE).exists():
+        staging.write(python.purelib / VARIABLES_FILE, variables_pth(record.variables))
     staged = replace(planned.target, interpreter=python, record=record)
     report = check(staged, planned.detection, planned.catalog, settings, emit)
     results = {"checks": report.checks, "caps": report.caps, "gpus": gpus_of(planned.detection)}
@@ -83,7 +91,8 @@ def provision(
 
 def run_variables(plan: Plan) -> dict[str, str]:
     each = (fill(s.variant.run.env, archs=plan.build_for, options=s.options) for s in plan.steps)
-    return {name: value for variables in each for name, value in variables.items()}
+    tables = (plan.stack.env if plan.stack else {}, *each)
+    return {name: value for table in tables for name, value in table.items()}
 
 
 def _refuse_a_torch_without_rocm(plan: Plan, python: Interpreter) -> None:

@@ -42,16 +42,21 @@ def build_folder(parent: Path, name: str, *, keep_failed: bool, emit: Sink) -> I
     remove(folder)
 
 
-def build_python(uv: Uv, venv: Path, requires: Sequence[str], target: Interpreter) -> Path:
+def build_python(
+    uv: Uv, venv: Path, requires: Sequence[str], target: Interpreter, *, always_link: bool
+) -> Path:
     """A throwaway venv with the build requirements, which sees the target's packages after its own.
 
-    It sees them through links, so that torch's headers have a path that a shell leaves alone.
+    Through a link, torch's headers have a path that a shell leaves alone, and that is the same
+    for ccache in every environment.
     """
     python = uv.venv(venv, target.base_executable)
     if requires:
         uv.install(python, Order(requires, excluded=frozenset({"torch"})))
-    links = [venv / f"target-{number}" for number in range(len(target.site))]
-    for link, folder in zip(links, target.site, strict=True):
-        link.symlink_to(folder)
-    uv.let_see(venv, links)
+    seen = list(target.site)
+    for number, folder in enumerate(target.site):
+        if always_link or not _SHELL_SAFE.fullmatch(str(folder)):
+            seen[number] = venv / f"target-{number}"
+            seen[number].symlink_to(folder)
+    uv.let_see(venv, seen)
     return python

@@ -11,6 +11,7 @@ from gfxsmith import proc
 from gfxsmith.builder.engine.budget import measure
 from gfxsmith.builder.engine.objects import Object
 from gfxsmith.builder.engine.run import compile_units
+from gfxsmith.cache import bytecode
 from gfxsmith.errors import BuildError, TimeLimitReached
 from gfxsmith.events import Caution, Note, Sink
 from gfxsmith.files import write_json
@@ -60,8 +61,9 @@ def _call(
     asked, answered = job.work / f"{step}-request.json", job.work / f"{step}-reply.json"
     write_json(asked, request)
     answered.unlink(missing_ok=True)
+    quiet = [] if bytecode.VARIABLE in job.env else ["-B"]  # the recipe's folder is not ours
     finished = proc.run(
-        [job.python, "-B", job.hook, step, asked, answered],  # -B: the recipe's folder is not ours
+        [job.python, *quiet, job.hook, step, asked, answered],
         env=job.env,
         cwd=job.source,
         log=job.log,

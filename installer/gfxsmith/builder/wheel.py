@@ -10,6 +10,7 @@ from gfxsmith.builder.folder import build_folder, build_python
 from gfxsmith.builder.hook import build_with_hook
 from gfxsmith.builder.standard import build_with_backend
 from gfxsmith.builder.variables import build_variables, ccache_variables, with_recipe_variables
+from gfxsmith.cache import bytecode
 from gfxsmith.cache.wheels import WheelCache
 from gfxsmith.config.settings import Settings
 from gfxsmith.events import Note, Sink, Started
@@ -73,6 +74,7 @@ class WheelBuilder:
                 log = self.settings.cache_dir / "logs" / f"{step.name}-{key[:12]}.log"
                 log.unlink(missing_ok=True)
                 wheel = self._build(self._job(step, toolchain, host, folder, log))
+                bytecode.forget(folder, self.settings.cache_dir)
                 return Wheel(cache.put(key, wheel, inputs), key, was_cached=False)
 
     def _announce(self, step: Step) -> None:
@@ -93,14 +95,18 @@ class WheelBuilder:
             include = self.target.include
             trial = folder / "trial"
             try_compilers(toolchain, archs, python_include=include, env=env, folder=trial, log=log)
-            if not build.hook:
+            if build.hook:
+                env = bytecode.kept_in_cache(env, self.target, self.settings.cache_dir)
+            else:
                 env |= ccache_variables(env, toolchain, folder, self.settings.cache_dir / "ccache")
         own = fill(build.env, archs=archs, options=step.options, label=label, jobs=jobs)
         env = with_recipe_variables(env, own)
         self.prepare(step, folder / "source")
         python = self.target.executable
         if build.requires or not build.hook:
-            python = build_python(self.uv, folder / "venv", build.requires, self.target)
+            python = build_python(
+                self.uv, folder / "venv", build.requires, self.target, always_link=not build.hook
+            )
         for name in ("work", "out"):
             (folder / name).mkdir()
         return BuildJob(

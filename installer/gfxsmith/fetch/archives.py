@@ -15,19 +15,26 @@ MAX_MEMBERS = 1_000_000
 Member = TypeVar("Member")
 
 
-def unpack(archive: Path, folder: Path, *, limit_bytes: int = MAX_UNPACKED_BYTES) -> None:
-    """A lone top folder, as in an sdist, becomes `folder` itself."""
+def unpack(
+    archive: Path, folder: Path, skip: Iterable[str] = (), *, limit_bytes: int = MAX_UNPACKED_BYTES
+) -> None:
+    """A lone top folder, as in an sdist, becomes `folder` itself. `skip` has folders below it."""
+    skipped = tuple(f"{name.strip('/')}/" for name in skip)
+
+    def is_wanted(name: str) -> bool:
+        return not f"{name.partition('/')[2]}/".startswith(skipped)
+
     staging = folder.with_name(f"{folder.name}.unpacking")
     staging.mkdir(parents=True)
     try:
         if archive.suffix in (".zip", ".whl"):
             with zipfile.ZipFile(archive) as zipped:
-                sized = ((member, member.file_size) for member in zipped.infolist())
+                sized = ((m, m.file_size) for m in zipped.infolist() if is_wanted(m.filename))
                 zipped.extractall(staging, list(_bounded(sized, limit_bytes)))
         else:
             with tarfile.open(archive, "r|*") as tar:
-                members = _bounded(((member, member.size) for member in tar), limit_bytes)
-                tar.extractall(staging, members, filter="data")
+                members = ((member, member.size) for member in tar if is_wanted(member.name))
+                tar.extractall(staging, _bounded(members, limit_bytes), filter="data")
         entries = list(staging.iterdir())
         (entries[0] if len(entries) == 1 and entries[0].is_dir() else staging).rename(folder)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, OverflowError) as error:

@@ -31,8 +31,8 @@ class Git:
                 raise FetchError(message, hint="run once without --offline")
             with publishing(checkout) as pending:
                 self._check_out(url, commit, submodules, pending)
-        # With .git, since a setup.py may run `git submodule` or `git describe`.
-        shutil.copytree(checkout, folder, symlinks=True)
+        # Without .git a setup.py takes the tree for an sdist, and fetches no submodule itself.
+        shutil.copytree(checkout, folder, symlinks=True, ignore=shutil.ignore_patterns(".git"))
 
     def _check_out(self, url: str, commit: str, submodules: Sequence[str], folder: Path) -> None:
         folder.mkdir()

@@ -33,9 +33,10 @@ class Sources:
                 path.chmod(path.stat().st_mode | 0o200)
         elif source.sdist and source.sha256:
             ending = f"-{step.version}.tar.gz"
-            unpack(self._downloads.from_index(source.sdist, source.sha256, name_has=ending), folder)
+            archive = self._downloads.from_index(source.sdist, source.sha256, name_has=ending)
+            unpack(archive, folder, source.skip)
         elif source.url and source.sha256:
-            unpack(self._downloads.from_url(source.url, source.sha256), folder)
+            unpack(self._downloads.from_url(source.url, source.sha256), folder, source.skip)
         for name in source.patches:
             self._patch(step.recipe.folder / name, folder)
         for rewrite in step.rewrites:

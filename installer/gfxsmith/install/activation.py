@@ -30,7 +30,8 @@ def activation(
 def hiding_mask(detection: Detection, archs: Sequence[str]) -> dict[str, str]:
     """Hides an integrated GPU that was left out, which programs would else take for device 0."""
     gpus = [gpu for gpu in detection.gpus if gpu.hip_index is not None]
-    shown = [gpu for gpu in gpus if not gpu.integrated or gpu.runs_as in archs]
+    in_use = [gpu for gpu in detection.in_use if gpu in gpus]
+    shown = [gpu for gpu in in_use if not gpu.integrated or gpu.runs_as in archs]
     if detection.masked or shown == gpus or not any(gpu.runs_as in archs for gpu in shown):
         return {}
     return {"HIP_VISIBLE_DEVICES": ",".join(str(gpu.hip_index) for gpu in shown)}

@@ -82,6 +82,9 @@ class Into:
         self.journal.make_way([path])
         path.write_text(text, encoding="utf-8")
 
+    def delete(self, files: Sequence[Path]) -> None:
+        self.journal.make_way(files)
+
     def _swap(self, order: Order, replaced: Sequence[str]) -> None:
         stage = self.journal.folder / "stage"
         self.uv.install_exactly(self.python, order, prefix=stage)

@@ -27,6 +27,8 @@ class Staging(Protocol):
 
     def write(self, path: Path, text: str) -> None: ...
 
+    def delete(self, files: Sequence[Path]) -> None: ...
+
 
 @dataclass(frozen=True, slots=True)
 class Venv:
@@ -47,6 +49,10 @@ class Venv:
     def write(self, path: Path, text: str) -> None:
         path.unlink(missing_ok=True)  # it may be a hard link into another generation
         path.write_text(text, encoding="utf-8")
+
+    def delete(self, files: Sequence[Path]) -> None:
+        for path in files:
+            path.unlink()
 
 
 @contextmanager

@@ -38,3 +38,12 @@ class Detection:
     why: str
     warnings: tuple[str, ...] = ()
     masked: bool = False
+
+    @property
+    def in_use(self) -> list[Gpu]:
+        """The visible GPUs, less an integrated one that a card's override renames too."""
+        visible = [gpu for gpu in self.gpus if gpu.visible]
+        cards = {gpu.runs_as for gpu in visible if not gpu.integrated}
+        return [
+            gpu for gpu in visible if not (gpu.integrated and gpu.runs_as in cards - {gpu.arch})
+        ]

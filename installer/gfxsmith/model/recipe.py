@@ -14,6 +14,7 @@ from gfxsmith.model.schema import (
     OptionValue,
     RequirementText,
     Sha256,
+    SiteGlob,
     Specifier,
     Table,
     Template,
@@ -45,6 +46,7 @@ class Source(Table):
     submodules: Many[str] = ()
     path: str | None = None
     patches: Many[str] = ()
+    skip: Many[str] = ()
 
     @model_validator(mode="after")
     def _is_pinned(self) -> Self:
@@ -52,6 +54,8 @@ class Source(Table):
             raise ValueError("give exactly one of sdist, url, git and path")
         if (self.sdist or self.url) and not self.sha256:
             raise ValueError("an archive needs its sha256")
+        if self.skip and not self.sha256:
+            raise ValueError("only an archive can skip folders")
         if self.git and not self.commit:
             raise ValueError("a git source needs a commit")
         return self
@@ -137,6 +141,7 @@ class Variant(Table):
     Several may share a name, and the first whose `when` holds is taken. One that is `by_name` is
     taken only when asked for. It is built from a `source`, or is a `package` on the index, or
     comes `from_stack`. `same_as` names other distributions that provide the same thing.
+    `delete` has patterns for files of such a package that do harm.
     """
 
     name: Name | None = None
@@ -149,6 +154,7 @@ class Variant(Table):
     by_name: bool = False
     from_stack: bool = False
     package: RequirementText | None = None
+    delete: Many[SiteGlob] = ()
     tried: Literal["untried", "resolved", "installed", "compiled", "gpu"] = "untried"
     source: Source | None = None
     build: Build = Build()

@@ -67,6 +67,10 @@ Sha256 = Annotated[
 Commit = Annotated[
     str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[0-9a-fA-F]{12,40}$")
 ]
+# A path inside site-packages, in which only the last part has wildcards.
+SiteGlob = Annotated[
+    str, StringConstraints(pattern=r"^(?:\.?[\w-][\w.-]*/)+[\w-][\w.:+-]*\*?[\w.-]*$")
+]
 Specifier = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
 VersionText = Annotated[str, AfterValidator(lambda text: str(Version(text)))]
 RequirementText = Annotated[str, AfterValidator(lambda text: str(Requirement(text)))]

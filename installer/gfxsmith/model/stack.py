@@ -33,6 +33,7 @@ class Stack(Table):
     pins: Many[str] = ()
     owns: Many[str] = ()
     toolchain: str | None = None
+    env: Mapping[str, str] = Field(default_factory=dict)
     archs: Many[Name] = ()
     python: Many[VersionText] = ()
 

@@ -55,6 +55,8 @@ def open_tree(
     env = {"ROCM_HOME": str(tree.prefix), **(extra_env or {})}
     if tree.prefix != _DISTRIBUTION:  # ROCM_PATH=/usr hides the device libraries from Debian's
         env |= {"ROCM_PATH": str(tree.prefix), "HIP_PATH": str(tree.prefix)}
+        if (_DISTRIBUTION / "include/hip").is_dir():  # clang would find these headers first
+            env["CPLUS_INCLUDE_PATH"] = str(tree.prefix / "include")
     hipcc = tree.prefix / "bin/hipcc"
     asking = {"PATH": environ.get("PATH", ""), **env}
     banner = _ask([hipcc, "--version"], asking)

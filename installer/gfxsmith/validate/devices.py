@@ -1,17 +1,10 @@
-"""Which GPUs are checked, and how a child process reaches one."""
+"""How a child process reaches one GPU."""
 
 from collections.abc import Mapping
 
 from gfxsmith.model.host import Detection, Gpu
 
 GPUS_AT_ONCE = 8
-
-
-def gpus_in_use(detection: Detection) -> list[Gpu]:
-    """The visible GPUs, less an integrated one that an override for a discrete one also renames."""
-    visible = [gpu for gpu in detection.gpus if gpu.visible]
-    discrete = {gpu.runs_as for gpu in visible if not gpu.integrated}
-    return [gpu for gpu in visible if not (gpu.integrated and gpu.runs_as in discrete - {gpu.arch})]
 
 
 def reach(gpu: Gpu, detection: Detection) -> tuple[int, Mapping[str, str]]:

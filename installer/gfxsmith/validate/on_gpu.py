@@ -10,7 +10,7 @@ from gfxsmith.model.archtable import ArchTable
 from gfxsmith.model.host import Gpu
 from gfxsmith.model.report import Status
 from gfxsmith.model.subject import Subject
-from gfxsmith.validate.devices import GPUS_AT_ONCE, gpus_in_use
+from gfxsmith.validate.devices import GPUS_AT_ONCE
 from gfxsmith.validate.kernel import Kernel
 from gfxsmith.validate.launcher import GpuRun, Ran, Stopped
 from gfxsmith.validate.outcome import Outcome, failed, fold, passed, skipped
@@ -32,7 +32,7 @@ class OnGpus:
 def check_on_gpus(
     subject: Subject, kernels: Mapping[str, Kernel], table: ArchTable, emit: Sink
 ) -> OnGpus:
-    visible = gpus_in_use(subject.detection)
+    visible = subject.detection.in_use
     if not any(gpu.runs_as in subject.archs for gpu in visible):
         return OnGpus(_without_gpu(subject, visible, emit))
 

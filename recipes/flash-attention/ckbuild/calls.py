@@ -19,6 +19,7 @@ FIELDS: dict[str, tuple[object, ...]] = {
     "is_deterministic": BOTH,
     "block_table_ptr": POINTER,
     "seqlen_k_ptr": POINTER,
+    "cu_seqlen_k_ptr": POINTER,
     "is_v_rowmajor": (True,),
     "has_lse": (True,),
     "has_logits_soft_cap": (False,),

@@ -14,6 +14,10 @@ from ckbuild.options import Slice
 from ckbuild.selection import select
 from ckbuild.units import Units, add_selection
 
+_IF_IT_FAILS = (
+    "If this newer CK does not compile or link, add --set flash-attention.builder=upstream"
+)
+
 
 def describe(request: Mapping[str, Any], wanted: Slice) -> tuple[dict[str, Any], dict[str, Any]]:
     """The reply to the engine, and what the objects must be linked with."""
@@ -43,5 +47,6 @@ def describe(request: Mapping[str, Any], wanted: Slice) -> tuple[dict[str, Any],
         host_only=not selection.per_arch,
     )
     note = f"{len(selection.kernels):,} of CK's {selection.generated:,} kernel files are needed"
-    reply = {"groups": units.groups, "units": units.units, "notes": [note]}
+    notes = [note, _IF_IT_FAILS] if selection.per_arch else [note]
+    reply = {"groups": units.groups, "units": units.units, "notes": notes}
     return reply, {"name": extension.name, **libraries}

@@ -1,5 +1,7 @@
 """The groups and units that the engine compiles, in the form of the hook's reply."""
 
+import re
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +10,7 @@ from ckbuild.flags import FOR_DISPATCH, HOST_ONLY
 from ckbuild.selection import Selection
 
 MB = 10**6
+_DEFINE = re.compile(r"^\s*#\s*define\b.*", re.MULTILINE)
 
 
 class Cost(NamedTuple):
@@ -71,11 +74,13 @@ def add_selection(
     for file in selection.kernels:
         direction = file.kind.partition("_")[0]
         group = f"{direction}-d{file.tile}-{file.dtype}"
+        text = file.batchable()
+        # In a batch the headers are read once, so files must agree on the macros that steer them.
+        if macros := _DEFINE.findall(text.partition("#include")[0]):
+            group += f"-{zlib.crc32(repr(macros).encode()):08x}"
         run, cost = KERNEL_RUN[direction], KERNEL.get(file.kind, OTHER_KERNEL)
         units.add_group(group, flags, includes, run._replace(cpu_s=run.cpu_s * archs))
-        units.add(
-            group, file.name, file.batchable(), cost._replace(cpu_s=cost.cpu_s * archs), kernels=1
-        )
+        units.add(group, file.name, text, cost._replace(cpu_s=cost.cpu_s * archs), kernels=1)
     # Newer headers define kernels of their own, which leave a host-only object incomplete.
     host_only = [] if selection.per_arch else [HOST_ONLY]
     units.add_group("dispatch", [*flags, *FOR_DISPATCH, *host_only], includes, DISPATCH_RUN)

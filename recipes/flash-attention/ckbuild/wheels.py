@@ -50,12 +50,15 @@ def upstreams_way(request: Mapping[str, Any], wanted: Slice) -> Path:
     if 0 <= soft < enough:
         resource.setrlimit(resource.RLIMIT_STACK, (enough, hard))
     jobs = min(request["jobs"], request["memory_bytes"] // UPSTREAM_JOB_BYTES)
-    _record(request, Slice(), "upstream", tiles=wanted.tiles)
+    # With only the largest tile, small heads would take it, and its deterministic backward pass
+    # would write past a buffer that the glue sizes for the smaller ones.
+    tiles = (128, 256) if wanted.tiles == (256,) else wanted.tiles
+    _record(request, Slice(), "upstream", tiles=tiles)
     return _bdist_wheel(
         request,
         {
             "GPU_ARCHS": ";".join(request["archs"]),
-            "OPT_DIM": ",".join(map(str, wanted.tiles)),
+            "OPT_DIM": ",".join(map(str, tiles)),
             "MAX_JOBS": str(max(1, jobs)),
         },
     )
