@@ -102,5 +102,6 @@ def _another_torch(folder: Path) -> Path:
         if path.name not in ("torch", "version.py", "__pycache__"):
             (site / path.relative_to(real)).symlink_to(path)
     version = (real / "torch/version.py").read_text()
-    (site / "torch/version.py").write_text(f"{version}\ngit_version = git_version[::-1]\n")
+    changed = re.sub(r"(?<=git_version = ')\w+", lambda revision: revision[0][::-1], version)
+    (site / "torch/version.py").write_text(changed)
     return folder
