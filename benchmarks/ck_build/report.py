@@ -86,7 +86,7 @@ def _utilisation(cold: dict[str, Any]) -> Iterator[Row]:
         "job slots occupied, the same span": sum(run["wall_s"] for run in runs) / core_s,
     }
     for name, share in shares.items():
-        yield name, "90%", f"{share:.0%} of {cold['cores']}", share >= 0.9
+        yield name, "90%", f"{share:.1%} of {cold['cores']}", share >= 0.9
 
 
 def _upstream_rows(state: State) -> Iterator[Row]:
