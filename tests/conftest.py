@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,12 @@ import pytest
 from tests.support.index import index
 from tests.support.paths import CHECKOUT, RIG_DATA
 from tests.support.user import User
+
+
+def pytest_runtest_setup(item):
+    needed = (program for marker in item.iter_markers("needs") for program in marker.args)
+    if missing := [program for program in needed if not shutil.which(program)]:
+        pytest.skip(f"needs {', '.join(missing)}")
 
 
 def _required(path, how):

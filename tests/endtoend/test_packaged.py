@@ -41,7 +41,9 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("packaged", [as_wheel, as_git_url])
+@pytest.mark.parametrize(
+    "packaged", [as_wheel, pytest.param(as_git_url, marks=pytest.mark.needs("git"))]
+)
 def test_the_main_job_works_from_an_installed_package(user, source, tmp_path, packaged):
     tool = venv(tmp_path / "tool")
     run(find_uv_bin(), "pip", "install", "--python", tool, packaged(source))

@@ -94,11 +94,11 @@ def test_a_wheel_built_for_another_arch_fails_validation(user):
         ("gfx1399", {}, "older than that arch"),
     ],
 )
-def test_a_broken_toolchain_stops_before_the_source_is_fetched(user, pypi, arch, variables, told):
-    kernel_recipe(user, source={"sdist": "gadget", "sha256": "0" * 64})
+def test_a_broken_toolchain_stops_before_the_build_starts(user, arch, variables, told):
+    kernel_recipe(user)
     ran = user.asks("install", "gadget", "--arch", arch, "--rocm", "/usr", status=5, **variables)
     assert told in ran.err
-    assert not any("gadget" in path for path in pypi.asked)
+    assert not any("uv build" in log.read_text() for log in user.home.glob("cache/logs/*"))
 
 
 def test_amds_packages_bring_the_compiler_once(user, amd):

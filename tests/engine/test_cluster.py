@@ -11,6 +11,8 @@ from gfxsmith.model.toolchain import Limits, Toolchain
 from tests.support.cluster import LoopbackCluster, tls_settings
 from tests.support.engine import eventually, object_digests, signatures, unruly_env
 
+pytestmark = pytest.mark.needs("cc", "c++", "openssl")
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):

@@ -9,6 +9,8 @@ from gfxsmith.events import Caution, Note, discard
 from gfxsmith.model.toolchain import Limits
 from tests.support.engine import make_job
 
+pytestmark = pytest.mark.needs("cc", "c++")
+
 PRELUDE = "import json, sys\nreply = lambda it: json.dump(it, open(sys.argv[3], 'w'))\n"
 
 

@@ -6,6 +6,8 @@ from gfxsmith.events import Caution, Compiling
 from gfxsmith.model.toolchain import Limits
 from tests.support.engine import Project, manifests, object_digests
 
+pytestmark = pytest.mark.needs("cc", "c++")
+
 
 def test_units_are_batched_once_and_then_come_from_the_cache(project):
     project.add_many("abc")

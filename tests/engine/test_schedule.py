@@ -11,6 +11,8 @@ from gfxsmith.events import Caution, Compiling
 from gfxsmith.model.toolchain import Limits
 from tests.support.engine import manifests, signatures, unruly_env
 
+pytestmark = pytest.mark.needs("cc", "c++")
+
 MIB = 2**20
 
 

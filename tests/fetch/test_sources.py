@@ -46,6 +46,7 @@ def sdist(pypi, tmp_path):
     return {"sdist": "gadget", "sha256": sha256(path)}
 
 
+@pytest.mark.needs("git")
 def test_an_sdist_is_patched_and_rewritten_also_inside_a_work_tree(user, sdist):
     git(user.home, "init")
     rewrite = {"file": "payload/__init__.py", "old": "43", "new": "44"}
@@ -55,6 +56,7 @@ def test_an_sdist_is_patched_and_rewritten_also_inside_a_work_tree(user, sdist):
     assert answer(user) == "44"
 
 
+@pytest.mark.needs("git")
 def test_a_patch_that_does_not_apply_stops_the_build(user, sdist):
     stale = PATCH.replace("42", "41")
     gadget(user, source=sdist | {"patches": ["a.patch"]}, files={"a.patch": stale})
@@ -67,6 +69,7 @@ def test_a_wrong_hash_is_status_4(user, sdist):
 
 
 @pytest.mark.parametrize("digits", [40, 12])
+@pytest.mark.needs("git")
 def test_git_gives_the_pinned_commit_and_its_submodule(user, tmp_path, digits):
     inner, outer = tmp_path / "inner", tmp_path / "outer"
     commit(inner, {"__init__.py": "ANSWER = 'pinned'\n"})

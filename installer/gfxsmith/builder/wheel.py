@@ -1,6 +1,7 @@
 """One step of a plan, as a wheel: from the cache, or else built and put there."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from gfxsmith.builder.variables import build_variables, ccache_variables, with_r
 from gfxsmith.cache import bytecode
 from gfxsmith.cache.wheels import WheelCache
 from gfxsmith.config.settings import Settings
+from gfxsmith.errors import GfxsmithError
 from gfxsmith.events import Note, Sink, Started
 from gfxsmith.files import json_digest
 from gfxsmith.locking import locked
@@ -91,22 +93,20 @@ class WheelBuilder:
         jobs = jobs_for(step, self.settings)
         label = keys.label(step, self.plan, self.target)
         env = build_variables(self.settings.environ, toolchain, folder / "venv", jobs)
+        with ThreadPoolExecutor(1) as beside:  # both halves take seconds, on a core each
+            ready = beside.submit(self._ready_python, step, toolchain, dict(env), folder, log)
+            try:
+                self.prepare(step, folder / "source")
+            except GfxsmithError:
+                ready.result()  # a broken compiler is the first thing to mend
+                raise
         if toolchain and build.compiler == "hip":
-            include = self.target.include
-            trial = folder / "trial"
-            try_compilers(toolchain, archs, python_include=include, env=env, folder=trial, log=log)
             if build.hook:
                 env = bytecode.kept_in_cache(env, self.target, self.settings.cache_dir)
             else:
                 env |= ccache_variables(env, toolchain, folder, self.settings.cache_dir / "ccache")
         own = fill(build.env, archs=archs, options=step.options, label=label, jobs=jobs)
         env = with_recipe_variables(env, own)
-        self.prepare(step, folder / "source")
-        python = self.target.executable
-        if build.requires or not build.hook:
-            python = build_python(
-                self.uv, folder / "venv", build.requires, self.target, always_link=not build.hook
-            )
         for name in ("work", "out"):
             (folder / name).mkdir()
         return BuildJob(
@@ -117,7 +117,7 @@ class WheelBuilder:
             source=folder / "source",
             work=folder / "work",
             out=folder / "out",
-            python=python,
+            python=ready.result(),
             env=env,
             archs=archs,
             options=step.options,
@@ -126,6 +126,19 @@ class WheelBuilder:
             host_identity=host,
             log=log,
         )
+
+    def _ready_python(
+        self, step: Step, toolchain: Toolchain | None, env: dict[str, str], folder: Path, log: Path
+    ) -> Path:
+        """Try the compilers, and make the Python that runs the build."""
+        build, archs, include = step.variant.build, self.plan.build_for, self.target.include
+        if toolchain and build.compiler == "hip":
+            trial = folder / "trial"
+            try_compilers(toolchain, archs, python_include=include, env=env, folder=trial, log=log)
+        if build.hook and not build.requires:
+            return self.target.executable
+        venv = folder / "venv"
+        return build_python(self.uv, venv, build.requires, self.target, always_link=not build.hook)
 
     def _build(self, job: BuildJob) -> Path:
         limits = self.settings.limits
