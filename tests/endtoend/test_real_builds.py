@@ -4,13 +4,15 @@ import json
 import resource
 import subprocess
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 from uv import find_uv_bin
 
 from gfxsmith.binaries.extract import kernel_names
 from tests.support.index import index
-from tests.support.user import User, python_says
+from tests.support.user import Ran, User, python_says
 from tests.support.world import venv
 
 LLAMA = {
@@ -42,8 +44,18 @@ def timed(user, *words):
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     wall, cpu = time.monotonic(), cpu_s()
-    ran = user.waits_for(*words, "--json")
-    print(f"{words[1]}: {time.monotonic() - wall:.0f} s wall, {cpu_s() - cpu:.0f} s CPU\n{ran.err}")
+    process = user.starts(*words, "--json")
+    own_bytes = 0
+    while True:
+        with suppress(psutil.Error):
+            own_bytes = max(own_bytes, psutil.Process(process.pid).memory_info().rss)
+        with suppress(subprocess.TimeoutExpired):
+            out, err = process.communicate(timeout=0.2)
+            break
+    ran = Ran(process.returncode, out, err)
+    print(f"{words[1]}: {time.monotonic() - wall:.0f} s wall, {cpu_s() - cpu:.0f} s CPU")
+    print(f"gfxsmith's own process peaked at {own_bytes >> 20} MB\n{err}")
+    assert ran.status == 0, out
     return ran
 
 
