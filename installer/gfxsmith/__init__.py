@@ -8,22 +8,28 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gfxsmith.api.caps import fused_op_caps as fused_op_caps
+    from gfxsmith.api.detect import features_of as features_of
     from gfxsmith.errors import GfxsmithError as GfxsmithError
     from gfxsmith.model.arch import Default as Default
     from gfxsmith.model.arch import GpuArch as GpuArch
     from gfxsmith.model.arch import Known as Known
+    from gfxsmith.model.features import ElemType as ElemType
     from gfxsmith.model.features import Features as Features
+    from gfxsmith.model.features import Scalar as Scalar
     from gfxsmith.model.metadata import MetadataBinding as MetadataBinding
     from gfxsmith.model.report import FusedOpCaps as FusedOpCaps
     from gfxsmith.model.split_qkv import SplitQkvOp as SplitQkvOp
 
 _MODULES = {
     "fused_op_caps": "api.caps",
+    "features_of": "api.detect",
     "GfxsmithError": "errors",
     "Default": "model.arch",
     "GpuArch": "model.arch",
     "Known": "model.arch",
+    "ElemType": "model.features",
     "Features": "model.features",
+    "Scalar": "model.features",
     "MetadataBinding": "model.metadata",
     "FusedOpCaps": "model.report",
     "SplitQkvOp": "model.split_qkv",

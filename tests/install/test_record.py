@@ -38,3 +38,4 @@ def test_caps_are_read_from_python_and_renewed_by_verify(user):
 
 def test_every_public_name_resolves():
     assert all(getattr(gfxsmith, name) for name in gfxsmith.__all__)
+    assert gfxsmith.features_of("MI300X").supports_type(gfxsmith.Scalar(gfxsmith.ElemType.BF16))

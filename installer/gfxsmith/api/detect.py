@@ -11,6 +11,7 @@ from gfxsmith.errors import ResolveError, UsageError
 from gfxsmith.events import Caution, Sink, discard
 from gfxsmith.model.arch import Default, Known
 from gfxsmith.model.archinfo import ArchInfo
+from gfxsmith.model.features import Features
 from gfxsmith.model.host import Detection
 
 if TYPE_CHECKING:
@@ -28,6 +29,11 @@ def features(arch: str) -> ArchInfo:
     if len(found) > 1:
         raise UsageError(f"{arch!r} names several archs", hint="ask for one at a time")
     return table.info(found[0].as_str())
+
+
+def features_of(arch: str) -> Features:
+    """Takes a gfx name or a product. An arch that is not known has empty features."""
+    return features(arch).features
 
 
 def archs_for(
