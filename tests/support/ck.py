@@ -6,11 +6,12 @@ import re
 import shlex
 import subprocess
 import sys
-import tarfile
 import tomllib
 import zipfile
 from collections import defaultdict
 from pathlib import Path
+
+from backports import tarfile
 
 from gfxsmith.binaries.extract import code_objects
 from gfxsmith.builder.engine.run import compile_units
