@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 ATTEMPTS = 4
 CHUNK_BYTES = 2**16
 MAX_PAGE_BYTES = 64 * 2**20
+OFFLINE_HINT = "run once without --offline"
 NETWORK_HINT = "check the network, or name a mirror under [mirrors] in gfxsmith.toml"
 
 
@@ -105,7 +106,7 @@ class Net:
         if self.offline:
             raise FetchError(
                 f"{redact(url)} is needed, and is not in the cache",
-                hint="run once without --offline",
+                hint=OFFLINE_HINT,
             )
         try:
             with self._session.get(

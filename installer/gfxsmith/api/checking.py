@@ -15,7 +15,7 @@ from gfxsmith.model.catalog import SMOKE, Catalog
 from gfxsmith.model.host import Detection
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.recipe import Recipe, Variant
-from gfxsmith.model.record import Installed
+from gfxsmith.model.record import Installed, Record
 from gfxsmith.model.report import Level, Report
 from gfxsmith.model.subject import Component, Subject
 from gfxsmith.toolchain.system import runtime_prefixes
@@ -77,7 +77,7 @@ def subject_for(
             kernel=kernel or kernel_in(python) or python.purelib / KERNEL_PACKAGE,
             components=tuple(_components(target, catalog, emit)),
             scratch=Path(scratch),
-            managed=target.managed or bytecode.VARIABLE in env,
+            may_write_bytecode=target.managed or bytecode.VARIABLE in env,
             rocm_prefixes=tuple(dict.fromkeys(prefixes)),
         )
 
@@ -88,6 +88,11 @@ def kernel_in(python: Interpreter) -> Path | None:
 
 def gpus_of(detection: Detection) -> tuple[str, ...]:
     return tuple(gpu.runs_as for gpu in detection.gpus if gpu.visible)
+
+
+def with_results(record: Record, report: Report, detection: Detection) -> Record:
+    results = {"checks": report.checks, "caps": report.caps, "gpus": gpus_of(detection)}
+    return record.model_copy(update=results)
 
 
 def judge(report: Report, archs: tuple[str, ...], settings: Settings, result: object) -> None:
@@ -114,7 +119,7 @@ def _components(target: Target, catalog: Catalog, emit: Sink) -> Iterator[Compon
     for recipe in catalog.recipes.values():
         kept = recorded.get(recipe.name)
         variant = _recorded_variant(recipe, kept) or _likely_variant(recipe, python)
-        found = python.find([variant.distribution, *variant.same_as])
+        found = python.find(variant.distributions)
         if recipe.name == SMOKE or not (found or (kept and kept.distribution)):
             continue
         if kept and found and found.version != kept.version:  # somebody has replaced it

@@ -109,11 +109,10 @@ def _unchanged(planned: Planned, settings: Settings, emit: Sink) -> Outcome:
     record = planned.target.record
     assert record is not None
     failed = Report(record.checks).failures
-    if settings.require or failed or record.gpus != gpus_of(planned.detection):
-        report = check(planned.target, planned.detection, planned.catalog, settings, emit)
-    else:
-        report = Report(tuple(replace(c, stored=True) for c in record.checks), record.caps)
-        return Outcome(planned, report, {})
+    if not (settings.require or failed) and record.gpus == gpus_of(planned.detection):
+        stored = tuple(replace(each, stored=True) for each in record.checks)
+        return Outcome(planned, Report(stored, record.caps), {})
+    report = check(planned.target, planned.detection, planned.catalog, settings, emit)
     outcome = Outcome(planned, report, {})
     judge(report, planned.plan.build_for, settings, outcome)
     return outcome

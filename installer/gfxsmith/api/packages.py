@@ -14,21 +14,26 @@ from gfxsmith.install.interpreter import look_at
 from gfxsmith.install.requirements import missing_extras
 from gfxsmith.install.staging import Staging
 from gfxsmith.model.catalog import TORCH
-from gfxsmith.model.interpreter import Distribution
+from gfxsmith.model.interpreter import Distribution, Interpreter
 from gfxsmith.model.plan import Action, Plan
 from gfxsmith.uv.order import Order
 
 
 def install_packages(
-    planned: Planned, staging: Staging, extra: Sequence[str], tools: Tools, emit: Sink
+    planned: Planned,
+    staging: Staging,
+    python: Interpreter,
+    extra: Sequence[str],
+    tools: Tools,
+    emit: Sink,
 ) -> None:
-    """`extra` has the user's own requirements."""
+    """`python` is the staged environment as it is now, and `extra` the user's requirements."""
     plan, target, stack = planned.plan, planned.target, planned.plan.stack
     keeps_torch = _keeps_torch(planned)
     rivals, chosen = _rivals(planned, keeps_torch)
     if displaced := _displaced(planned, rivals, chosen, keeps_torch):
         staging.uninstall(displaced)
-    python = look_at(staging.python, target.environ)
+        python = look_at(staging.python, target.environ)
 
     asked = list(extra)
     for step in plan.steps:
@@ -48,7 +53,7 @@ def install_packages(
     excluded = keeping.already_seen(python, requirements) | _built(plan) | rivals
     if keeps_torch:
         excluded |= (owned | {TORCH}) - set(map(name_of, asked))
-    kept = keeping.users_own(python, target.record.ours if target.record else {})
+    kept = keeping.users_own(python, target.ours)
     free = {*owned, *map(name_of, asked), *_built(plan)}
     constraints = keeping.constraints(python, kept, free)
     order = Order(requirements, constraints=constraints, excluded=excluded)
@@ -68,7 +73,7 @@ def to_carry_over(planned: Planned) -> list[Distribution]:
     target, stack = planned.target, planned.plan.stack
     if not target.interpreter:
         return []
-    own = keeping.users_own(target.interpreter, target.record.ours if target.record else {})
+    own = keeping.users_own(target.interpreter, target.ours)
     ours_now = {*_built(planned.plan), *(stack.listed if stack else ())}
     return [distribution for distribution in own if distribution.name not in ours_now]
 
@@ -92,7 +97,7 @@ def _rivals(planned: Planned, keeps_torch: bool) -> tuple[frozenset[str], list[s
     chosen = []
     for name, recipe in planned.catalog.recipes.items():
         variant = recipe.variants[0]
-        names = [canonicalize_name(n) for n in (variant.distribution or name, *variant.same_as)]
+        names = list(map(canonicalize_name, variant.distributions))
         found = python.find(names) if python else None
         choice = found.name if found else None
         if stack and name in stack.packages and (planned.target.managed or not keeps_torch):

@@ -33,7 +33,7 @@ def mark_present(plan: Plan, target: Target) -> Plan:
         return plan
     steps: list[Step] = []
     for step in plan.steps:
-        found = target.python.find([step.variant.distribution, *step.variant.same_as])
+        found = target.python.find(step.variant.distributions)
         if is_broken(step, target):
             steps.append(replace(step, why=f"{step.why}; it failed its last check"))
         elif _is_built(step, plan, target, steps) or _is_installed(step, plan, target):
@@ -73,7 +73,7 @@ def _is_installed(step: Step, plan: Plan, target: Target) -> bool:
         return False
     if step.requirement is None:  # it comes inside torch
         return bool(torch and torch.hip and plan.stack and plan.stack.allows(TORCH, torch.version))
-    found = python.find([step.variant.distribution, *step.variant.same_as])
+    found = python.find(step.variant.distributions)
     if missing_extras(python, step.requirement):
         return False
     if not target.managed and torch and torch.hip:  # what is there stands for the stack
@@ -84,7 +84,7 @@ def _is_installed(step: Step, plan: Plan, target: Target) -> bool:
     same_stack = not step.variant.from_stack or bool(
         target.record and plan.stack and target.record.stack == plan.stack.name
     )
-    there = {step.variant.distribution, *step.variant.same_as} & python.distributions.keys()
+    there = python.distributions.keys() & step.variant.distributions
     return bool(
         found
         and same_stack

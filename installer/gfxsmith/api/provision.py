@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gfxsmith.api.checking import check, gpus_of
+from gfxsmith.api.checking import check, with_results
 from gfxsmith.api.packages import install_packages
 from gfxsmith.api.plan import Planned
 from gfxsmith.api.target import Target
@@ -48,7 +48,7 @@ def provision(
     plan, environ = planned.plan, planned.target.environ
     before = look_at(staging.python, environ)
     known_clashes = keeping.clashes(before)
-    install_packages(planned, staging, packages, tools, emit)
+    install_packages(planned, staging, before, packages, tools, emit)
     python = look_at(staging.python, environ)
     _refuse_a_torch_without_rocm(plan, python)
     for step in plan.steps:
@@ -79,14 +79,13 @@ def provision(
         staging.write(python.purelib / VARIABLES_FILE, variables_pth(record.variables))
     staged = replace(planned.target, interpreter=python, record=record)
     report = check(staged, planned.detection, planned.catalog, settings, emit)
-    results = {"checks": report.checks, "caps": report.caps, "gpus": gpus_of(planned.detection)}
     steps = tuple(_done(step, wheels.get(step.name), python) for step in plan.steps)
     outcome = Outcome(
         replace(planned, plan=replace(plan, steps=steps)),
         report,
         {name: wheel.path for name, wheel in wheels.items()},
     )
-    return outcome, replace(staged, record=record.model_copy(update=results))
+    return outcome, replace(staged, record=with_results(record, report, planned.detection))
 
 
 def run_variables(plan: Plan) -> dict[str, str]:
@@ -107,7 +106,7 @@ def _done(step: Step, wheel: Wheel | None, python: Interpreter) -> Step:
     if wheel:
         return replace(step, action=Action.CACHED if wheel.was_cached else Action.BUILT)
     if step.action is Action.INSTALL:
-        found = python.find([step.variant.distribution, *step.variant.same_as])
+        found = python.find(step.variant.distributions)
         return replace(
             step, action=Action.INSTALLED, version=found.version if found else step.version
         )
@@ -122,7 +121,7 @@ def _record(
     for step in plan.steps:
         if step.named or step.action is not Action.PRESENT:
             components[step.name] = _installed(step, plan, python, keys.get(step.name))
-    users = {d.name: d.version for d in keeping.users_own(before, earlier.ours if earlier else {})}
+    users = {d.name: d.version for d in keeping.users_own(before, planned.target.ours)}
     own = (d for d in python.distributions.values() if d.own)
     ours = {d.name: d.version for d in own if users.get(d.name) != d.version}
     return Record(
@@ -139,7 +138,7 @@ def _record(
 
 def _installed(step: Step, plan: Plan, python: Interpreter, key: str | None) -> Installed:
     variant = step.variant
-    found = python.find([variant.distribution, *variant.same_as])
+    found = python.find(variant.distributions)
     built = variant.source is not None
     return Installed(
         asked=str(step.asked) if step.asked else None,

@@ -1,7 +1,7 @@
 """The environment that a command is about."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gfxsmith.config.settings import Settings
@@ -38,6 +38,11 @@ class Target:
             )
         return self.interpreter
 
+    @property
+    def ours(self) -> Mapping[str, str]:
+        """The distributions that gfxsmith put there, with their versions."""
+        return self.record.ours if self.record else {}
+
     def variables(self, detection: Detection, *, pinned: bool = True) -> dict[str, str]:
         """What activation sets. `pinned` names the current generation itself, so that a running
         program does not import from the next one.
@@ -66,7 +71,7 @@ def open_target(settings: Settings, emit: Sink = discard) -> Target:
         emit(Note(f"gfxsmith has made no environment here; using the active one, {active}"))
         return _existing(active, settings)
     target = _managed(settings.env, settings)
-    return Target(target.path, True, target.environ, target.python, target.record)
+    return replace(target, interpreter=target.python)  # which raises if it has not been made
 
 
 def active_environment(settings: Settings) -> Path | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gfxsmith.api.catalog import catalog
-from gfxsmith.api.checking import check, gpus_of, judge, kernel_in
+from gfxsmith.api.checking import check, judge, kernel_in, with_results
 from gfxsmith.api.detect import archs_for
 from gfxsmith.api.target import Target, open_target
 from gfxsmith.config.settings import Settings
@@ -35,8 +35,7 @@ def verify(settings: Settings, emit: Sink = discard) -> Verified:
             kernel = unpack_kernel(Path(scratch), target, known, settings, detection, emit)
         report = check(target, detection, known, settings, emit, kernel=kernel, verifying=True)
     if target.managed and target.record and detection.build_for == target.record.archs:
-        results = {"checks": report.checks, "caps": report.caps, "gpus": gpus_of(detection)}
-        replace_record(target.python.prefix, target.record.model_copy(update=results))
+        replace_record(target.python.prefix, with_results(target.record, report, detection))
     verified = Verified(target, detection, report)
     judge(report, detection.build_for, settings, verified)
     return verified

@@ -9,7 +9,7 @@ from gfxsmith import proc
 from gfxsmith.errors import FetchError
 from gfxsmith.files import json_digest, publishing
 from gfxsmith.logs.errors import first_error
-from gfxsmith.net import NETWORK_HINT, Net
+from gfxsmith.net import NETWORK_HINT, OFFLINE_HINT, Net
 from gfxsmith.redact import redact
 
 _WHOLE_HASH = re.compile(r"[0-9a-f]{40}")
@@ -28,7 +28,7 @@ class Git:
         if not checkout.is_dir():
             if self._net.offline:
                 message = f"{redact(url)} at {commit} is needed, and is not in the cache"
-                raise FetchError(message, hint="run once without --offline")
+                raise FetchError(message, hint=OFFLINE_HINT)
             with publishing(checkout) as pending:
                 self._check_out(url, commit, submodules, pending)
         # Without .git a setup.py takes the tree for an sdist, and fetches no submodule itself.

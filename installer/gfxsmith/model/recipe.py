@@ -164,6 +164,11 @@ class Variant(Table):
     model: ModelRules | None = None
     cost: Many[Cost] = ()
 
+    @property
+    def distributions(self) -> tuple[str, ...]:
+        """Every name under which it may be installed."""
+        return (self.distribution, *self.same_as) if self.distribution else self.same_as
+
     @field_validator("options", mode="before")
     @classmethod
     def _bare_value_is_the_default(cls, options: object) -> object:

@@ -35,7 +35,7 @@ class Subject:
     `kernel` is the unpacked package of the split-qkv wheel, in the environment or outside it.
     `rocm_prefixes` are ROCm trees outside `site` in which HIP's library may lie, best first.
     `expects_own_gpu` is false where the archs may have been chosen for another machine.
-    In a `managed` environment the imports may leave byte code, which speeds up all that follows.
+    With `may_write_bytecode` the imports leave byte code, which speeds up all that follows.
     """
 
     python: Path
@@ -48,4 +48,4 @@ class Subject:
     scratch: Path
     rocm_prefixes: tuple[Path, ...] = ()
     expects_own_gpu: bool = True
-    managed: bool = False
+    may_write_bytecode: bool = False

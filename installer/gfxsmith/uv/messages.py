@@ -4,7 +4,7 @@ import re
 
 from gfxsmith.errors import FetchError, GfxsmithError, InstallError, ResolveError
 from gfxsmith.events import Downloading
-from gfxsmith.net import NETWORK_HINT
+from gfxsmith.net import NETWORK_HINT, OFFLINE_HINT
 from gfxsmith.uv.order import PROJECT
 
 NO_WHEELS = re.compile(r"Wheels are required for `([\w.-]+)")
@@ -38,7 +38,7 @@ def failure(purpose: str, output: str, *, offline: bool) -> GfxsmithError:
         [line for line in lines if line.strip()][:_MOST_LINES]
     )
     if offline and _NOT_CACHED.search(output):
-        return FetchError(message, hint="run once without --offline")
+        return FetchError(message, hint=OFFLINE_HINT)
     if _NETWORK_FAILURE.search(output):
         return FetchError(message, hint=NETWORK_HINT)
     if _NOT_ON_INDEX.search(output):

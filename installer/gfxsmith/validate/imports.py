@@ -37,7 +37,10 @@ def _attempt(subject: Subject, modules: list[str]) -> list[str | None]:
         results.touch()
         finished = proc.run(
             [subject.python, proc.PROBES / "imports.py", results, *modules],
-            env={**subject.env, **({} if subject.managed else {"PYTHONDONTWRITEBYTECODE": "1"})},
+            env={
+                **subject.env,
+                **({} if subject.may_write_bytecode else {"PYTHONDONTWRITEBYTECODE": "1"}),
+            },
             cwd=Path(folder),
             timeout_s=TIMEOUT_S,
         )
