@@ -31,7 +31,8 @@ test-field: setup ## Detection over recorded machines; FIELD_DATA names the fold
 test-rig: rig ## Tests that need a real hipcc or torch (rig; as root on Debian)
 	$(RIG) $(BIN)/pytest -n auto --dist loadfile -m "(rig or torch) and not slow" $(ARGS)
 
-test-slow: rig ## Long real builds (rig); pick one with ARGS="-k NAME"
+test-slow: setup ## Long real builds (rig); pick one with ARGS="-k NAME", and a compiler with CLANG=24
+	tests/rig/prepare slow
 	$(RIG) $(BIN)/pytest -m slow -rP --durations=0 $(ARGS)
 
 test-gpu: .venv/.product ## On an AMD GPU: install, run every check, and write gpu-report/

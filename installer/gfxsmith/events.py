@@ -36,7 +36,10 @@ class Downloading:
 
 @dataclass(frozen=True, slots=True)
 class Compiling:
-    """The state of a batched build. Counts include the kernels that came from the cache."""
+    """The state of a batched build. Counts include the kernels that came from the cache.
+
+    `share_done` estimates how much of the compiling is done, inside the running batches too.
+    """
 
     recipe: str
     kernels_done: int
@@ -45,6 +48,8 @@ class Compiling:
     memory_bytes: int
     seconds_left: float | None
     finished: bool = False
+    kernels_running: int = 0
+    share_done: float = 0.0
 
 
 Event = Note | Caution | Started | Downloading | Compiling

@@ -68,13 +68,22 @@ def _launchers() -> Iterator[tuple[str, object, str]]:
             yield "triton", getattr(loaded, kind), "__getitem__"
 
 
-def _arguments(causal: bool, scale: float, window: int | None, softcap: float) -> dict[str, Any]:
+def _arguments(
+    causal: bool,
+    scale: float,
+    window: int | None,
+    softcap: float,
+    slopes: Tensor | None = None,
+    **own: Any,
+) -> dict[str, Any]:
     window_size = (-1, -1) if window is None else (window, 0 if causal else -1)
     return {
         "causal": causal,
         "softmax_scale": scale,
         "window_size": window_size,
         "softcap": softcap,
+        "alibi_slopes": slopes,
+        **own,
     }
 
 
@@ -118,3 +127,23 @@ def attention_backward(
     leaves = [tensor.requires_grad_() for tensor in (q, k, v)]
     dq, dk, dv = torch.autograd.grad(attention(*leaves, **settings), leaves, dout)
     return {"dq": dq, "dk": dk, "dv": dv}
+
+
+def attention_dropout(
+    q: Tensor, k: Tensor, v: Tensor, dout: Tensor, dropout: float, **settings: Any
+) -> dict[str, Tensor]:
+    """Under one seed every call drops the same weights, and a V of ones and zeros returns them."""
+
+    def dropping(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        torch.manual_seed(0)
+        return attention(q, k, v, dropout_p=dropout, **settings)
+
+    batch, tokens, kv_heads, head_dim = v.shape
+    units = torch.eye(tokens, tokens + -tokens % head_dim, dtype=v.dtype)[None, :, None]
+    parts = units.repeat(batch, 1, kv_heads, 1).split(head_dim, -1)
+    columns = [dropping(q, k, part.contiguous().to(v.device)).cpu() for part in parts]
+    weights = torch.cat(columns, -1)[..., :tokens].transpose(1, 2).contiguous().to(v.device)
+    leaves = [tensor.requires_grad_() for tensor in (q, k, v)]
+    out = dropping(*leaves)
+    dq, dk, dv = torch.autograd.grad(out, leaves, dout)
+    return {"weights": weights, "out": out, "dq": dq, "dk": dk, "dv": dv}

@@ -1,4 +1,4 @@
-"""An all-reduce with the next GPU of the same arch, or alone if there is none. See docs/checks.md.
+"""A group of one, and an all-reduce with the next GPU of the same arch. See docs/checks.md.
 
 The second rank runs this file.
 """
@@ -35,11 +35,18 @@ def _reduce(gpu: int, rank: int, ranks: int) -> Tensor:
     return values
 
 
+def rccl_starts(gpu: int) -> tuple[list[float], bool]:
+    """RCCL loads and opens the GPU. With one rank it has nothing to add, and runs no kernel."""
+    values = _reduce(gpu, 0, 1)
+    return values.tolist(), values.is_cuda
+
+
 def rccl_all_reduce(gpu: int) -> tuple[list[float], bool]:
-    peers = [subprocess.Popen([sys.executable, "-B", __file__, str(n)]) for n in _peers(gpu)]
-    values = _reduce(gpu, 0, 1 + len(peers))
-    for peer in peers:
-        peer.wait()
+    if not (others := _peers(gpu)):
+        raise NotImplementedError("an all-reduce needs a second GPU of this arch")
+    peer = subprocess.Popen([sys.executable, "-B", __file__, str(others[0])])
+    values = _reduce(gpu, 0, 2)
+    peer.wait()
     return values.tolist(), values.is_cuda
 
 

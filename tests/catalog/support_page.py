@@ -32,10 +32,17 @@ def page():
         for variant in recipe.variants
         for other, reason in variant.conflicts.items()
     }
+    evidence = [
+        (f"`{name}[{variant.name}]`" if variant.name else f"`{name}`", variant.evidence)
+        for name, recipe in CATALOG.recipes.items()
+        for variant in recipe.variants
+        if variant.evidence
+    ]
     rows = [_row(spelling, covered) for spelling in spellings() if _has_a_row(spelling)]
     sections = [
         ("Components", ("component", "tried", "archs", "stacks"), rows),
         ("How far each was tried", ("word", "claim"), LEVELS.values()),
+        ("What the simulator showed", ("component", "result"), evidence),
         ("Stacks", ("stack", "torch", "archs"), stacks),
         (
             "Families",

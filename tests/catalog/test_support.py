@@ -82,7 +82,7 @@ def test_each_claim_of_having_been_tried_names_a_test_that_exists():
         f"{name}[{variant.name}]" if variant.name else name
         for name, recipe in CATALOG.recipes.items()
         for variant in recipe.variants
-        if variant.tried not in ("untried", "resolved")
+        if variant.tried not in ("untried", "planned")
     }
     assert claims == set(PROOFS), "list each claim, and no other, in tried.toml"
     for claim, test in PROOFS.items():

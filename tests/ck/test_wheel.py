@@ -1,4 +1,4 @@
-"""The smallest slice, built whole: real kernels for two archs, their dispatchers and the glue."""
+"""The smallest slice, built whole by the newest clang: kernels, dispatchers and the glue."""
 
 import dataclasses
 import json
@@ -17,10 +17,11 @@ from gfxsmith.events import discard
 from gfxsmith.model.toolchain import Limits
 from gfxsmith.model.units import Description
 from tests.support import ck
+from tests.support.toolchains import CLANGS, with_clang
 
 pytestmark = pytest.mark.rig
 
-ARCHS = ("gfx90a", "gfx942")
+ARCHS = ("gfx942", "gfx950")
 SMALLEST = ck.ONE_MODEL | {"head-dims": (32,), "kv-cache": False}
 # With tensors on the CPU, a call that passes our guards fails upstream's check of the device.
 CALLS = """
@@ -75,7 +76,8 @@ ERRORS = {
 @pytest.fixture(scope="module")
 def built(rocm_torch_python, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ck") / "a folder"
-    job = ck.recipe_job(folder, rocm_torch_python, archs=ARCHS, options=SMALLEST)
+    newest = with_clang(CLANGS[-1])
+    job = ck.recipe_job(folder, rocm_torch_python, archs=ARCHS, options=SMALLEST, toolchain=newest)
     wheel = build_with_hook(job, limits=Limits(jobs=1), objects_dir=folder / "cache", emit=discard)
     site = folder / "site"
     with zipfile.ZipFile(wheel) as archive:
@@ -141,7 +143,9 @@ def test_a_change_of_torch_or_slice_leaves_the_other_objects_valid(built, tmp_pa
     assert changed_groups(before, upgraded) == {"glue", "philox"}
 
     wider = SMALLEST | {"head-dims": (32, 64), "dtypes": ("fp16", "bf16")}
-    job = ck.recipe_job(tmp_path, built.job.python, archs=ARCHS, options=wider)
+    job = ck.recipe_job(
+        tmp_path, built.job.python, archs=ARCHS, options=wider, toolchain=built.job.toolchain
+    )
     after = unit_keys(describe(job, limits=Limits(), emit=discard), job)
     new_kernels = {"fwd-d32-fp16", "fwd-d64-bf16", "fwd-d64-fp16"}
     assert changed_groups(before, after) == {"dispatch", *new_kernels}

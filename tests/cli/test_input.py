@@ -104,7 +104,7 @@ def test_a_bad_manifest_is_named_with_its_fault(user, text, told):
         (["plan", "--no-such-flag"], "gfxsmith plan --help"),
         (["build", "torch"], "--out"),
         (["verify"], "there is no environment"),
-        (["verify", "--require", "interpreted"], "compiled, emulated, gpu"),
+        (["verify", "--require", "interpreted"], "compiled, emulated, simulated, gpu"),
         (["instal"], "install"),
     ],
 )

@@ -46,14 +46,14 @@ def test_the_first_real_error(log, cause):
 def test_a_log_gets_a_heartbeat_and_no_animation(capsys):
     progress = PlainProgress(heartbeat_s=0.01)
     progress.show(Started("building", "x"))
-    progress.show(Compiling("x", 3, 10, 2, 2**31, 600))
+    progress.show(Compiling("x", 3, 10, 2, 2**31, 600, kernels_running=5, share_done=0.459))
     said = ""
     while "left" not in said:
         time.sleep(0.01)
         said += capsys.readouterr().err
     progress.close()
     assert said.startswith("Building x\n")
-    assert "x: 3 of 10 kernels, 2.0 GB in use, about 10 min left\n" in said
+    assert "x: 45%, about 10 min left (3 of 10 kernels done, 5 under way, 2.0 GB)\n" in said
     assert not {"\r", "\x1b"} & set(said)
 
 

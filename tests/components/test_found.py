@@ -67,5 +67,5 @@ def test_what_is_recorded_is_checked_with_no_distribution_or_after_a_swap(found)
     }
     components = found(["vllm"], recorded=recorded, recorded_only=True)
     assert components.keys() == recorded.keys()
-    assert components["rccl"].checks.ops == ("rccl_all_reduce",)
+    assert components["rccl"].checks.ops == ("rccl_starts", "rccl_all_reduce")
     assert components["amd-smi"].distribution is None

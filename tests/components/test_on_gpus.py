@@ -67,11 +67,16 @@ def test_only_a_refusal_counts_as_one(check):
             for backend in backends
         }
     )
-    assert [each.status for each in checks.values()] == [
-        *("passed", "failed", "failed"),
-        *("skipped", "failed", "failed"),
-    ]
-    assert [name for name, each in checks.items() if each.waived] == ["skip declines"]
+    assert [each.status for each in checks.values()] == ["skipped", "failed", "failed"] * 2
+    waived = [name for name, each in checks.items() if each.waived]
+    assert waived == ["pass declines", "skip declines"]
+    assert "refused, so no kernel ran: no such kernel" in checks["pass declines"].detail
+
+
+def test_a_refusal_in_other_words_than_the_guards_is_a_failure(check):
+    refusing = {"backend": "declines", "if-refused": "skip"}
+    checks = check({text: refusing | {"refusal": text} for text in ("no such kernel", "softcap")})
+    assert [each.status for each in checks.values()] == ["skipped", "failed"]
 
 
 def test_a_missing_kernel_is_waived_only_if_the_build_is_unknown(check):

@@ -12,6 +12,7 @@ WORDS = {
     "nan": "NaN",
     "unwritten": "never written",
     "fallback": "a silent fallback: the backend that ran is math",
+    "not-dropped": "0% of the weights were dropped, not 25%",
     "not-appended": "_cache[",
 }
 

@@ -23,8 +23,24 @@ def test_a_slice_is_checked_in_its_own_shapes():
 
 
 def test_a_whole_build_is_checked_in_each_kernel_size():
-    wanted = {f"{dtype} d{size}" for dtype in ("f16", "bf16") for size in (32, 64, 128, 256)}
+    wanted = {f"{dtype} d{size}" for dtype in ("f16", "bf16") for size in (32, 64, 96, 128, 256)}
     assert labels(shipped("flash-attention", "ck")) == wanted
+
+
+@pytest.mark.parametrize(
+    ("option", "left_out"),
+    [
+        ("kv_cache", ["kvcache", "paged"]),
+        ("backward", ["backward", "dropout", "deterministic"]),
+        ("alibi", ["alibi"]),
+    ],
+)
+def test_what_a_slice_lacks_is_not_called(option, left_out):
+    specs = specs_of(shipped("flash-attention", "ck", **{option: False}))
+    assert [spec.name.split("_")[-1] for spec in specs if spec.not_built] == left_out
+    assert [spec.name for spec in specs if spec.params.if_refused != "fail"] == [
+        "flash_attention_softcap"
+    ]
 
 
 @pytest.mark.parametrize("name", ["torch", "triton", "causal-conv1d", "flash-attention"])

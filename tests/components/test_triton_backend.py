@@ -57,7 +57,7 @@ def test_our_build_passes_with_no_variable_set(interpret, ours):
     assert list(checks) == list(shipped("flash-attention", "triton").checks.ops)
     assert not report.failures
     for name, check in checks.items():
-        assert check.status == "passed"
+        assert check.status == ("skipped" if name in IGNORED else "passed")
         if name in IGNORED:
             assert "refused" in check.detail and ". Use " in check.detail
         else:

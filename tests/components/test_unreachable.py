@@ -89,6 +89,7 @@ def test_rccl_needs_both_ranks_for_its_sum(outcome, cpu_torch_python, tmp_path, 
     for old, new in (edits | {"dist.all_reduce(values)": call}).items():
         assert old in script
         script = script.replace(old, new)
-    params = {"all": {"torch": False}, **rccl.checks.params}
-    rccl = replace(rccl, folder=tmp_path, checks=rccl.checks.model_copy(update={"params": params}))
+    params = {"all": {**rccl.checks.params["all"], "torch": False}}
+    checks = rccl.checks.model_copy(update={"params": params, "ops": ("rccl_all_reduce",)})
+    rccl = replace(rccl, folder=tmp_path, checks=checks)
     assert detail in outcome(rccl, GPU, {"checks": script}, cpu_torch_python).detail

@@ -15,7 +15,7 @@ def test_units_are_batched_once_and_then_come_from_the_cache(project):
     assert project.compiled == [["a", "b", "c"]]
     assert project.build().c() == 20
     assert project.compiled == []
-    assert project.events == [Compiling("toy", 3, 3, 0, 0, 0, finished=True)]
+    assert project.events == [Compiling("toy", 3, 3, 0, 0, 0, finished=True, share_done=1)]
 
 
 def test_another_folder_gives_the_same_bytes_and_hits(project, tmp_path):

@@ -6,9 +6,12 @@ import pytest
 from gfxsmith.builder.engine import run
 from gfxsmith.builder.engine.batches import LONGEST_BATCH_S
 from gfxsmith.builder.engine.budget import Budget
+from gfxsmith.builder.engine.estimates import Estimates
+from gfxsmith.builder.engine.work import Batch, Command
 from gfxsmith.errors import BuildError, TimeLimitReached
 from gfxsmith.events import Caution, Compiling
 from gfxsmith.model.toolchain import Limits
+from gfxsmith.model.units import Group
 from tests.support.engine import manifests, signatures, unruly_env
 
 pytestmark = pytest.mark.needs("cc", "c++")
@@ -65,6 +68,30 @@ def test_a_unit_that_does_not_compile_is_named_with_its_error(project):
         project.build()
     assert "gfxsmith-batch.c" in it.value.log.read_text()
     assert project.compiled == [["a"], ["b"]]
+
+
+@pytest.mark.parametrize(
+    ("header", "flag", "said"),
+    [
+        ("int broken = no_such_name;", "-g", "no_such_name"),
+        ('#include "missing.h"', "-g", "missing.h"),
+        ("", "--no-such-option", "no-such-option"),
+    ],
+)
+def test_an_error_that_every_file_shares_ends_the_build_at_once(project, header, flag, said):
+    project.header.write_text(f"#define SCALE 10\n{header}\n")
+    project.groups["kernels"]["flags"].append(flag)
+    project.add_many("abcdef", text="int also_wrong = neither_this;" * bool(header))
+    with pytest.raises(BuildError, match=said):
+        project.build()
+    assert project.job.log.read_text().count("[engine] failed") == 1
+    assert project.said(Caution) == []
+
+
+def test_a_header_that_clashes_with_itself_is_no_shared_error(project):
+    (project.header.parent / "unguarded.h").write_text("static int twice = 1;\n")
+    project.add_many("ab", text='#include "unguarded.h"')
+    assert project.build().b() == 10
 
 
 def test_a_compiler_that_is_killed_has_its_batch_split(project, env):
@@ -137,4 +164,33 @@ def test_the_time_left_corrects_itself(project):
     halfway = next(event for event in events if event.kernels_done == 2)
     assert first.seconds_left == pytest.approx(3000, abs=10)
     assert 0 < halfway.seconds_left < 100
-    assert last == Compiling("toy", 6, 6, 0, 0, 0, finished=True)
+    assert last == Compiling("toy", 6, 6, 0, 0, 0, finished=True, share_done=1)
+
+
+def test_progress_moves_inside_a_batch(project, env):
+    project.add_many("abc", text="// spin 1", cpu_s=0.4)
+    project.build(env=env)
+    inside = [event for event in progress(project) if not event.finished]
+    assert {(event.kernels_done, event.kernels_running) for event in inside} == {(0, 3)}
+    shares = [event.share_done for event in inside]
+    assert shares == sorted(shares)
+    assert shares[0] < 0.2 and 0.5 < shares[-1] < 1
+
+
+def one_batch(cpu_s):
+    command = Command("kernels", Group(compiler="c++", cpu_s=cpu_s), "key", {}, {})
+    return Batch(command, ())
+
+
+def test_the_time_left_follows_the_share_of_a_core_that_compilers_get():
+    estimates, batch = Estimates(), one_batch(100)
+    for second in range(1, 401):
+        estimates.ran(batch, second / 10, cpu_s=0.1, wall_s=1)
+    assert estimates.cost(batch, 40).seconds == pytest.approx(600, rel=0.01)
+
+
+def test_a_late_batch_makes_the_waiting_ones_longer_too():
+    estimates, batch = Estimates(), one_batch(100)
+    estimates.ran(batch, 300, cpu_s=300, wall_s=300)
+    assert estimates.cost(one_batch(50)).seconds == pytest.approx(150)
+    assert estimates.cost(batch, 300).seconds > 0

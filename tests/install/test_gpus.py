@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from tests.support.world import gadget
+
 
 def plug_in(user, *versions):
     """GPUs by their gfx_target_version."""
@@ -49,3 +51,13 @@ def test_run_passes_on_the_commands_status(user, words):
     user.asks("install", "split-qkv")
     user.waits_for("run", *words, status=9)
     assert "no command 'nonesuch'" in user.types("run", "--", "nonesuch", status=2).err
+
+
+def test_a_component_whose_recipe_is_gone_has_a_skipped_check(user):
+    folder = gadget(user)
+    user.types("install", "gadget")
+    del user.environ["GFXSMITH_RECIPES"]
+    folder.parent.rename(user.folder / "moved")
+    ran = user.asks("verify")
+    assert ran.checks["gadget", "gfx1100", "gpu"] == "skipped"
+    assert "its recipe is gone" in ran.json["checks"][-1]["detail"]

@@ -40,8 +40,8 @@ def system_rocm(user, name, hip):
 @pytest.mark.parametrize(
     ("component", "arch", "variant", "tried"),
     [
-        ("flash-attention", "MI300X", "ck", "compiled"),
-        ("flash_attn", "gfx90a,gfx950", "ck", "compiled"),
+        ("flash-attention", "MI300X", "ck", "simulated"),
+        ("flash_attn", "gfx90a,gfx950", "ck", "simulated"),
         ("flash-attention[triton]", "gfx942", "triton", "installed"),
         ("flash-attention", "default", "triton", "installed"),
         ("Flash-Attn", "gfx1151", "triton", "installed"),

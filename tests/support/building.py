@@ -10,6 +10,7 @@ import psutil
 from uv import find_uv_bin
 
 from tests.support.paths import CHECKOUT
+from tests.support.toolchains import with_clang
 from tests.support.user import Ran, User
 from tests.support.world import venv
 
@@ -17,18 +18,21 @@ from tests.support.world import venv
 def real_user(folder):
     """Uses the real package index, and finds the ROCm that is here.
 
-    With CCACHE_DIR set, a second run of a test compiles nothing again.
+    CLANG names another major version of the compiler. With CCACHE_DIR set, a second run of a test
+    compiles nothing again.
     """
     user = User(folder)
     del user.environ["GFXSMITH_SYSROOT"]
     if "CCACHE_DIR" in os.environ:
         user.environ["CCACHE_DIR"] = os.environ["CCACHE_DIR"]
+    if "CLANG" in os.environ:
+        user.environ["GFXSMITH_ROCM"] = str(with_clang(int(os.environ["CLANG"])).prefix)
     return user
 
 
-def venv_with(folder, torch):
+def venv_with(folder, *wheels):
     subprocess.run(
-        [find_uv_bin(), "pip", "install", "-q", "--python", venv(folder), torch], check=True
+        [find_uv_bin(), "pip", "install", "-q", "--python", venv(folder), *wheels], check=True
     )
     return folder
 

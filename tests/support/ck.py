@@ -43,12 +43,18 @@ runpy.run_path("setup.py", run_name="__main__")
 
 
 def unpack(folder):
-    """A fresh copy of the release, without the large parts that no ROCm build reads."""
+    """A fresh, patched copy of the release, without the large parts that no ROCm build reads."""
     unused = re.compile(rf"[^/]+/(csrc/cutlass|{CK}/(library/src|test|profiler|client_example))/")
     with tarfile.open(sdist("flash-attention")) as archive:
         members = (member for member in archive if not unused.match(member.name))
         archive.extractall(folder, members, filter="data")
-    return next(Path(folder).glob("flash_attn-*"))
+    source = next(Path(folder).glob("flash_attn-*"))
+    env = {**os.environ, "GIT_CEILING_DIRECTORIES": str(source.absolute().parent)}
+    for patch in tomllib.loads((RECIPE / "recipe.toml").read_text())["variant"][0]["source"][
+        "patches"
+    ]:
+        subprocess.run(["git", "apply", RECIPE / patch], cwd=source, env=env, check=True)
+    return source
 
 
 def unpack_newer_ck(folder):
@@ -68,11 +74,11 @@ def generate(ck, out, *arguments):
     return sorted(Path(out).glob("fmha_*wd*.cpp"))
 
 
-def build_env(python):
+def build_env(python, toolchain=None):
     path = os.pathsep.join([str(Path(python).parent), os.environ["PATH"]])
     recipe = tomllib.loads((RECIPE / "recipe.toml").read_text())["build"]["env"]
     recipe = {name: value.format(label="test") for name, value in recipe.items()}
-    return {"HOME": str(Path.home()), **system().env, "PATH": path, **recipe}
+    return {"HOME": str(Path.home()), **(toolchain or system()).env, "PATH": path, **recipe}
 
 
 def upstream_commands(source, python, archs, *, tiles="32,64,128,256", as_written=False):
@@ -118,7 +124,7 @@ def recipe_job(folder, python, *, archs=("gfx942",), options=ONE_MODEL, **fields
         "hook": RECIPE / "build.py",
         "source": unpack(Path(folder, "upstream")),
         "python": Path(python),
-        "env": build_env(python),
+        "env": build_env(python, fields.get("toolchain")),
         "archs": tuple(archs),
         "options": options,
         "toolchain": system(),

@@ -32,6 +32,9 @@ PLANTED = {
     "backward": ("attention_backward", {}, ANY_ATTENTION),
     "window": ("attention", {"window": 8}, WITH_ARGUMENT),
     "softcap": ("attention", {"softcap": 4.0}, WITH_ARGUMENT),
+    "alibi": ("attention", {"alibi": True}, WITH_ARGUMENT),
+    "alibi-backward": ("attention_backward", {"alibi": True}, WITH_ARGUMENT),
+    "dropout": ("attention_dropout", {}, ("wrong-scale", "not-dropped", "not-scaled", "new-mask")),
     "paged": ("attention_kvcache", {"page": 256}, WITH_ARGUMENT),
 }
 

@@ -144,6 +144,8 @@ for path in asked("sign"):
     with open(path, "a") as signatures:
         print(os.getpid(), os.getppid(), file=signatures)
 time.sleep(max(map(float, asked("sleep")), default=0))
+while time.process_time() < max(map(float, asked("spin")), default=0):
+    pass
 while not all(map(os.path.exists, asked("await"))):
     time.sleep(0.02)
 if sum(map(int, asked("weigh"))) > 2:

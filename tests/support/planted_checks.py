@@ -60,7 +60,7 @@ def gemm(a, b):
     return scaled(SHIPPED["gemm"](a[:, tail], b[:, tail]))
 
 
-def attention(q, k, v, causal, scale, window, softcap):
+def attention(q, k, v, causal, scale, window, softcap, slopes=None):
     group = q.shape[2] // k.shape[2]
     if fault == "wrong-groups":
         k, v = k.repeat(1, 1, group, 1), v.repeat(1, 1, group, 1)
@@ -68,8 +68,8 @@ def attention(q, k, v, causal, scale, window, softcap):
         k, v = k.repeat_interleave(group, 2), v.repeat_interleave(group, 2)
     causal = causal and fault != "mask-ignored"
     if fault == "argument-ignored":
-        window, softcap = None, 0.0
-    if q.shape[1] == k.shape[1] and window is None and not softcap:
+        window, softcap, slopes = None, 0.0, None
+    if q.shape[1] == k.shape[1] and window is None and not softcap and slopes is None:
         return SHIPPED["attention"](q, k, v, causal, scaled(scale), None, 0.0)
 
     q, k, v = (tensor.transpose(1, 2) for tensor in (q, k, v))
@@ -77,6 +77,11 @@ def attention(q, k, v, causal, scale, window, softcap):
     last = k.shape[2] - q.shape[2]
     seen = seen.tril(last) if causal else seen
     seen = seen if window is None else seen.triu(last - window)
+    if slopes is not None:
+        positions = torch.arange(k.shape[2], device=q.device)
+        bias = -slopes[:, None, None] * (positions[last:, None] - positions).abs()
+        scores = (q @ k.mT).float() * scaled(scale) + bias
+        return (scores.masked_fill(~seen, -torch.inf).softmax(-1).to(v.dtype) @ v).transpose(1, 2)
     if not softcap:
         return F.scaled_dot_product_attention(q, k, v, seen, scale=scaled(scale)).transpose(1, 2)
     scores = softcap * torch.tanh((q @ k.mT).float() * scaled(scale) / softcap)
@@ -107,3 +112,23 @@ def attention_backward(q, k, v, dout, **settings):
     leaves = [tensor.requires_grad_() for tensor in (q, k, v)]
     gradients = torch.autograd.grad(attention(*leaves, **settings), leaves, dout)
     return dict(zip(("dq", "dk", "dv"), gradients, strict=True))
+
+
+def attention_dropout(q, k, v, dout, dropout, scale, **settings):
+    leaves = [tensor.requires_grad_() for tensor in (q, k, v)]
+    group = q.shape[2] // k.shape[2]
+    q, k, v = (
+        x.float().transpose(1, 2) for x in (q, *(x.repeat_interleave(group, 2) for x in (k, v)))
+    )
+    seen = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril()
+    whole = (q @ k.mT * scaled(scale)).masked_fill(~seen, -torch.inf).softmax(-1)
+
+    def dropped():
+        kept = F.dropout(whole, 0 if fault == "not-dropped" else dropout)
+        return kept * (1 - dropout) if fault == "not-scaled" else kept
+
+    weights = dropped()
+    out = (weights @ v).transpose(1, 2)
+    again = (dropped() @ v).transpose(1, 2) if fault == "new-mask" else out
+    dq, dk, dv = torch.autograd.grad(again, leaves, dout.float())
+    return {"weights": weights, "out": out, "dq": dq, "dk": dk, "dv": dv}

@@ -5,9 +5,11 @@ from functools import cache
 
 from gfxsmith.events import discard
 from gfxsmith.toolchain.embedded import archive, provide
-from gfxsmith.toolchain.system import find_trees, open_tree
+from gfxsmith.toolchain.system import find_trees, open_tree, tree_at
 from tests.support.downloads import downloads
-from tests.support.paths import DOWNLOADS
+from tests.support.paths import DOWNLOADS, RIG_DATA
+
+CLANGS = (21, 22, 23, 24)  # the rig's own, and those of tests/rig/newer-clang
 
 
 @cache
@@ -24,3 +26,12 @@ def system():
     trees = find_trees(os.environ)
     assert trees, "no hipcc: run this test inside tests/rig/rocm-root"
     return open_tree(trees[0], os.environ)
+
+
+@cache
+def with_clang(major):
+    if major == CLANGS[0]:
+        return system()
+    tree = tree_at(RIG_DATA / f"clang-{major}")
+    assert tree, f"no clang {major}: run tests/rig/prepare slow"
+    return open_tree(tree, os.environ)

@@ -21,22 +21,16 @@ from gfxsmith.validate.on_gpu import check_on_gpus
 from gfxsmith.validate.require import unmet
 from gfxsmith.validate.split import split_qkv
 from gfxsmith.validate.trouble import BY_HIP_ERROR, Trouble
-from tests.support.smoke import RECIPE, checked, gpu, make_subject
+from tests.support.hip import CXX, REAL, with_hip_double
+from tests.support.smoke import checked, gpu, make_subject
 
 pytestmark = pytest.mark.rig
-REAL = "/usr/lib/x86_64-linux-gnu/libamdhip64.so"
-CXX = ["g++", "-std=c++17", "-D__HIP_PLATFORM_AMD__", "-Wno-attributes"]
 ON_GPU = ("split_qkv", "gfx1100", "gpu")
 
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    prefix = tmp_path_factory.mktemp("rocm")
-    (prefix / "lib").mkdir()
-    flags = ["-O1", "-shared", "-fPIC", f"-I{RECIPE / 'src'}", f'-DREAL_LIBRARY="{REAL}"']
-    source = Path(__file__).with_name("hip_double.cpp")
-    subprocess.run([*CXX, *flags, source, "-o", prefix / "lib/libamdhip64.so.7"], check=True)
-    return prefix
+    return with_hip_double(tmp_path_factory.mktemp("rocm"))
 
 
 @pytest.fixture

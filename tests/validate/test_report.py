@@ -48,16 +48,25 @@ def test_each_op_sets_its_own_flag(name, flag):
         ([], ""),
         ([check("compiled"), check("emulated", "skipped"), check("interpreted")], "compiled"),
         ([check("compiled"), check("emulated"), check("gpu", "skipped")], "compiled emulated"),
-        ([check("emulated", "skipped"), check("gpu")], "compiled emulated gpu"),
+        ([check("emulated", "skipped"), check("gpu")], "compiled emulated simulated gpu"),
+        ([check("simulated"), check("gpu", "skipped")], "compiled emulated simulated"),
+        ([check("simulated"), check("gpu", "skipped", "gemm")], "compiled emulated"),
+        (
+            [check("simulated"), check("gpu", "skipped", "gemm"), check("simulated", name="gemm")],
+            "compiled emulated simulated",
+        ),
         ([check("gpu", stored=True)], ""),
         ([check("gpu", arch="gfx90a"), check("gpu", name="gemm")], ""),
         ([check("gpu"), check("gpu", "skipped", "gemm")], "compiled emulated"),
         ([check("gpu"), check("gpu", name="gemm", stored=True)], "compiled emulated"),
-        ([check("gpu"), check("gpu", "skipped", "gemm", waived=True)], "compiled emulated gpu"),
+        (
+            [check("gpu"), check("gpu", "skipped", "gemm", waived=True)],
+            "compiled emulated simulated gpu",
+        ),
     ],
 )
 def test_which_requirements_are_met(checks, met):
-    levels = (Level.COMPILED, Level.EMULATED, Level.GPU)
+    levels = (Level.COMPILED, Level.EMULATED, Level.SIMULATED, Level.GPU)
     report = Report(tuple(checks))
     assert [level for level in levels if not unmet(report, level, ["gfx942"])] == met.split()
 

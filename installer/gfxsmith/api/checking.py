@@ -1,12 +1,13 @@
 """Hands an environment to validation, and judges the report."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gfxsmith.api.components import components_in
+from gfxsmith.api.components import components_in, without_recipes
+from gfxsmith.api.simulator import what_to_simulate
 from gfxsmith.api.target import Target
 from gfxsmith.cache import bytecode
 from gfxsmith.config.settings import Settings
@@ -33,16 +34,24 @@ def check(
     *,
     kernel: Path | None = None,
     verifying: bool = False,
+    built: Collection[str] = (),
+    compiler: Path | None = None,
 ) -> Report:
     """`kernel` is the smoke kernel's package, where the environment does not hold it.
 
     An install answers only for its own components, and may be meant for another machine's GPU.
+    It names what it has `built`, and the ROCm tree of its `compiler`.
     """
     from gfxsmith.validate.levels import validate  # numpy is slow to import
 
     emit(Started("validating", f"for {', '.join(detection.build_for)}"))
     with subject_for(target, detection, catalog, settings, emit, kernel, verifying) as subject:
-        return validate(subject, catalog.archs, emit)
+        prefixes = (*filter(None, [compiler]), *subject.rocm_prefixes)
+        wanted = what_to_simulate(target, detection, prefixes, built, catalog, settings, emit)
+        if wanted.simulator:  # its tree may have the only HIP runtime that there is
+            prefixes = (*subject.rocm_prefixes, *prefixes, wanted.simulator.library.parent.parent)
+            subject = replace(subject, rocm_prefixes=prefixes)
+        return validate(replace(subject, simulating=wanted), catalog.archs, emit)
 
 
 @contextmanager
@@ -77,6 +86,7 @@ def subject_for(
             expects_own_gpu=verifying,
             may_write_bytecode=target.managed or bytecode.VARIABLE in env,
             rocm_prefixes=tuple(dict.fromkeys(prefixes)),
+            unchecked=without_recipes(target, catalog, emit),
         )
 
 
@@ -102,6 +112,8 @@ def judge(report: Report, archs: tuple[str, ...], settings: Settings, result: ob
         more = [f"and {len(lines) - _FAILURES_SHOWN} more"] * (len(lines) > _FAILURES_SHOWN)
         message = "validation failed: " + "\n".join([*lines[:_FAILURES_SHOWN], *more])
         hint = "mend the cause above, and run the command again"
+        if all(check.level is Level.SIMULATED for check in failures):
+            hint += "; if you doubt the simulator, add --simulator none and check on a GPU"
         raise ValidationError(message, hint=hint, result=result)
     if settings.require and (reason := unmet(report, Level(settings.require), archs)):
         hint = "run this where that level can be reached, or require less"

@@ -17,8 +17,6 @@ def components_in(
 ) -> Iterator[Component]:
     """Those that are recorded, and any others that the environment turns out to have."""
     recorded = target.record.components if target.record else {}
-    for name in recorded.keys() - catalog.recipes.keys():
-        emit(Caution(f"{name} is not checked: its recipe is gone; name its folder with --recipes"))
     for name in (name for name in catalog.recipes if name != SMOKE):
         component = None
         if name in recorded:
@@ -27,6 +25,17 @@ def components_in(
             component = _found(catalog.recipes[name], target.python, emit)
         if component:
             yield component
+
+
+def without_recipes(target: Target, catalog: Catalog, emit: Sink) -> dict[str, str]:
+    """Give the reason for each recorded component that cannot be checked."""
+    names = (
+        sorted(target.record.components.keys() - catalog.recipes.keys()) if target.record else []
+    )
+    why = "its recipe is gone; name its folder with --recipes"
+    for name in names:
+        emit(Caution(f"{name} is not checked: {why}"))
+    return dict.fromkeys(names, why)
 
 
 def _recorded(recipe: Recipe, kept: Installed, python: Interpreter) -> Component | None:
@@ -86,4 +95,5 @@ def _component(
         checks=variant.checks,
         folder=recipe.folder,
         built=bool(kept and variant.source),
+        seen_simulated=variant.tried in ("simulated", "gpu"),
     )

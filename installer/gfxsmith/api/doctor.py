@@ -17,7 +17,6 @@ from gfxsmith.api.system_site import cards_of, site_for
 from gfxsmith.api.target import Target, active_environment, find_target
 from gfxsmith.config.settings import Settings
 from gfxsmith.detect.kfd import read_topology
-from gfxsmith.detect.masks import MASKS
 from gfxsmith.detect.pci import NVIDIA_VENDOR, read_cards
 from gfxsmith.doctor.case import Case, Environment, Idle, finding
 from gfxsmith.doctor.examine import examine
@@ -28,6 +27,7 @@ from gfxsmith.events import Caution, Sink, discard
 from gfxsmith.install import into
 from gfxsmith.model.catalog import TORCH
 from gfxsmith.model.finding import Finding
+from gfxsmith.model.host import MASKS
 from gfxsmith.system.driver import DRIVER, driver_need
 from gfxsmith.system.needs import Status
 from gfxsmith.system.site import Site

@@ -25,7 +25,7 @@ from gfxsmith.model.catalog import SMOKE, TORCH
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.plan import Action, Plan
 from gfxsmith.model.record import Record
-from gfxsmith.model.report import Report
+from gfxsmith.model.report import SMOKE_CHECK, Level, Report
 from gfxsmith.model.toolchain import Toolchain
 
 PATHS_FILE = "gfxsmith-paths.pth"
@@ -74,7 +74,12 @@ def provision(
     for path, text in libraries.files_for(plan, python, toolchain).items():
         staging.write(path, text)
     staged = replace(planned.target, interpreter=python, record=record)
-    report = check(staged, planned.detection, planned.catalog, settings, emit)
+    built = [name for name, wheel in wheels.items() if not wheel.was_cached]
+    compiler = toolchain.prefix if toolchain else None
+    report = check(
+        staged, planned.detection, planned.catalog, settings, emit, built=built, compiler=compiler
+    )
+    _withdraw_wrong_wheels(plan, report, {name: wheels[name] for name in built}, tools)
     steps = tuple(as_done(step, wheels.get(step.name), python) for step in plan.steps)
     outcome = Outcome(
         replace(planned, plan=replace(plan, steps=steps)),
@@ -132,6 +137,17 @@ def _add_wheels(
         wheels[step.name], keys[step.name] = wheel, wheel.key
         staging.add_wheel(step.variant.distribution or step.name, wheel.path)
     return wheels
+
+
+def _withdraw_wrong_wheels(
+    plan: Plan, report: Report, built: Mapping[str, Wheel], tools: Tools
+) -> None:
+    """A cached wheel is not simulated, so the next command would install one that just failed."""
+    wrong = {check.name for check in report.failures if check.level is Level.SIMULATED}
+    for step in plan.steps:
+        checks = {SMOKE_CHECK} if step.name == SMOKE else set(step.variant.checks.ops)
+        if step.name in built and checks & wrong:
+            tools.wheels.withdraw(built[step.name].key, built[step.name].path)
 
 
 def _refuse_a_torch_without_rocm(plan: Plan, before: Interpreter, python: Interpreter) -> None:

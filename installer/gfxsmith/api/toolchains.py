@@ -1,6 +1,6 @@
 """Provides the compiler that a plan has chosen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from gfxsmith.events import Note, Sink
 from gfxsmith.fetch.archives import unpack
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.plan import Compiler, Plan
-from gfxsmith.model.stack import for_archs
+from gfxsmith.model.stack import Stack, for_archs
 from gfxsmith.model.toolchain import Tarball, Toolchain, release_of
 from gfxsmith.toolchain import embedded, pip, system
 from gfxsmith.toolchain.tarball import Tarballs
@@ -30,7 +30,7 @@ class Toolchains:
 
     settings: Settings
     downloads: Downloads
-    make_venv: Callable[[Path, str, Plan, Interpreter], None]
+    make_venv: Callable[[Path, str, Stack, Sequence[str], Interpreter], None]
     emit: Sink
     pinned_sha256: str | None = None
 
@@ -53,7 +53,8 @@ class Toolchains:
     def _open(self, compiler: Compiler, plan: Plan, python: Interpreter) -> Toolchain:
         environ = self.settings.environ
         if compiler.provider == "pip":
-            return self._from_index(plan, python)
+            assert plan.stack is not None
+            return self.from_index(plan.stack, plan.build_for, python)
         if compiler.tarball:
             unpacking = partial(unpack, limit_bytes=MAX_TARBALL_BYTES)
             tarball = self._pinned(compiler.tarball)
@@ -87,13 +88,14 @@ class Toolchains:
     def _embedded(self) -> Toolchain:
         return embedded.provide(self._folder, self.downloads, self.emit)
 
-    def _from_index(self, plan: Plan, python: Interpreter) -> Toolchain:
-        assert plan.stack is not None and plan.stack.toolchain is not None
-        requirement = str(for_archs(plan.stack.toolchain, plan.build_for))
+    def from_index(self, stack: Stack, archs: Sequence[str], python: Interpreter) -> Toolchain:
+        """Provide the stack's development packages."""
+        assert stack.toolchain is not None
+        requirement = str(for_archs(stack.toolchain, archs))
         return pip.provide(
             self._folder,
             requirement,
-            lambda folder: self.make_venv(folder, requirement, plan, python),
+            lambda folder: self.make_venv(folder, requirement, stack, archs, python),
             self.settings.environ,
             self.emit,
         )

@@ -1,6 +1,6 @@
 """The parts that fetch and compile, wired from the settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,6 +10,7 @@ from string import Template
 from packaging.requirements import Requirement
 
 from gfxsmith.api.replay import remembered
+from gfxsmith.api.simulator import chosen_simulator
 from gfxsmith.api.toolchains import Toolchains
 from gfxsmith.builder.wheel import WheelBuilder
 from gfxsmith.cache.downloads import Downloads
@@ -26,6 +27,7 @@ from gfxsmith.fetch.sources import Sources
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.lock import Locks
 from gfxsmith.model.plan import Action, PinnedWheel, Plan, Step
+from gfxsmith.model.stack import Stack
 from gfxsmith.net import Net
 from gfxsmith.reqfile import with_files
 from gfxsmith.uv.commands import Uv
@@ -38,6 +40,7 @@ class Tools:
     """With `locks`, they take what those pin. Downloads lie in the bundle, if there is one."""
 
     def __init__(self, settings: Settings, emit: Sink, locks: Locks | None = None) -> None:
+        chosen_simulator(settings)  # a wrong path must not show only after the build
         self.settings, self._emit, self._lock = settings, emit, locks and locks.lock
         store, environ = settings.bundle or settings.cache_dir, settings.environ
         net = self.net = Net(mirrors=settings.mirrors, offline=settings.offline, emit=emit)
@@ -99,7 +102,12 @@ class Tools:
         return self._pinned_wheels[wheel]
 
     def _toolchain_venv(
-        self, folder: Path, requirement: str, plan: Plan, python: Interpreter
+        self,
+        folder: Path,
+        requirement: str,
+        stack: Stack,
+        archs: Sequence[str],
+        python: Interpreter,
     ) -> None:
         executable = self.uv.venv(folder, python.base_executable)
         if self._lock and self._lock.toolchain.packages:
@@ -107,7 +115,7 @@ class Tools:
             added = {pin["name"]: pin.get("version", "") for pin in order.pinned}
         else:
             wanted = Order([requirement])
-            order, changes = tie_to_stack(self.uv, executable, wanted, plan.stack, plan.build_for)
+            order, changes = tie_to_stack(self.uv, executable, wanted, stack, archs)
             added = dict(changes.added)
         self.resuming.install(partial(self.uv.install, executable), order, added, python)
 

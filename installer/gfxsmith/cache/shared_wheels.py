@@ -49,6 +49,12 @@ class SharedWheels:
         shared.enter(FOLDER, key, manifest.recipe)
         return True
 
+    def withdraw(self, key: str, sha256: str) -> None:
+        usual = self.manifest(key)
+        names = [MANIFEST] if usual and usual.sha256 == sha256 else []
+        for name in (*names, f"{sha256}.json", f"{sha256}.whl"):
+            self._shared.delete(f"{FOLDER}/{key}/{name}")
+
     def entries(self) -> Iterator[tuple[str, WheelManifest]]:
         for key in self._shared.entries(FOLDER):
             if manifest := self.manifest(key):

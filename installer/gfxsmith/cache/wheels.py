@@ -60,6 +60,12 @@ class WheelCache:
             self._remote.publish(key, manifest, entry / wheel.name, first=True)
         return entry / wheel.name
 
+    def withdraw(self, key: str, wheel: Path) -> None:
+        """Take a wheel that was found to be wrong out of both caches."""
+        if self._remote and (manifest := WheelManifest.of_entry(wheel.parent)):
+            self._remote.withdraw(key, manifest.sha256)
+        withdraw(wheel.parent)
+
     @contextmanager
     def building(self, key: str, what: str, deadline: float | None = None) -> Iterator[None]:
         """One at a time, of all who share either cache. Inside, `get` again before building."""

@@ -31,7 +31,7 @@ class Bars:
         elif isinstance(work, Downloading):
             self._update(work, work.done_bytes, work.total_bytes)
         elif isinstance(work, Compiling):
-            self._update(work, work.kernels_done, work.kernels_total)
+            self._update(work, work.share_done, 1)
 
     def say(self, text: str) -> None:
         self._progress.console.print(Text.from_ansi(text), soft_wrap=True)
@@ -39,5 +39,5 @@ class Bars:
     def close(self) -> None:
         self._progress.stop()
 
-    def _update(self, work: Work, done: int, total: int | None) -> None:
+    def _update(self, work: Work, done: float, total: int | None) -> None:
         self._progress.update(self._task, description=describe(work), completed=done, total=total)

@@ -42,7 +42,8 @@ _OPTIONS: dict[str, tuple[object, str | None, str]] = {
     "memory": (Text, "SIZE", "The most memory that a build may use, such as 16G."),
     "time_limit": (Text, "DURATION", "Stop building after this long, such as 50m (status 7)."),
     "scheduler": (Text, "ADDRESS", "Compile on the workers of this Dask scheduler."),
-    "require": (Text, "LEVEL", "Fail unless checks reach compiled, emulated or gpu."),
+    "require": (Text, "LEVEL", "Fail unless checks reach compiled, emulated, simulated or gpu."),
+    "simulator": (Text, "PATH", "AMD's GPU simulator, librocjitsu.so, or none. Default: ROCm's."),
     "keep_failed": (Flag, None, "Keep a failed build's folder and the rejected environment."),
     "cache": (Text, "URL", "A shared cache: a folder, http(s)://... or s3://BUCKET/PREFIX."),
     "cache_read_only": (Flag, None, "Take from the shared cache, and put nothing there."),
@@ -57,7 +58,8 @@ ENVIRONMENT = ("env", "into", "recipes")
 STACK = ("python", "stack", "rocm", "driver", "kernel", "gfx_override")
 REQUEST = (*ARCH, *ENVIRONMENT, *STACK, "set", "for_model", "training", "requirements")
 CACHE = ("cache", "cache_read_only")
-BUILD = ("jobs", "memory", "time_limit", "scheduler", "require", "keep_failed", *CACHE)
+CHECKS = ("require", "simulator")
+BUILD = ("jobs", "memory", "time_limit", "scheduler", *CHECKS, "keep_failed", *CACHE)
 _EVERYWHERE = ("offline", "yes", "json")
 
 

@@ -1,5 +1,6 @@
 """Progress as plain lines, for logs."""
 
+import math
 import threading
 import time
 from typing import Protocol
@@ -27,13 +28,14 @@ def describe(work: Work) -> str:
         case Downloading():
             total = f" of {size(work.total_bytes)}" if work.total_bytes else ""
             return f"{work.name}: {size(work.done_bytes)}{total}"
+        case Compiling(finished=True):
+            return f"{work.recipe}: {work.kernels_done} of {work.kernels_total} kernels"
         case Compiling():
-            parts = [f"{work.recipe}: {work.kernels_done} of {work.kernels_total} kernels"]
-            if not work.finished:
-                parts.append(f"{size(work.memory_bytes)} in use")
-                if work.seconds_left is not None:
-                    parts.append(f"about {duration(work.seconds_left)} left")
-            return ", ".join(parts)
+            text = f"{work.recipe}: {math.floor(100 * work.share_done)}%"
+            if work.seconds_left is not None:
+                text += f", about {duration(work.seconds_left)} left"
+            counts = f"{work.kernels_done} of {work.kernels_total} kernels done"
+            return f"{text} ({counts}, {work.kernels_running} under way, {size(work.memory_bytes)})"
 
 
 class PlainProgress:

@@ -91,6 +91,7 @@ def _facts(variant: "Variant") -> Iterator[tuple[str, str]]:
     yield "build", _build(variant)
     yield "size", size(variant.size_mb * 2**20) if variant.size_mb else ""
     yield "tried", ": ".join(LEVELS[variant.tried])
+    yield "evidence", variant.evidence
 
 
 def _origin(variant: "Variant") -> str:

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from gfxsmith.cli.options import ARCH, ENVIRONMENT, Call, command
+from gfxsmith.cli.options import ARCH, CHECKS, ENVIRONMENT, Call, command
 from gfxsmith.cli.reporting import Junit, Markdown, save_reports, shown_either_way
 from gfxsmith.cli.results import arch_json, arch_text, report_json, report_lines
 from gfxsmith.cli.text import paint, table
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gfxsmith.api.verify import Verified
 
 
-@command(*ARCH, *ENVIRONMENT, "rocm", "require")
+@command(*ARCH, *ENVIRONMENT, "rocm", *CHECKS)
 def main(call: Call, junit: Junit = None, markdown: Markdown = None) -> None:
     """Check an environment again, whoever made it."""
     from gfxsmith.api.verify import verify

@@ -15,14 +15,15 @@ from gfxsmith.model.words import key_name, truth
 
 MANIFEST = "gfxsmith.toml"
 ROCM_WORDS = ("auto", "pip", "system", "tarball", "embedded")
+NO_SIMULATOR = "none"
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 _READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("strict", "keep_failed", "training", "offline", "yes"), truth),
     **dict.fromkeys(("gfx_override", "cache_read_only", "locked"), truth),
     **dict.fromkeys(("env", "into", "sysroot", "python", "rocm", "scheduler", "bundle"), str),
-    **dict.fromkeys(("driver", "kernel", "cache"), str.strip),
+    **dict.fromkeys(("driver", "kernel", "cache", "simulator"), str.strip),
     "stack": lambda text: text.strip().lower(),
-    "require": values.one_of("compiled", "emulated", "gpu"),
+    "require": values.one_of("compiled", "emulated", "simulated", "gpu"),
     "jobs": values.count,
     "memory": values.size_bytes,
     "time_limit": values.duration_s,
@@ -146,6 +147,8 @@ def _value(key: str, value: Any, base: Path) -> object:
         case "rocm":
             word = value.strip().lower()
             return word if word in ROCM_WORDS else _url_or_path(value, base)
+        case "simulator":
+            return NO_SIMULATOR if value.lower() == NO_SIMULATOR else str(_path(value, base))
         case "cache":
             return _url_or_path(value, base)
         case "python" if "/" in value:

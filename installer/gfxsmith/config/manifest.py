@@ -27,6 +27,7 @@ class Manifest(Table):
     arch: Many[str] = ()
     strict: bool = False
     require: str | None = None
+    simulator: str | None = None
     stack: str | None = None
     rocm: str | None = None
     python: str | None = None

@@ -31,6 +31,7 @@ class Settings:
     arch: tuple[str, ...] = ()
     strict: bool = False
     require: str | None = None
+    simulator: str | None = None
     sysroot: Path | None = None
     python: str | None = None
     keep_failed: bool = False

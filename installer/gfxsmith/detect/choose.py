@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gfxsmith.detect.found import Survey
-from gfxsmith.detect.masks import MASKS, Visible, apply_masks
+from gfxsmith.detect.masks import Visible, apply_masks
 from gfxsmith.detect.override import runs_as
 from gfxsmith.errors import UsageError
 from gfxsmith.model.arch import Default, GpuArch, Known
 from gfxsmith.model.archtable import ArchTable
-from gfxsmith.model.host import OVERRIDE, Detection, Gpu
+from gfxsmith.model.host import MASKS, OVERRIDE, Detection, Gpu
 
 BUILD_VARIABLES = ("GPU_ARCHS", "PYTORCH_ROCM_ARCH")
 # What build scripts take for "ask the GPU", which is no help where there is none.

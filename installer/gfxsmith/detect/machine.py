@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gfxsmith.detect import sysfs
@@ -10,7 +11,9 @@ from gfxsmith.detect.choose import choose
 from gfxsmith.detect.found import Found, Survey, uuid_of
 from gfxsmith.detect.kfd import Topology, read_topology
 from gfxsmith.detect.pci import NVIDIA_VENDOR, Card, read_cards
+from gfxsmith.detect.preloaded import preloaded_simulator, simulated_arch
 from gfxsmith.errors import UsageError
+from gfxsmith.model.arch import Known
 from gfxsmith.model.archtable import ArchTable
 from gfxsmith.model.host import Detection
 
@@ -24,8 +27,20 @@ def detect(table: ArchTable, *, environ: Mapping[str, str], sysroot: Path | None
             f"the sysroot {sysroot} is not a folder",
             hint="name a folder that holds a machine's sys/ and dev/",
         )
+    if sysroot is None and preloaded_simulator():
+        return _under_simulator(table, environ)
     survey = survey_machine(sysroot or Path("/"), table, None if sysroot else environ)
     return choose(survey, table, environ)
+
+
+def _under_simulator(table: ArchTable, environ: Mapping[str, str]) -> Detection:
+    """Nothing of the driver's is read, as that would start the simulator in this process."""
+    why = "AMD's simulator is preloaded; it is not a GPU, and it hides any that is here"
+    found = choose(Survey("the simulator", why_none=why), table, environ)
+    if not (arch := simulated_arch(environ)):
+        return found
+    why = f"{why}; it simulates {arch}"
+    return replace(found, build_for=(arch,), arch=Known(arch), why=why, warnings=(why,))
 
 
 def survey_machine(root: Path, table: ArchTable, tool_env: Mapping[str, str] | None) -> Survey:

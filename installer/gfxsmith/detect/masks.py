@@ -4,9 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-ROCR_MASK = "ROCR_VISIBLE_DEVICES"
-HIP_MASKS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-MASKS = (ROCR_MASK, *HIP_MASKS)
+from gfxsmith.model.host import HIP_MASKS, ROCR_MASK
 
 Uuids = Sequence[str | None]
 

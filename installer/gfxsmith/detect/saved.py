@@ -5,12 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from gfxsmith.detect.choose import BUILD_VARIABLES, choose
-from gfxsmith.detect.masks import MASKS
 from gfxsmith.detect.outputs.read import read_output
 from gfxsmith.errors import UsageError
 from gfxsmith.files import read_text
 from gfxsmith.model.archtable import ArchTable
-from gfxsmith.model.host import OVERRIDE, Detection
+from gfxsmith.model.host import MASKS, OVERRIDE, Detection
 
 MAX_OUTPUT_BYTES = 4 * 2**20
 

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from gfxsmith import proc
 from gfxsmith.detect.found import Survey
-from gfxsmith.detect.masks import MASKS
 from gfxsmith.detect.outputs.read import read_output
 from gfxsmith.model.archtable import ArchTable
-from gfxsmith.model.host import OVERRIDE
+from gfxsmith.model.host import MASKS, OVERRIDE
 
 TIMEOUT_S = 20
 _ROCM_TOOLS = (("rocminfo",), ("offload-arch",), ("amdgpu-arch",), ("amd-smi", "static", "--asic"))

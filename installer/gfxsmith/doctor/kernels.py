@@ -16,9 +16,8 @@ from gfxsmith.doctor.loader import HIP, SYSTEM_FOLDERS
 from gfxsmith.doctor.rebuilding import rebuild
 from gfxsmith.doctor.rocms import LIBRARY_PATH
 from gfxsmith.doctor.torch import TORCH_HIP
-from gfxsmith.doctor.variables import HIP_MASK
 from gfxsmith.model.finding import Finding
-from gfxsmith.model.host import OVERRIDE
+from gfxsmith.model.host import HIP_MASK, OVERRIDE
 
 # ROCm's own packages and Triton hold compilers and tools. `check_rocblas` judges the former.
 _NOT_PROGRAMS = ("_rocm_sdk", "triton")

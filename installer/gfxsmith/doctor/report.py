@@ -9,10 +9,9 @@ from gfxsmith.doctor.case import Case
 from gfxsmith.doctor.compiler import STEERING
 from gfxsmith.doctor.driver import advice
 from gfxsmith.doctor.rocms import LIBRARY_PATH
-from gfxsmith.doctor.variables import MASKS
 from gfxsmith.doctor.wsl import DETECTION
 from gfxsmith.model.finding import Finding
-from gfxsmith.model.host import OVERRIDE
+from gfxsmith.model.host import MASKS, OVERRIDE
 
 # Only what is listed is shown: any other variable or package may be private.
 _VARIABLES = (

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Mapping
 from gfxsmith.catalog.archs import load_archs
 from gfxsmith.doctor.case import Case, can_pose, finding
 from gfxsmith.model.finding import Finding, Repair
-from gfxsmith.model.host import OVERRIDE, posed_arch
+from gfxsmith.model.host import HIP_MASK, MASKS, OVERRIDE, ROCR_MASK, posed_arch
 
-ROCR_MASK, HIP_MASK = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
-MASKS = (ROCR_MASK, HIP_MASK, "CUDA_VISIBLE_DEVICES")
 _EVERYWHERE = "also in shell profiles, service units and images"
 
 

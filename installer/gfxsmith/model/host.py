@@ -7,6 +7,9 @@ from dataclasses import dataclass, field, replace
 from gfxsmith.model.arch import GpuArch, Known, arch_of_version
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+ROCR_MASK, HIP_MASK = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
+HIP_MASKS = (HIP_MASK, "CUDA_VISIBLE_DEVICES")
+MASKS = (ROCR_MASK, *HIP_MASKS)
 
 
 def posed_arch(variables: Mapping[str, str]) -> str | None:

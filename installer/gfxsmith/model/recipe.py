@@ -171,6 +171,7 @@ class Variant(Table):
     comes `from_stack`, or else is no more than what it `needs` and `wants`. `same_as` names other
     distributions that provide the same thing. `delete` has patterns for files of such a package
     that do harm. `indexes` ties distributions to an index, where "stack" is the stack's.
+    `evidence` says what it showed when it was `tried`.
     """
 
     name: Name | None = None
@@ -187,7 +188,8 @@ class Variant(Table):
     package: RequirementText | None = None
     indexes: Mapping[Name, IndexText] = Field(default_factory=dict)
     delete: Many[SiteGlob] = ()
-    tried: Literal["untried", "resolved", "installed", "compiled", "gpu"] = "untried"
+    tried: Literal["untried", "planned", "installed", "compiled", "simulated", "gpu"] = "untried"
+    evidence: str = ""
     source: Source | None = None
     build: Build = Build()
     run: Run = Run()
@@ -209,6 +211,12 @@ class Variant(Table):
         if not self.has_files:
             return ()
         return (self.distribution, *self.same_as) if self.distribution else self.same_as
+
+    @field_validator("tried", mode="before")
+    @classmethod
+    def _planned_was_resolved(cls, word: object) -> object:
+        """Format 1 also has "resolved", which in a check means something else."""
+        return "planned" if isinstance(word, str) and key_name(word) == "resolved" else word
 
     @field_validator("options", mode="before")
     @classmethod

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
+SMOKE_CHECK = "split_qkv"
+
 
 class Level(StrEnum):
     """What a check can claim. A lower level never stands in for a higher one."""
@@ -13,6 +15,7 @@ class Level(StrEnum):
     COMPILED = "compiled"
     INTERPRETED = "interpreted"
     EMULATED = "emulated"
+    SIMULATED = "simulated"
     GPU = "gpu"
 
 
@@ -39,7 +42,7 @@ class Check:
 
 
 _FLAG_OF_CHECK = {
-    "split_qkv": "rocm_split_qkv",
+    SMOKE_CHECK: "rocm_split_qkv",
     "rms_norm": "rocm_rms_norm",
     "silu_mul": "rocm_swiglu",
     "gemm": "rocm_gemm",

@@ -9,9 +9,10 @@ if TYPE_CHECKING:
 # level: its word, and what it claims
 LEVELS = {
     "untried": ("untried", "nobody has installed or built it this way"),
-    "resolved": ("resolved", "it plans, but its real packages were not installed"),
-    "installed": ("installed", "really installed and checked, but not on a GPU"),
+    "planned": ("planned", "it plans, but its real packages were not installed"),
+    "installed": ("installed", "really installed, and its checks passed without running gfx code"),
     "compiled": ("compiled", "really built, with its gfx code checked, but not run on a GPU"),
+    "simulated": ("simulated", "its gfx code gave the right numbers on AMD's simulator"),
     "gpu": ("ran on a GPU", "its checks passed on an AMD GPU"),
 }
 

@@ -1,12 +1,13 @@
 """What validation is asked to check."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gfxsmith.model.host import Detection
 from gfxsmith.model.recipe import Validate
 from gfxsmith.model.schema import OptionValue
+from gfxsmith.model.simulator import Simulating
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +16,7 @@ class Component:
 
     `options` is empty where the environment does not record how the component was built.
     `built` says that gfxsmith compiled it, so that missing device code is certainly a fault.
+    `seen_simulated` says that its recipe is known to pass on AMD's simulator.
     """
 
     name: str
@@ -24,6 +26,7 @@ class Component:
     checks: Validate
     folder: Path
     built: bool = False
+    seen_simulated: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +39,7 @@ class Subject:
     `rocm_prefixes` are ROCm trees outside `site` in which HIP's library may lie, best first.
     `expects_own_gpu` is false where the archs may have been chosen for another machine.
     With `may_write_bytecode` the imports leave byte code, which speeds up all that follows.
+    `unchecked` has the reason for each recorded component that cannot be checked at all.
     """
 
     python: Path
@@ -49,3 +53,5 @@ class Subject:
     rocm_prefixes: tuple[Path, ...] = ()
     expects_own_gpu: bool = True
     may_write_bytecode: bool = False
+    simulating: Simulating = field(default_factory=Simulating)
+    unchecked: Mapping[str, str] = field(default_factory=dict)

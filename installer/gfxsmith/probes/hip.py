@@ -1,8 +1,8 @@
 """Launches kernels on one GPU through the HIP library: `hip.py FOLDER`.
 
-FOLDER holds request.json, the code object and a file for each buffer, which is replaced by what the
-kernel left in it. reply.json names each call before it is made, so that it tells where a crash or a
-hang was.
+FOLDER holds request.json, the code (an object, or HIP source) and a file for each buffer, which is
+replaced by what the kernel left in it. reply.json names each call before it is made, so that it
+tells where a crash or a hang was.
 """
 
 import ctypes
@@ -35,13 +35,13 @@ BUFFER_POINTER, BUFFER_SIZE, END = 1, 2, 3
 class Hip:
     def __init__(self, library: str | None, folder: Path) -> None:
         self._folder = folder
-        self._path = library or find_library("amdhip64")
-        if not self._path:
+        self.path = library or find_library("amdhip64") or ""
+        if not self.path:
             self.stop(call="find", error="no library")
         self.reply(call="dlopen")
-        load_code_object_manager(Path(self._path).parent)
+        load_code_object_manager(Path(self.path).parent)
         try:
-            self._library = ctypes.CDLL(self._path)
+            self._library = ctypes.CDLL(self.path)
             self._library.hipGetErrorName.restype = c_char_p
             for name, types in SIGNATURES.items():
                 getattr(self._library, name).argtypes = types
@@ -55,7 +55,7 @@ class Hip:
 
     def reply(self, **facts: object) -> None:
         pending = self._folder / "reply.pending"
-        pending.write_text(json.dumps({"library": self._path, **facts}), encoding="utf-8")
+        pending.write_text(json.dumps({"library": self.path, **facts}), encoding="utf-8")
         pending.replace(self._folder / "reply.json")
 
     def stop(self, **facts: object) -> NoReturn:
@@ -71,6 +71,20 @@ def load_code_object_manager(folder: Path) -> None:
     if path.is_file() and not path.is_symlink():
         with suppress(OSError):
             ctypes.CDLL(str(path))
+
+
+def compile_source(hip: Hip, source: bytes) -> bytes:
+    """hiprtc lies beside HIP's library, and compiles for the current device."""
+    hip.reply(call="hiprtc")
+    beside = sorted(Path(hip.path).parent.glob("libhiprtc.so*"))
+    rtc = ctypes.CDLL(str(beside[0]) if beside else find_library("hiprtc"))
+    program, size = c_void_p(), c_size_t()
+    rtc.hiprtcCreateProgram(byref(program), source, b"probe.hip", 0, None, None)
+    if rtc.hiprtcCompileProgram(program, 0, None) or rtc.hiprtcGetCodeSize(program, byref(size)):
+        hip.stop(call="hiprtc", error="a compile error")
+    code = ctypes.create_string_buffer(size.value)
+    rtc.hiprtcGetCode(program, code)
+    return code.raw
 
 
 def launch(hip: Hip, module: c_void_p, call: dict[str, Any], folder: Path) -> None:
@@ -104,11 +118,13 @@ def main(folder: Path) -> None:
     hip("hipInit", 0)
     hip("hipSetDevice", request["device"])
     image, module = (folder / "code").read_bytes(), c_void_p()
+    if not image.startswith(b"\x7fELF"):
+        image = compile_source(hip, image)
     hip("hipModuleLoadData", byref(module), image)
     for call in request["launches"]:
         launch(hip, module, call, folder)
     hip("hipModuleUnload", module)
-    hip.stop(call="exit", done=True)
+    hip.stop(call="exit", done=True, simulated=hasattr(ctypes.CDLL(None), "rj_vm_create"))
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ DTYPES = {
     "f8": "float8_e4m3fn",
 }
 SAMPLE_S = 0.02
+BLOCKING_SYNC = 4  # hipDeviceScheduleBlockingSync
 
 
 class Unavailable(Exception):
@@ -47,12 +48,26 @@ def open_device(request: Json) -> Json:
         stand_in_for_the_gpu(request["interpret"])
     if request["device"] == "cpu" or (request["hip_only"] and not torch.version.hip):
         return facts
+    if is_simulated():
+        sleep_while_waiting()
     torch.cuda.set_device(request["device"])
     device = torch.cuda.get_device_properties(request["device"])
     arch = device.gcnArchName.split(":")[0].removesuffix("-strict") if torch.version.hip else ""
     if arch.startswith("gfx94"):
         DTYPES["f8"] = "float8_e4m3fnuz"
     return facts | {"name": device.name, "arch": arch}
+
+
+def is_simulated() -> bool:
+    """Tell whether AMD's simulator is in this process, and answers for the driver."""
+    return hasattr(ctypes.CDLL(None), "rj_vm_create")
+
+
+def sleep_while_waiting() -> None:
+    """HIP's default is to spin, which takes a core from the simulator."""
+    mapped = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
+    for path in {line[line.index("/") :] for line in mapped if "/libamdhip64.so" in line}:
+        ctypes.CDLL(path).hipSetDeviceFlags(BLOCKING_SYNC)
 
 
 def show_only(device: str) -> str:
@@ -126,8 +141,11 @@ def poison(device: str) -> None:
         return
     # On a GPU that mode would change the kernels, so fill both pools of the allocator.
     torch.cuda.empty_cache()
-    sizes = [2**26] + [2**20] * 16
-    blocks = [torch.full((size,), 255, dtype=torch.uint8, device=device) for size in sizes]
+    if is_simulated():  # its tensors fit the small pool, and a copy needs none of torch's kernels
+        blocks = [torch.full((2**20,), 255, dtype=torch.uint8).to(device) for _ in range(2)]
+    else:
+        sizes = [2**26] + [2**20] * 16
+        blocks = [torch.full((size,), 255, dtype=torch.uint8, device=device) for size in sizes]
     del blocks
 
 
@@ -207,7 +225,7 @@ def main() -> None:
             script.update(runpy.run_path(request["script"]))
             if "prepare" in script and (reason := script["prepare"](bool(request["interpret"]))):
                 raise Unavailable(reason)
-        return facts
+        return facts | {"simulated": is_simulated()}
 
     steps = [
         partial(evaluate if job["gives_value"] else perform, script, job, folder, request["device"])

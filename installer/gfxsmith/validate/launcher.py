@@ -1,4 +1,4 @@
-"""Runs launches on a real GPU, in a child, since a bad driver can abort or hang its caller."""
+"""Runs launches through HIP, in a child, since a bad driver can abort or hang its caller."""
 
 import json
 import tempfile
@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from gfxsmith import proc
 from gfxsmith.files import remove, write_json
@@ -26,6 +26,7 @@ _MAX_QUOTE_CHARS = 300
 class Stopped:
     trouble: Trouble
     evidence: str = ""
+    call: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,7 @@ class Ran:
 
     library: str
     buffers: tuple[Mapping[str, bytes], ...]
+    simulated: bool
 
 
 def find_hip_library(subject: Subject) -> Path | None:
@@ -45,50 +47,52 @@ def find_hip_library(subject: Subject) -> Path | None:
     return next((path.absolute() for path in found if path.is_file()), None)
 
 
-class GpuRun:
+class HipRun:
     """Starts at once. Leaving the `with` block ends the child and removes its files."""
 
-    def __init__(self, subject: Subject, gpu: Gpu, code: bytes, launches: Sequence[Launch]) -> None:
-        self._gpu, self._launches = gpu, launches
+    def __init__(
+        self,
+        subject: Subject,
+        device: int,
+        env: Mapping[str, str],
+        code: bytes,
+        launches: Sequence[Launch],
+    ) -> None:
+        self._launches = launches
         self._folder = Path(tempfile.mkdtemp(prefix="hip-", dir=subject.scratch))
-        self._deadline = time.monotonic() + TIMEOUT_S
-        self._child = None
-        if gpu.hip_index is not None:
-            device, mask = reach(gpu, subject.detection)
-            self._write_request(find_hip_library(subject), device, code)
-            self._child = proc.Child(
-                [subject.python, "-I", "-S", "-B", proc.PROBES / "hip.py", self._folder],
-                env={**subject.env, **mask},
-                cwd=self._folder,
-            )
+        self._write_request(find_hip_library(subject), device, code)
+        argv: proc.Argv = [subject.python, "-I", "-S", "-B", proc.PROBES / "hip.py", self._folder]
+        self.child = proc.Child(argv, env=env, cwd=self._folder)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._child:
-            self._child.__exit__(*exception)
+        self.child.__exit__(*exception)
         remove(self._folder)
 
-    def result(self) -> Ran | Stopped:
-        if self._child is None:
-            return self._absent("the driver does not list it")
-        finished = self._child.poll() or self._child.wait(max(0, self._deadline - time.monotonic()))
+    def read(self, finished: proc.Finished) -> Ran | Stopped:
+        """Read what the child left when it ended."""
         path = self._folder / "reply.json"
         reply = json.loads(path.read_bytes()) if path.exists() else {"call": "Python's start"}
-        if "error" in reply:
-            return self._refused(reply)
+        call = reply["call"]
+        if call == "find":
+            return Stopped(Trouble.NO_LIBRARY, call=call)
+        if "error" in reply and call == "dlopen":
+            return Stopped(Trouble.BAD_LIBRARY, f"{reply['library']}: {reply['error']}", call)
+        if error := reply.get("error"):
+            return Stopped(BY_HIP_ERROR.get(error, Trouble.ERROR), f"{call} returned {error}", call)
         if finished.timed_out:
-            return Stopped(Trouble.HANG, f"stopped after {TIMEOUT_S:g} s in {reply['call']}")
+            return Stopped(Trouble.HANG, f"stopped after {TIMEOUT_S:g} s in {call}")
         if not finished.ok or "done" not in reply:
             said = "".join(finished.output.strip().splitlines()[-1:])[:_MAX_QUOTE_CHARS]
-            where = f"{ending(finished.status)} in {reply['call']}"
+            where = f"{ending(finished.status)} in {call}"
             return Stopped(Trouble.CRASH, f"{where}: {said}" if said else where)
         buffers = tuple(
             {name: (self._folder / f"{number}-{name}").read_bytes() for name in launch.buffers}
             for number, launch in enumerate(self._launches)
         )
-        return Ran(reply["library"], buffers)
+        return Ran(reply["library"], buffers, bool(reply["simulated"]))
 
     def _write_request(self, library: Path | None, device: int, code: bytes) -> None:
         calls = []
@@ -102,20 +106,34 @@ class GpuRun:
         target = {"library": library and str(library), "device": device}
         write_json(self._folder / "request.json", {**target, "launches": calls})
 
-    def _refused(self, reply: Mapping[str, Any]) -> Stopped:
-        call, error = reply["call"], reply["error"]
-        if call == "find":
-            return self._forbidden() or Stopped(Trouble.NO_LIBRARY)
-        if call == "dlopen":
-            return Stopped(Trouble.BAD_LIBRARY, f"{reply['library']}: {error}")
-        trouble = BY_HIP_ERROR.get(error, Trouble.ERROR)
-        evidence = f"{call} returned {error}"
-        if trouble is Trouble.NO_DEVICE or (call == "hipInit" and forbidden_node(self._gpu)):
-            return self._absent(evidence)
-        return Stopped(trouble, evidence)
 
-    def _absent(self, evidence: str) -> Stopped:
-        return self._forbidden() or Stopped(Trouble.NO_DEVICE, evidence)
+class GpuRun:
+    """A `HipRun` on one of the machine's GPUs, which this user may be unable to reach."""
+
+    def __init__(self, subject: Subject, gpu: Gpu, code: bytes, launches: Sequence[Launch]) -> None:
+        self._gpu, self._run = gpu, None
+        self._deadline = time.monotonic() + TIMEOUT_S
+        if gpu.hip_index is not None:
+            device, mask = reach(gpu, subject.detection)
+            self._run = HipRun(subject, device, {**subject.env, **mask}, code, launches)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._run:
+            self._run.__exit__(*exception)
+
+    def result(self) -> Ran | Stopped:
+        if self._run is None:
+            return self._forbidden() or Stopped(Trouble.NO_DEVICE, "the driver does not list it")
+        child = self._run.child
+        ran = self._run.read(child.poll() or child.wait(max(0, self._deadline - time.monotonic())))
+        if isinstance(ran, Ran):
+            return Stopped(Trouble.SIMULATOR) if ran.simulated else ran
+        if ran.trouble is Trouble.NO_DEVICE or ran.call in ("find", "hipInit"):
+            return self._forbidden() or ran
+        return ran
 
     def _forbidden(self) -> Stopped | None:
         node = forbidden_node(self._gpu)

@@ -40,6 +40,9 @@ def validate(subject: Subject, table: ArchTable, emit: Sink) -> Report:
             importing.result()
         ops = _check_ops(subject, on_gpus.usable, emit)
         checks += [*_of_files(subject, importing.result(), code), *ops]
+    checks += _check_simulated(subject, kernels, on_gpus.usable, emit)
+    for name, why in subject.unchecked.items():
+        checks += (skipped(why).as_check(name, arch, Level.GPU) for arch in subject.archs)
     present = {gpu.runs_as for gpu in subject.detection.gpus if gpu.visible}
     return Report(tuple(checks), FusedOpCaps.shown_by(checks), tuple(sorted(present)))
 
@@ -77,6 +80,17 @@ def _of_files(
             parts = [imported[module] for module in wanted.imports] + [each[arch] for each in code]
             if parts:
                 yield fold(parts).as_check(component.name, arch, level)
+
+
+def _check_simulated(
+    subject: Subject, kernels: Mapping[str, Kernel], gpus: Sequence[Gpu], emit: Sink
+) -> list[Check]:
+    archs = [arch for arch in subject.archs if all(gpu.runs_as != arch for gpu in gpus)]
+    if not (archs and (subject.simulating.simulator or subject.simulating.why_not)):
+        return []
+    from gfxsmith.validate.simulated import check_simulated
+
+    return check_simulated(subject, kernels, archs, emit)
 
 
 def _check_ops(subject: Subject, gpus: Sequence[Gpu], emit: Sink) -> tuple[Check, ...]:

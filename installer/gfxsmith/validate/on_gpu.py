@@ -18,7 +18,13 @@ from gfxsmith.validate.trials import GPU_OPS, Trial, coverage
 from gfxsmith.validate.trouble import Trouble
 
 # More work on such a GPU would only meet the same trouble, or wait out another timeout.
-_UNUSABLE = (Trouble.FORBIDDEN, Trouble.NO_DEVICE, Trouble.OUT_OF_MEMORY, Trouble.HANG)
+_UNUSABLE = (
+    Trouble.FORBIDDEN,
+    Trouble.NO_DEVICE,
+    Trouble.OUT_OF_MEMORY,
+    Trouble.HANG,
+    Trouble.SIMULATOR,
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from gfxsmith.model.report import Check, Level, Report, Status
 from gfxsmith.validate.trials import NAME
 
 # `interpreted` says nothing of gfx code, so it is on no rung.
-_LADDER = (Level.RESOLVED, Level.COMPILED, Level.EMULATED, Level.GPU)
+_LADDER = (Level.RESOLVED, Level.COMPILED, Level.EMULATED, Level.SIMULATED, Level.GPU)
 
 
 def unmet(report: Report, level: Level, archs: Iterable[str]) -> str | None:
@@ -28,11 +28,14 @@ def unmet(report: Report, level: Level, archs: Iterable[str]) -> str | None:
 def _shortfalls(report: Report, level: Level, arch: str) -> Iterator[str]:
     far_enough = _LADDER[_LADDER.index(level) :]
     checks = [check for check in report.checks if check.arch == arch and check.level in far_enough]
+    checks.sort(key=lambda check: far_enough.index(check.level))
     smoke = [check for check in checks if check.name == NAME]
     if not any(map(_counts, smoke)):
         yield _why_not(smoke[0]) if smoke else f"{NAME} was not checked that far on {arch}"
-    elif level is Level.GPU:
-        yield from (_why_not(check) for check in checks if not (_counts(check) or check.waived))
+    elif level in (Level.SIMULATED, Level.GPU):
+        met = {check.name for check in checks if _counts(check) or check.waived}
+        first = {check.name: check for check in reversed(checks) if check.name not in met}
+        yield from map(_why_not, reversed(first.values()))
 
 
 def _counts(check: Check) -> bool:

@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from gfxsmith.model.report import SMOKE_CHECK
 from gfxsmith.model.split_qkv import OpUnderTest, SplitQkvOp
 from gfxsmith.validate.launch import Launch
 
-NAME = "split_qkv"
+NAME = SMOKE_CHECK
 KERNELS = {2: "split_qkv_b16", 4: "split_qkv_b32"}
 BLOCK = 64
 SEED = 7

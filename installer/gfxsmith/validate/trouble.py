@@ -73,6 +73,12 @@ class Trouble(Enum):
         "run `gfxsmith install rocm`",
     )
 
+    SIMULATOR = (
+        Status.SKIPPED,
+        "AMD's simulator is preloaded, and answered in place of the GPU",
+        "take it out of LD_PRELOAD",
+    )
+
     def __init__(self, status: Status, summary: str, fix: str) -> None:
         self.status, self.summary, self.fix = status, summary, fix
 

@@ -146,7 +146,7 @@ class _RemoteTask:
     node: _Worker
     future: "Future[Any]"
 
-    def memory_bytes(self) -> None:
+    def load(self) -> None:
         return None
 
     def poll(self) -> Outcome | None:

@@ -6,12 +6,12 @@ import shlex
 import signal
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -26,6 +26,16 @@ from gfxsmith.toolchain.host import host_compiler
 _NO_MEMORY = re.compile(
     r"unable to execute command: Killed|LLVM ERROR: out of memory|^Killed$"
     r"|Killed signal terminated program|virtual memory exhausted|out of memory allocating",
+    re.MULTILINE,
+)
+_DIAGNOSTIC = re.compile(r"^(?=\S+:\d+:(?:\d+:)? (?:fatal )?error: )", re.MULTILINE)
+# What clang and gcc print above an error, to say how they came to it.
+_NEXT_CONTEXT = re.compile(
+    r"(?:^(?:In file included | +from |\S+: (?:In|At) ).*\n)+\Z", re.MULTILINE
+)
+_BAD_COMMAND = re.compile(
+    r"^[\w+.-]+: (?:fatal )?error: (?!unable to execute|.*command failed)"
+    r"|Unknown command line argument",
     re.MULTILINE,
 )
 # A heap on huge pages, grown in large steps, saves clang about a tenth of its time on templates.
@@ -48,6 +58,10 @@ class Outcome:
     transcript: str
     usage: Usage = NOTHING_MEASURED
     code: bytes = b""
+
+    @property
+    def output(self) -> str:
+        return self.transcript.partition("\n")[2]
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,11 +124,33 @@ class Compilation:
         remove(self._folder)
 
 
-def resident_bytes(groups: Collection[int | None]) -> Counter[int | None]:
-    """The memory of each of these process groups. Shared libraries count once for each process."""
-    totals: Counter[int | None] = Counter()
+class Load(NamedTuple):
+    """What a compiler holds now, and the CPU time that it has had."""
+
+    memory_bytes: int = 0
+    cpu_s: float = 0.0
+
+
+def loads_of(groups: Collection[int | None]) -> dict[int | None, Load]:
+    """Measure each of these process groups. Shared libraries count once for each process."""
+    totals = dict.fromkeys(groups, Load())
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
             if (group := os.getpgid(pid)) in groups:
-                totals[group] += psutil.Process(pid).memory_info().rss
+                process, so_far = psutil.Process(pid), totals[group]
+                cpu_s = sum(process.cpu_times()[:4])  # with that of the children that have ended
+                memory_bytes = process.memory_info().rss
+                totals[group] = Load(so_far.memory_bytes + memory_bytes, so_far.cpu_s + cpu_s)
     return totals
+
+
+def fails_alone(output: str, names: Sequence[str]) -> bool:
+    """Tell whether a batch of these files failed for a reason that smaller batches cannot cure.
+
+    They cure only a clash between two files. An error that all files share is met in the first,
+    before the compiler has read another, or else in the command line.
+    """
+    first, *later = _DIAGNOSTIC.split(output, maxsplit=2)
+    block = first + _NEXT_CONTEXT.sub("", later[0]) if later else ""
+    named = [name for name in names if re.search(rf"(?<![\w.-]){re.escape(name)}:", block)]
+    return named == list(names[:1]) or (not named and bool(_BAD_COMMAND.search(output)))

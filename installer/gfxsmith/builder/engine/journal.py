@@ -44,9 +44,8 @@ class Journal:
         self.emit(Caution(text))
 
     def does_not_compile(self, batch: Batch, outcome: Outcome) -> BuildError:
-        output = outcome.transcript.partition("\n")[2]
         return BuildError(
-            f"{batch.title} does not compile: {first_error(output)}",
+            f"{batch.names[0]} does not compile: {first_error(outcome.output)}",
             hint=f"the log ends with the command and all its output; {KEPT}",
             log=self.log,
         )

@@ -1,12 +1,11 @@
 """This machine, as a pool of one node."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import Self
 
 from gfxsmith.builder.engine.budget import Budget
-from gfxsmith.builder.engine.compiler import Compilation, Tools, resident_bytes
+from gfxsmith.builder.engine.compiler import Compilation, Load, Tools, loads_of
 from gfxsmith.builder.engine.work import Batch
 
 SAMPLE_S = 0.2
@@ -19,7 +18,7 @@ class LocalMachine:
         self.tools = tools
         self.budget = budget
         self._tasks: list[Compilation] = []
-        self._sample: Counter[int | None] = Counter()
+        self._sample: dict[int | None, Load] = {}
         self._sampled = 0.0
 
     def nodes(self) -> Sequence[Self]:
@@ -33,12 +32,12 @@ class LocalMachine:
         self._tasks = [each for each in self._tasks if each.pid] + [task]
         return task
 
-    def memory_of(self, task: Compilation) -> int:
+    def load_of(self, task: Compilation) -> Load:
         """One walk through the process table serves all the tasks."""
         if time.monotonic() - self._sampled >= SAMPLE_S:
-            self._sample = resident_bytes({each.pid for each in self._tasks})
+            self._sample = loads_of({each.pid for each in self._tasks})
             self._sampled = time.monotonic()
-        return self._sample[task.pid]
+        return self._sample.get(task.pid, Load())
 
 
 class _LocalTask(Compilation):
@@ -46,5 +45,5 @@ class _LocalTask(Compilation):
         super().__init__(batch.order(), batch.command.group.trees, machine.tools)
         self._machine = machine
 
-    def memory_bytes(self) -> int:
-        return self._machine.memory_of(self)
+    def load(self) -> Load:
+        return self._machine.load_of(self)

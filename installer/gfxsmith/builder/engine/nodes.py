@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from gfxsmith.builder.engine.budget import Budget
-from gfxsmith.builder.engine.compiler import Outcome
+from gfxsmith.builder.engine.compiler import Load, Outcome
 from gfxsmith.builder.engine.work import Batch
 
 
 class Task(Protocol):
     """A batch that is being compiled."""
 
-    def memory_bytes(self) -> int | None:
-        """What it holds now, or None where the node keeps that watch itself."""
+    def load(self) -> Load | None:
+        """None where the node keeps that watch itself."""
 
     def poll(self) -> Outcome | None: ...
 

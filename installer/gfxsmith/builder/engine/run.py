@@ -95,6 +95,7 @@ class _Build:
         self._job = job
         self._stock = stock
         self._total = sum(group.kernels for group in groups)
+        self._share = 0.0
 
     def take_cached(self, group: Batch) -> Batch:
         """Returns what is still to be compiled."""
@@ -131,6 +132,8 @@ class _Build:
 
     def _progress(self, schedulers: Sequence[Scheduler]) -> Compiling:
         times = [scheduler.seconds_left() for scheduler in schedulers]
+        spent_s, left_s = map(sum, zip((0, 0), *(s.work_s() for s in schedulers), strict=True))
+        self._share = max(self._share, spent_s / (spent_s + left_s) if left_s else 1)
         return Compiling(
             recipe=self._job.name,
             kernels_done=self._done(),
@@ -139,4 +142,6 @@ class _Build:
             memory_bytes=sum(scheduler.memory_bytes for scheduler in schedulers),
             seconds_left=None if None in times else max(each or 0 for each in times),
             finished=not any(scheduler.busy for scheduler in schedulers),
+            kernels_running=sum(scheduler.kernels_running for scheduler in schedulers),
+            share_done=self._share,
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from gfxsmith.builder.engine.budget import Budget
-from gfxsmith.builder.engine.compiler import End, Outcome
+from gfxsmith.builder.engine.compiler import End, Outcome, fails_alone
 from gfxsmith.builder.engine.estimates import Estimates
 from gfxsmith.builder.engine.journal import Journal
 from gfxsmith.builder.engine.nodes import Node, Pool, Task
@@ -32,7 +32,9 @@ class _Run:
     batch: Batch
     node: Node
     task: Task
-    started: float = field(default_factory=time.monotonic)
+    seen: float = field(default_factory=time.monotonic)
+    measured: bool = False
+    spent_s: float = 0
     now_bytes: int = 0
     peak_bytes: int = 0
 
@@ -48,6 +50,7 @@ class Scheduler:
         self._estimates = Estimates()
         self._losses: Counter[str] = Counter()
         self._starved: set[str] = set()
+        self._done_s = 0.0
 
     @property
     def busy(self) -> bool:
@@ -66,9 +69,19 @@ class Scheduler:
             return 0
         if not (nodes := self._pool.nodes()):
             return None
-        now = time.monotonic()
-        running = [self._estimates.cost(run.batch, now - run.started) for run in self._runs]
+        running = [self._estimates.cost(run.batch, run.spent_s) for run in self._runs]
         return finish_time(map(self._estimates.cost, self._queue), combined(nodes), running)
+
+    def work_s(self) -> tuple[float, float]:
+        """The CPU time that has been spent, and an estimate of what is left."""
+        left = self._estimates.work_left_s
+        running_s = sum(left(run.batch, run.spent_s) for run in self._runs)
+        spent_s = self._done_s + sum(run.spent_s for run in self._runs)
+        return spent_s, running_s + sum(map(left, self._queue))
+
+    @property
+    def kernels_running(self) -> int:
+        return sum(run.batch.kernels for run in self._runs)
 
     def step(self) -> Iterator[tuple[Batch, Outcome]]:
         """Yield the batches that have compiled since the last step, and start more."""
@@ -78,13 +91,17 @@ class Scheduler:
             self._stop(run)
             self._journal.ended(run.batch, run.node.name, outcome)
             if outcome.end is End.COMPILED:
-                peak_bytes = max(run.peak_bytes, outcome.usage.peak_bytes)
-                self._estimates.finished(run.batch, replace(outcome.usage, peak_bytes=peak_bytes))
+                usage = outcome.usage
+                spent_s = usage.cpu_s if run.measured else usage.wall_s
+                self._done_s += spent_s
+                self._estimates.finished(run.batch, spent_s, max(run.peak_bytes, usage.peak_bytes))
                 yield run.batch, outcome
             else:
                 self._retry(run, outcome)
         if self.busy:
             self._pool.refresh()
+            for run in self._runs:
+                self._measure(run)
             for node in self._pool.nodes():
                 self._watch_memory(node)
                 self._fill(node)
@@ -114,12 +131,19 @@ class Scheduler:
                 self._runs.append(runs[-1])
                 free_bytes -= need(batch)
 
+    def _measure(self, run: _Run) -> None:
+        """Where a node does not tell the CPU time, the time on the clock stands for it."""
+        now, load = time.monotonic(), run.task.load()
+        wall_s = now - run.seen
+        cpu_s = max(0, load.cpu_s - run.spent_s) if load else wall_s
+        run.seen, run.measured, run.spent_s = now, load is not None, run.spent_s + cpu_s
+        run.now_bytes = load.memory_bytes if load else 0
+        run.peak_bytes = max(run.peak_bytes, run.now_bytes)
+        self._estimates.ran(run.batch, run.spent_s, cpu_s=cpu_s, wall_s=wall_s)
+
     def _watch_memory(self, node: Node) -> None:
         """Past the budget, the youngest run gives way. The oldest is stopped only when alone."""
         runs = self._on(node)
-        for run in runs:
-            run.now_bytes = run.task.memory_bytes() or 0
-            run.peak_bytes = max(run.peak_bytes, run.now_bytes)
         while sum(run.now_bytes for run in runs) > usable(node.budget).memory_bytes:
             youngest = runs.pop()
             self._stop(youngest)
@@ -141,6 +165,8 @@ class Scheduler:
                 raise self._journal.lost_too_often(batch, MOST_LOSSES)
             self._journal.retrying(f"{run.node.name} was lost; {batch.title} will be sent again")
             self._queue.insert(0, batch)
+        elif outcome.end is End.FAILED and fails_alone(outcome.output, batch.names):
+            raise self._journal.does_not_compile(batch, outcome)
         elif len(batch.sources) > 1:
             starved = outcome.end is End.OUT_OF_MEMORY
             self._split(batch, "ran out of memory" if starved else "did not compile")

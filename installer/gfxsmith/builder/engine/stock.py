@@ -68,7 +68,7 @@ class Stock:
             units=tuple(source.key for source in batch.sources),
             sha256=file_digest(path),
             group=batch.command.name,
-            names=tuple(source.path.name for source in batch.sources),
+            names=batch.names,
             usage=outcome.usage,
         )
         if self._sender:

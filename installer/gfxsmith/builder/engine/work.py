@@ -71,6 +71,10 @@ class Batch:
         return sum(source.kernels for source in self.sources)
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(source.path.name for source in self.sources)
+
+    @property
     def title(self) -> str:
         if len(self.sources) == 1:
             return self.sources[0].path.name

@@ -13,7 +13,7 @@ import backports.tarfile as tarfile
 from distributed import get_worker
 
 from gfxsmith.builder.engine.budget import Budget, measure
-from gfxsmith.builder.engine.compiler import Compilation, End, Outcome, Tools, resident_bytes
+from gfxsmith.builder.engine.compiler import Compilation, End, Outcome, Tools, loads_of
 from gfxsmith.builder.engine.keys import tree_files
 from gfxsmith.builder.engine.work import Order
 from gfxsmith.errors import GfxsmithError
@@ -112,7 +112,7 @@ def _must_give_way(compilation: Compilation, budget: Budget) -> bool:
         if _running[-1] is not compilation:
             return False
         groups = {each.pid for each in _running}
-    return resident_bytes(groups).total() > budget.memory_bytes
+    return sum(load.memory_bytes for load in loads_of(groups).values()) > budget.memory_bytes
 
 
 def _find_tools(demand: Demand, scratch: Path) -> Tools:

@@ -17,6 +17,7 @@ from gfxsmith.model.host import Detection, Gpu
 from gfxsmith.validate.devices import GPUS_AT_ONCE, reach
 from gfxsmith.validate.ops.base import DTYPES, Op, Tensors
 from gfxsmith.validate.ops.value import ValueOp
+from gfxsmith.validate.simulation import Simulation
 
 # For one call. Triton may compile first: the backward pass of attention has taken it over a minute.
 CALL_TIMEOUT_S = 600
@@ -86,6 +87,7 @@ class Greeting(Reply):
     hip: str | None = None
     name: str = ""
     arch: str = ""
+    simulated: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,7 @@ class Session:
     replies: tuple[Reply, ...]
     finished: proc.Finished
     folder: Path
+    too_large: bool = False
 
     @property
     def hung(self) -> bool:
@@ -117,6 +120,7 @@ class Runner:
     env: Mapping[str, str]
     scratch: Path
     timeout_s: int = CALL_TIMEOUT_S
+    simulation: Simulation | None = None
 
     @contextmanager
     def sessions(
@@ -145,7 +149,15 @@ class Runner:
                 children.append((place, stack.enter_context(child), folder))
             # The child's own alarm is the limit. This one is for a child that never sets it.
             limit_s = self.timeout_s * (len(calls) + 2) * _SLACK
-            return [_read(place, child.wait(limit_s), folder) for place, child, folder in children]
+            return [
+                _read(place, folder, *self._wait(child, limit_s))
+                for place, child, folder in children
+            ]
+
+    def _wait(self, child: proc.Child, limit_s: float) -> tuple[proc.Finished, bool]:
+        if self.simulation:
+            return self.simulation.wait(child, limit_s)
+        return child.wait(limit_s), False
 
     def _request(self, script: Path, calls: list[object], place: Place) -> object:
         return {
@@ -180,9 +192,10 @@ def _call(job: Job, number: int, root: Path) -> object:
     }
 
 
-def _read(place: Place, finished: proc.Finished, folder: Path) -> Session:
+def _read(place: Place, folder: Path, finished: proc.Finished, too_large: bool) -> Session:
     path = folder / "replies.jsonl"
     whole_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     lines = [json.loads(line) for line in whole_lines]
     greeting = Greeting.model_validate(lines[0]) if lines else None
-    return Session(place, greeting, tuple(map(Reply.model_validate, lines[1:])), finished, folder)
+    replies = tuple(map(Reply.model_validate, lines[1:]))
+    return Session(place, greeting, replies, finished, folder, too_large)

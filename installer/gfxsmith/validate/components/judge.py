@@ -7,7 +7,7 @@ from gfxsmith.model.report import Status
 from gfxsmith.validate.components.child import Reply, Session
 from gfxsmith.validate.components.spec import Spec
 from gfxsmith.validate.components.stops import refusal_of, stop_of
-from gfxsmith.validate.ops.base import Op, Tensors
+from gfxsmith.validate.ops.base import Op
 from gfxsmith.validate.ops.compare import compare
 from gfxsmith.validate.ops.value import difference, shown
 
@@ -16,7 +16,8 @@ from gfxsmith.validate.ops.value import difference, shown
 class Result:
     """Only tensors that were compared have an `nmse`; any other pass has a `detail`.
 
-    `waived` marks a skip of what the build is not meant to have.
+    `waived` marks a skip of what the build is not meant to have, and `mismatch` a call that
+    returned wrong numbers.
     """
 
     status: Status
@@ -25,15 +26,17 @@ class Result:
     nmse: float | None = None
     backend: str | None = None
     waived: bool = False
+    mismatch: bool = False
 
 
-def judge(spec: Spec, op: Op, expected: Tensors | None, session: Session, number: int) -> Result:
+def judge(spec: Spec, op: Op, seed: int, session: Session, number: int) -> Result:
     """The result of a session's call of this number."""
     if refusal := refusal_of(session, number):
-        if spec.params.if_refused == "skip" or (spec.outside and spec.outside in refusal):
+        params = spec.params
+        if spec.outside and spec.outside in refusal:
             return Result(Status.SKIPPED, refusal, op.label, waived=True)
-        if spec.params.if_refused == "pass":
-            return Result(Status.PASSED, f"refused: {refusal}", op.label)
+        if params.if_refused == "skip" and params.refusal in refusal:
+            return Result(Status.SKIPPED, f"refused, so no kernel ran: {refusal}", waived=True)
     if stop := stop_of(session, number):
         started = session.greeting and not session.greeting.kinds
         return Result(stop.status, stop.detail, op.label if started else "")
@@ -42,10 +45,14 @@ def judge(spec: Spec, op: Op, expected: Tensors | None, session: Session, number
         return Result(Status.FAILED, fault, op.label)
     if spec.params.gives_value:
         return _judge_value(spec, reply)
-    right = session.tensors(reply.expected) if expected is None else expected
-    comparison = compare(right, session.tensors(reply.outputs), op.tolerance)
-    status = Status.FAILED if comparison.fault else Status.PASSED
-    return Result(status, comparison.fault, op.label, comparison.nmse, reply.backend)
+    made = session.tensors(reply.outputs)
+    if fault := op.implausible(made):
+        return Result(Status.FAILED, fault, op.label, mismatch=True)
+    right = op.expected(seed, made) or session.tensors(reply.expected)
+    comparison = compare(right, made, op.tolerance)
+    if comparison.fault:
+        return Result(Status.FAILED, comparison.fault, op.label, comparison.nmse, mismatch=True)
+    return Result(Status.PASSED, "", op.label, comparison.nmse, reply.backend)
 
 
 def _judge_value(spec: Spec, reply: Reply) -> Result:
@@ -54,7 +61,7 @@ def _judge_value(spec: Spec, reply: Reply) -> Result:
     if right is None:
         return Result(Status.FAILED, f"{params.reference} returned nothing to compare with")
     if fault := difference(right, reply.value, params.within):
-        return Result(Status.FAILED, fault)
+        return Result(Status.FAILED, fault, mismatch=True)
     if params.reference:
         return Result(Status.PASSED, f"it agrees with {params.reference}")
     return Result(Status.PASSED, f"it gave {shown(reply.value)}, as expected")

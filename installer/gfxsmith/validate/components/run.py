@@ -78,10 +78,9 @@ def _without_gpu(spec: Spec, arch: str, why: str) -> Check:
 
 
 def _small(spec: Spec) -> Spec:
-    cases = [case.small() for case in spec.cases if case.dtype not in _NOT_INTERPRETED]
+    cases = tuple(case for case in spec.cases if case.dtype not in _NOT_INTERPRETED)
     reason = spec.not_built or ("" if cases else "Triton's interpreter cannot compute bf16")
-    distinct = {case.model_dump_json(): case for case in cases}
-    return replace(spec, cases=tuple(distinct.values()), not_built=reason)
+    return replace(spec, cases=cases, not_built=reason).resized(lambda op: op.small())
 
 
 def _interpreted(

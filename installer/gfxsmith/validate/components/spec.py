@@ -1,13 +1,13 @@
 """A recipe's `[validate]` table, as checks with the cases that each one runs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from gfxsmith.errors import UsageError, did_you_mean
 from gfxsmith.model.schema import Many, Table
@@ -15,6 +15,7 @@ from gfxsmith.model.subject import Component
 from gfxsmith.validate.ops.base import DTYPES, Op
 from gfxsmith.validate.ops.table import OPS, RecipeOp
 from gfxsmith.validate.ops.value import ValueOp
+from gfxsmith.validate.simulation import known_faults
 
 MAX_ELEMENTS = 2**22
 _HINT = "see docs/checks.md"
@@ -31,12 +32,14 @@ class Params(Table):
     from_options: Mapping[str, str] = Field(default_factory=dict)
     inputs: Mapping[str, Many[PositiveInt]] = Field(default_factory=dict)
     tolerance: Mapping[str, NonNegativeFloat] = Field(default_factory=dict)
-    needs: str | None = None
+    needs: Many[str] = ()
     outside_build: str = ""
     backend: str | None = None
-    if_refused: Literal["fail", "pass", "skip"] = "fail"
+    if_refused: Literal["fail", "skip"] = "fail"
+    refusal: str = ""
     alone: bool = False
     interpreted: bool = False
+    simulator_faults: Many[str] = ()
     bench: bool = False
     on: Annotated[Many[Literal["gpu", "cpu"]], Field(min_length=1)] = ("gpu",)
     expect: Any = None
@@ -47,6 +50,19 @@ class Params(Table):
     @property
     def gives_value(self) -> bool:
         return self.expect is not None or self.reference is not None
+
+    @field_validator("if_refused", mode="before")
+    @classmethod
+    def _refusal_is_no_pass(cls, word: object) -> object:
+        """Format 1 also has "pass"."""
+        return "skip" if isinstance(word, str) and word.strip().lower() == "pass" else word
+
+    @field_validator("simulator_faults")
+    @classmethod
+    def _are_known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if names and (unknown := set(names) - known_faults().keys()):
+            raise ValueError(f"{min(unknown)} is not one of {', '.join(known_faults())}")
+        return names
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -78,6 +94,11 @@ class Spec:
     def reference(self) -> str | None:
         """The script's function for the right result, if gfxsmith cannot compute that."""
         return f"{self.function}_reference" if self.params.inputs else self.params.reference
+
+    def resized(self, resize: Callable[[Op], Op]) -> Self:
+        """Change the size of every case. Those that then differ in nothing become one."""
+        distinct = {case.model_dump_json(): case for case in map(resize, self.cases)}
+        return replace(self, cases=tuple(distinct.values()))
 
 
 def specs_of(component: Component) -> tuple[Spec, ...]:
@@ -111,8 +132,8 @@ def _spec(component: Component, name: str, where: str) -> Spec:
         raise UsageError(f"{where}{key}: {said}", hint=_HINT) from error
     except ValueError as error:
         raise UsageError(f"{where}: {error}", hint=_HINT) from error
-    if params.needs and component.options.get(params.needs) is False:
-        return Spec(name, function, params, cases, f"built with {params.needs} = false")
+    if off := [option for option in params.needs if component.options.get(option) is False]:
+        return Spec(name, function, params, cases, f"built with {off[0]} = false")
     return Spec(
         name, function, params, cases, outside="" if component.options else params.outside_build
     )

@@ -43,9 +43,9 @@ def refusal_of(session: Session, number: int) -> str | None:
     if number >= len(session.replies) or unusable(session):
         return None
     reply = session.replies[number]
-    if _REFUSALS.isdisjoint(reply.kinds) or _trouble(reply):
+    if _REFUSALS.isdisjoint(reply.kinds) or trouble_of(reply):
         return None
-    return _quoted(reply.error) or reply.kinds[0]
+    return quoted(reply.error) or reply.kinds[0]
 
 
 def unusable(session: Session) -> Outcome | None:
@@ -73,15 +73,15 @@ def unusable(session: Session) -> Outcome | None:
 
 
 def _death(session: Session, when: str) -> Outcome:
-    trouble, said = _last_words(session.finished.output)
+    trouble, said = last_words(session.finished.output)
     how = "stopped at the time limit" if session.hung else ending(session.finished.status)
-    evidence = f"{how} {when}: {_quoted(said)}" if said else f"{how} {when}"
+    evidence = f"{how} {when}: {quoted(said)}" if said else f"{how} {when}"
     if session.place.device == "cpu":
         return failed(evidence)
     return (Trouble.HANG if session.hung else trouble).outcome(evidence)
 
 
-def _last_words(output: str) -> tuple[Trouble, str]:
+def last_words(output: str) -> tuple[Trouble, str]:
     lines = output.strip().splitlines()
     for words, trouble in _LAST_WORDS.items():
         if said := next((line for line in lines if re.search(words, line)), None):
@@ -90,24 +90,24 @@ def _last_words(output: str) -> tuple[Trouble, str]:
 
 
 def _raised(reply: Reply, session: Session) -> Outcome:
-    trouble, said = _trouble(reply), reply.error.strip().partition("\n")[0]
+    trouble, said = trouble_of(reply), reply.error.strip().partition("\n")[0]
     if trouble is None:
-        return failed(f"{reply.kinds[0]}: {_quoted(reply.error)}")
+        return failed(f"{reply.kinds[0]}: {quoted(reply.error)}")
     if trouble is Trouble.NO_DEVICE and session.place.arch and not session.place.interpreted:
         trouble = Trouble.UNSEEN  # an absent or forbidden GPU stops at the smoke kernel
     if trouble is Trouble.NO_COMPILER and "CalledProcessError" in reply.kinds:
         said = first_error(session.finished.output)
-    return trouble.outcome(_quoted(said))
+    return trouble.outcome(quoted(said))
 
 
-def _trouble(reply: Reply) -> Trouble | None:
+def trouble_of(reply: Reply) -> Trouble | None:
     if "STATUS_NOT_SUPPORTED" in reply.error:  # a BLAS library's way to decline a type
         return None
     found = (kind for words, kind in _BY_WORDS.items() if re.search(words, reply.error, re.I))
     return next(found, None)
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     """One line. Of a long message, both ends: a compiler's has its reason last."""
     line, half = " ".join(text.split()), _MAX_QUOTE_CHARS // 2
     return line if len(line) <= _MAX_QUOTE_CHARS else f"{line[:half]} ... {line[-half:]}"

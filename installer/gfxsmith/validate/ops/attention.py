@@ -1,4 +1,4 @@
-"""Attention in its four forms. Q, K and V are cut from fused rows, as a model's are."""
+"""Attention in its several forms. Q, K and V are cut from fused rows, as a model's are."""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -26,6 +26,7 @@ class Attention(Op):
     causal: bool = True
     window: NonNegativeInt | None = None
     softcap: NonNegativeFloat = 0.0
+    alibi: bool = False
 
     @model_validator(mode="after")
     def _heads_form_groups(self) -> Self:
@@ -44,6 +45,16 @@ class Attention(Op):
     def small(self) -> Self:
         return self.model_copy(update={"batch": 1, "tokens": 70, "head_dim": 16})
 
+    def for_simulator(self) -> Self:
+        """A tile of 128 takes about a second. One head gets two tiles; a group of heads, one."""
+        if self.heads == self.kv_heads:
+            return self.model_copy(update={"batch": 1, "tokens": 140, "heads": 1, "kv_heads": 1})
+        return self.model_copy(update={"batch": 1, "tokens": 45, "heads": 2, "kv_heads": 1})
+
+    @property
+    def slopes(self) -> Array:
+        return 0.5 ** np.arange(2, 2 + self.heads, dtype=np.float32)
+
     def shapes(self) -> Shapes:
         kv = (self.batch, self.tokens, self.kv_heads, self.head_dim)
         return {"q": (self.batch, self.tokens, self.heads, self.head_dim), "k": kv, "v": kv}
@@ -56,7 +67,8 @@ class Attention(Op):
         rng = np.random.default_rng(seed)
         fused = self.draw(rng, (self.batch * self.tokens, q_dim + 2 * kv_dim))
         parts = zip(self.shapes().items(), split(fused, q_dim, kv_dim), strict=True)
-        return self.arrange(rng, *(part.reshape(shape) for (_, shape), part in parts))
+        inputs = self.arrange(rng, *(part.reshape(shape) for (_, shape), part in parts))
+        return inputs | ({"slopes": self.slopes} if self.alibi else {})
 
     def arrange(self, rng: np.random.Generator, q: Array, k: Array, v: Array) -> Tensors:
         return {"q": q, "k": k, "v": v}
@@ -84,6 +96,8 @@ class Attention(Op):
         hidden = (behind < 0) & self.causal
         if self.window is not None:
             hidden |= behind > self.window
+        if self.alibi:
+            scores = scores - self.slopes[:, None, None] * np.abs(behind)
         weights: Array = np.exp(np.where(hidden, -np.inf, scores - scores.max(-1, keepdims=True)))
         weights /= weights.sum(-1, keepdims=True)
         return weights
@@ -117,6 +131,9 @@ class AttentionKvCache(Attention):
 
     def small(self) -> Self:
         return super().small().model_copy(update={"batch": 2})
+
+    def for_simulator(self) -> Self:
+        return super().for_simulator().model_copy(update={"batch": 2, "tokens": 140})
 
     def arrange(self, rng: np.random.Generator, q: Array, k: Array, v: Array) -> Tensors:
         page = self.page or self.tokens + 5
@@ -155,6 +172,10 @@ class AttentionBackward(Attention):
 
     name = "attention_backward"
     limits: ClassVar = {"f16": 5e-5, "bf16": 1e-3}
+    deterministic: bool = False
+
+    def settings(self) -> Mapping[str, object]:
+        return {**super().settings(), **({"deterministic": True} if self.deterministic else {})}
 
     def arrange(self, rng: np.random.Generator, q: Array, k: Array, v: Array) -> Tensors:
         return {"q": q, "k": k, "v": v, "dout": self.draw(rng, q.shape)}
@@ -163,14 +184,60 @@ class AttentionBackward(Attention):
         rows = map(self._gradients, inputs["q"], inputs["k"], inputs["v"], inputs["dout"])
         return dict(zip(("dq", "dk", "dv"), map(np.stack, zip(*rows, strict=True)), strict=True))
 
-    def _gradients(self, q: Array, k: Array, v: Array, dout: Array) -> tuple[Array, ...]:
+    def _gradients(
+        self, q: Array, k: Array, v: Array, dout: Array, gain: Array | float = 1.0
+    ) -> tuple[Array, ...]:
+        """`gain` is what dropout multiplies each weight by."""
         scores = self.scores(q, k)
         weights = self.weights(scores)
         q, k, v, dout = map(self.by_head, (q, k, v, dout))
-        dweights = dout @ v.mT
+        dweights = dout @ v.mT * gain
         dscores = weights * (dweights - (weights * dweights).sum(-1, keepdims=True)) * self.scale
         if self.softcap:
             dscores *= 1 - (scores / self.softcap) ** 2
         groups = (self.kv_heads, -1, self.tokens, self.head_dim)
-        dk, dv = (each.reshape(groups).sum(1) for each in (dscores.mT @ q, weights.mT @ dout))
+        by_head = (dscores.mT @ q, (weights * gain).mT @ dout)
+        dk, dv = (each.reshape(groups).sum(1) for each in by_head)
         return tuple(each.swapaxes(0, 1) for each in (dscores @ k, dk, dv))
+
+
+class AttentionDropout(AttentionBackward):
+    """The output and the gradients, with some weights dropped at random.
+
+    The call also returns the `weights` that it applied, as `[batch, heads, queries, keys]`. Their
+    zeros show what it dropped, and everything else must follow from that.
+    """
+
+    name = "attention_dropout"
+    dropout: float = Field(default=0.25, gt=0, lt=1)
+
+    def for_simulator(self) -> Self:
+        return super().for_simulator().model_copy(update={"tokens": 32})
+
+    def small(self) -> Self:
+        return super().small().model_copy(update={"tokens": 32, "head_dim": 32})
+
+    def settings(self) -> Mapping[str, object]:
+        return {**super().settings(), "dropout": self.dropout}
+
+    def implausible(self, made: Tensors) -> str | None:
+        shape = (self.batch, self.heads, self.tokens, self.tokens)
+        if "weights" not in made or made["weights"].shape != shape:
+            return f"weights of the shape {list(shape)} were not returned"
+        seen = self.weights(np.zeros(shape[1:])) > 1e-4
+        dropped = (made["weights"] == 0)[:, seen]
+        spread = np.sqrt(self.dropout * (1 - self.dropout) / dropped.size)
+        if abs(dropped.mean() - self.dropout) > 5 * spread + 0.01:  # kernels round the share
+            return f"{dropped.mean():.0%} of the weights were dropped, not {self.dropout:.0%}"
+        return None
+
+    def expected(self, seed: int, made: Tensors | None = None) -> Tensors:
+        inputs, rows = self.exact_inputs(seed), []
+        for row in range(self.batch):
+            q, k, v, dout = (inputs[name][row] for name in ("q", "k", "v", "dout"))
+            gain = (made["weights"][row] != 0) / (1 - self.dropout) if made else 1.0
+            weights = self.weights(self.scores(q, k)) * gain
+            out = (weights @ self.by_head(v)).swapaxes(0, 1)
+            rows.append((weights, out, *self._gradients(q, k, v, dout, gain)))
+        names = ("weights", "out", "dq", "dk", "dv")
+        return dict(zip(names, map(np.stack, zip(*rows, strict=True)), strict=True))

@@ -75,6 +75,14 @@ class Op(Table):
         """A size that an interpreter gets through in a fraction of a second."""
         return self
 
+    def for_simulator(self) -> Self:
+        """A size that AMD's simulator gets through in a few seconds."""
+        return self
+
+    def implausible(self, made: Tensors) -> str | None:
+        """Name what is wrong with outputs that the reference is built on, and so cannot judge."""
+        return None
+
     def inputs(self, seed: int, split: Split = split_on_cpu) -> Tensors:
         """Uniform in [-2, 2), then rounded to the type."""
         rng = np.random.default_rng(seed)
@@ -83,13 +91,15 @@ class Op(Table):
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return rng.uniform(-2, 2, shape).astype(DTYPES[self.dtype])
 
-    def expected(self, seed: int) -> Tensors | None:
-        return self.reference(
-            {
-                name: array if array.dtype.kind == "i" else array.astype(np.float64)
-                for name, array in self.inputs(seed).items()
-            }
-        )
+    def expected(self, seed: int, made: Tensors | None = None) -> Tensors | None:
+        """The right outputs. An op that draws at random reads its draw from what was `made`."""
+        return self.reference(self.exact_inputs(seed))
+
+    def exact_inputs(self, seed: int) -> Tensors:
+        return {
+            name: array if array.dtype.kind == "i" else array.astype(np.float64)
+            for name, array in self.inputs(seed).items()
+        }
 
     def run_cpu(self, seed: int) -> NDArray[np.float32]:
         outputs = self.expected(seed)

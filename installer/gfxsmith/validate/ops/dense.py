@@ -1,7 +1,7 @@
 """The simple ops. Their sizes are odd, so that a kernel's last, partial tile is checked too."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -79,6 +79,9 @@ class Gemm(Op):
     m: PositiveInt = 131
     n: PositiveInt = 264
     k: PositiveInt = 520
+
+    def for_simulator(self) -> Self:
+        return self.model_copy(update={"m": 35, "n": 40, "k": 72})
 
     def shapes(self) -> Shapes:
         return {"a": (self.m, self.k), "b": (self.n, self.k)}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from gfxsmith.validate.ops.attention import (
     Attention,
     AttentionBackward,
+    AttentionDropout,
     AttentionKvCache,
     AttentionVarlen,
 )
@@ -15,7 +16,7 @@ OPS: Mapping[str, type[Op]] = {
     op.name: op
     for op in (
         *(Copy, VectorAdd, RmsNorm, SiluMul, Gemm),
-        *(Attention, AttentionVarlen, AttentionKvCache, AttentionBackward),
+        *(Attention, AttentionVarlen, AttentionKvCache, AttentionBackward, AttentionDropout),
     )
 }
 

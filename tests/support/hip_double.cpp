@@ -3,6 +3,7 @@
 //
 // DOUBLE_FAULT is "CALL:WHAT", where WHAT is abort, hang, nothing or an error number. It holds on
 // every device, or on DOUBLE_FAULT_DEVICE alone. Each call is added to the file DOUBLE_LOG.
+// It is a gfx1100, unless DOUBLE_IS_ANY_ARCH is set.
 // There is no device unless the library DOUBLE_COMGR, if one is named, can be opened.
 
 #include <dlfcn.h>
@@ -89,8 +90,8 @@ hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
     ENTER;
     const auto* header = static_cast<const Elf64_Ehdr*>(image);
     assert(device >= 0 && !memcmp(header->e_ident, ELFMAG, SELFMAG));
-    const unsigned gfx1100 = 0x41;
-    if (header->e_machine != EM_AMDGPU || (header->e_flags & 0xff) != gfx1100) {
+    const unsigned arch = header->e_flags & 0xff, gfx1100 = 0x41;
+    if (header->e_machine != EM_AMDGPU || arch != (getenv("DOUBLE_IS_ANY_ARCH") ? arch : gfx1100)) {
         return hipErrorNoBinaryForGpu;
     }
     *module = reinterpret_cast<hipModule_t>(MODULE);

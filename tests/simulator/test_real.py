@@ -1,0 +1,147 @@
+"""Real builds, run on AMD's real simulator. GFXSMITH_SIMULATOR names it; without, all are skipped.
+
+The torch is the rig's, whose own ops run on the CPU, so its checks are left out.
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from gfxsmith.model.simulator import named_simulator
+from gfxsmith.validate.simulated import has_fault
+from gfxsmith.validate.simulation import Simulation
+from tests.support import ck
+from tests.support.building import real_user, timed, venv_with
+from tests.support.paths import RECIPES, RIG_DATA
+from tests.support.smoke import make_subject
+from tests.support.toolchains import CLANGS, with_clang
+from tests.support.user import Ran
+
+SIMULATOR = os.environ.get("GFXSMITH_SIMULATOR")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not SIMULATOR, reason="set GFXSMITH_SIMULATOR")]
+HIP_7 = RIG_DATA / "hip-7/usr/lib/x86_64-linux-gnu"
+FORWARD = ("", "_gqa", "_varlen", "_window")
+BACKWARD = ("_backward", "_dropout", "_deterministic")
+SMALLEST = "head-dims=64 dtypes=bf16 backward=false alibi=false dropout=false kv-cache=false"
+
+
+@pytest.fixture
+def user(tmp_path):
+    user = real_user(tmp_path)
+    recipe = (RECIPES / "torch/recipe.toml").read_text().partition("\nscript = ")[0]
+    (user.folder / "recipes/torch").mkdir(parents=True)
+    (user.folder / "recipes/torch/recipe.toml").write_text(recipe)
+    user.environ |= {
+        "GFXSMITH_SIMULATOR": SIMULATOR,
+        "GFXSMITH_RECIPES": str(user.folder / "recipes"),
+        "GFXSMITH_ROCM": str(with_clang(CLANGS[-1]).prefix),
+    }
+    if cache := os.environ.get("TEST_OBJECTS"):  # spares the hours of a second whole build
+        (user.home / "cache").mkdir()
+        (user.home / "cache/objects").symlink_to(cache)
+    return user
+
+
+@pytest.fixture
+def venv(tmp_path, rocm_torch_wheel):
+    return venv_with(tmp_path / "venv", rocm_torch_wheel, *RIG_DATA.glob("host-tensors/*.whl"))
+
+
+def use_hip_7(user):
+    """What was linked with HIP 6 gets it too, under the name that it asks for."""
+    (folder := user.folder / "hip-7").mkdir()
+    for name in ("libamdhip64.so", "libamdhip64.so.6"):
+        (folder / name).symlink_to(HIP_7 / "libamdhip64.so.7")
+    user.environ["LD_LIBRARY_PATH"] = f"{folder}:{HIP_7}"
+    user.environ["TRITON_LIBHIP_PATH"] = str(folder / "libamdhip64.so")
+
+
+def options(text):
+    return [word for option in text.split() for word in ("--set", f"flash-attention.{option}")]
+
+
+def simulated(ran):
+    checks = {each["name"]: each for each in ran.json["checks"] if each["level"] == "simulated"}
+    print(*(f"{c['status']} {name}: {c['detail']}" for name, c in checks.items()), sep="\n")
+    assert not any(ran.json["caps"].values())
+    return checks
+
+
+def run_everything(user, venv, arch):
+    """A copy of the simulator with a known fault leaves some checks inconclusive, and gives 6."""
+    process = user.starts(
+        "verify", "--into", venv, "--arch", arch, "--require", "simulated", "--json"
+    )
+    ran = Ran(0, *process.communicate())
+    checks = simulated(ran)
+    assert not [name for name, check in checks.items() if check["status"] == "failed"]
+    met = all(check["status"] == "passed" or check["waived"] for check in checks.values())
+    assert process.returncode == (0 if met else 6)
+    return checks
+
+
+def expect_ck_to_pass(checks, labels, tmp_path):
+    simulation = Simulation.of(named_simulator(Path(SIMULATOR)), "gfx942", os.environ, tmp_path)
+    faulty = has_fault(simulation, make_subject(None, tmp_path), "v_pk_mov_b32")
+    for kind in (*FORWARD, "_kvcache", "_paged", "_alibi", *BACKWARD):
+        check = checks[f"flash_attention{kind}"]
+        if faulty and kind in BACKWARD and check["status"] == "skipped":
+            assert "v_pk_mov_b32" in check["detail"]
+        else:
+            assert check["status"] == "passed"
+            assert [label for label in labels if label not in check["detail"]] == []
+    assert checks["flash_attention_softcap"]["waived"]
+
+
+def test_every_ck_kernel_for_gfx942(user, venv, tmp_path):
+    """Hours, unless TEST_OBJECTS names the `objects` of a cache that has built it."""
+    ran = timed(user, "install", "flash-attention", "--arch", "gfx942", "--into", venv)
+    assert simulated(ran)["flash_attention"]["status"] == "passed"
+    labels = [f"{dtype} d{size}" for dtype in ("f16", "bf16") for size in (32, 64, 96, 128, 256)]
+    expect_ck_to_pass(run_everything(user, venv, "gfx942"), labels, tmp_path)
+
+
+def test_a_ck_slice_for_gfx950(user, venv, tmp_path):
+    use_hip_7(user)
+    request = ["install", "flash-attention", "--arch", "gfx950", "--into", venv]
+    timed(user, *request, *options("head-dims=64 dtypes=bf16"))
+    expect_ck_to_pass(run_everything(user, venv, "gfx950"), ["bf16 d64"], tmp_path)
+
+
+def test_a_planted_fault_in_a_ck_kernel_fails_the_install_each_time(user, venv):
+    recipe = shutil.copytree(RECIPES / "flash-attention", user.folder / "recipes/flash-attention")
+    planted = f"""
+[[variant.build.rewrite]]
+file = "{ck.CK}/include/ck_tile/ops/fmha/pipeline/block_fmha_pipeline_qr_ks_vs_async.hpp"
+old = "l(i_idx) = tmp * l[i_idx] + rowsum_p[i_idx];"
+new = "l(i_idx) = l[i_idx] + rowsum_p[i_idx];"
+
+[variant.validate]"""
+    text = (recipe / "recipe.toml").read_text()
+    (recipe / "recipe.toml").write_text(text.replace("\n[variant.validate]", planted, 1))
+    request = ["install", "flash-attention", "--arch", "gfx942", "--into", venv, *options(SMALLEST)]
+    for _ in range(2):  # the second must not take the wheel from the cache, unchecked
+        ran = timed(user, *request, status=6)
+        assert simulated(ran)["flash_attention"]["status"] == "failed"
+        assert ran.checks["flash-attention", "gfx942", "compiled"] == "passed"
+    assert not list(venv.glob("lib/*/site-packages/flash_attn*"))
+
+
+@pytest.mark.parametrize("arch", ["gfx1100", "gfx1201"])
+def test_the_triton_backend_passes_or_is_inconclusive(user, venv, arch):
+    use_hip_7(user)
+    timed(user, "install", "flash-attention", "--arch", arch, "--into", venv)
+    checks = run_everything(user, venv, arch)
+    others = [check for check in checks.values() if check["status"] != "passed"]
+    assert all(check["waived"] or "inconclusive" in check["detail"] for check in others)
+    if arch == "gfx1100":
+        assert checks["flash_attention_gqa"]["status"] == checks["vector_add"]["status"] == "passed"
+
+
+def test_mamba_ssm_and_causal_conv1d(user, venv):
+    use_hip_7(user)
+    timed(user, "install", "mamba-ssm", "--arch", "gfx942", "--into", venv)
+    checks = run_everything(user, venv, "gfx942")
+    assert checks["causal_conv1d"]["status"] == checks["selective_scan"]["status"] == "passed"
