@@ -1,18 +1,21 @@
 """Time look-ups in wheel caches of two sizes: python -m benchmarks.cache_lookup"""
 
+import json
+import shutil
 import statistics
 import tempfile
 import timeit
 from pathlib import Path
 
+from gfxsmith.cache.prune import Rule, prune_local
 from gfxsmith.cache.shared import Shared
 from gfxsmith.cache.stores.folder import FolderStore
 from gfxsmith.cache.wheels import WheelCache
 from gfxsmith.events import discard
 from gfxsmith.files import json_digest, remove
 
-SIZES = (100, 1000)
-WHEEL_BYTES = 20_000
+SIZES = (500, 50_000)
+WHEEL_BYTES = 2_000
 
 
 def inputs(number: int) -> dict[str, object]:
@@ -22,10 +25,13 @@ def inputs(number: int) -> dict[str, object]:
 def measure(folder: Path, entries: int) -> dict[str, float]:
     folder.mkdir()
     shared = Shared(FolderStore(folder / "shared"), "shared", discard)
-    full = WheelCache(folder / "full", discard, shared)
+    full = WheelCache(folder / "cache/wheels", discard)
     for number in range(entries):
         (wheel := folder / "toy-1-py3-none-any.whl").write_bytes(bytes(WHEEL_BYTES))
         full.put(json_digest(inputs(number)), wheel, inputs(number))
+    listed = {entry.name: manifest.recipe for entry, manifest in full.entries()}
+    shared.write("wheels/index.json", json.dumps(listed).encode())
+    full = WheelCache(folder / "cache/wheels", discard, shared)
     empty, key = WheelCache(folder / "empty", discard, shared), json_digest(inputs(0))
     look_ups = {
         "hit on this machine": lambda: full.get(key),
@@ -33,18 +39,24 @@ def measure(folder: Path, entries: int) -> dict[str, float]:
         "miss": lambda: full.get(json_digest("absent")),
         "explaining a miss": lambda: full.explain_miss(inputs(-1)),
     }
-    return {
-        name: statistics.median(timeit.repeat(call, number=1, repeat=21))
+    times = {
+        name: statistics.median(timeit.repeat(call, number=1, repeat=7))
         for name, call in look_ups.items()
     }
+    shutil.copytree(folder / "cache", folder / "copy")
+    deleting = {
+        "prune --all": lambda: prune_local(folder / "cache", Rule(everything=True)),
+        "baseline: shutil.rmtree": lambda: shutil.rmtree(folder / "copy"),
+    }
+    return times | {name: timeit.timeit(call, number=1) for name, call in deleting.items()}
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         small, large = (measure(Path(scratch, str(size)), size) for size in SIZES)
-    print(f"{'entries':26}{SIZES[0]:>10}{SIZES[1]:>10}  ratio")
+    print(f"{'entries':26}{SIZES[0]:>13}{SIZES[1]:>13}  ratio")
     for name, seconds in small.items():
-        times = f"{seconds * 1e3:7.2f} ms{large[name] * 1e3:7.2f} ms"
+        times = f"{seconds * 1e3:10.2f} ms{large[name] * 1e3:10.2f} ms"
         print(f"{name:26}{times}{large[name] / seconds:7.1f}")
 
 

@@ -2,7 +2,8 @@
 
 Run it in the rig. The torch is the rig's, on a loopback index, and flash-attention is the CK slice
 of a Llama-style model; the first run builds it. Each contender makes a new venv, installs the same
-wheels and imports torch and flash_attn. gfxsmith also validates.
+wheels and imports torch and flash_attn. gfxsmith also validates. It copies files from the cache, and
+so does the uv that it is held against; uv by default links them.
 """
 
 import argparse
@@ -11,7 +12,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import tomli_w
@@ -56,9 +57,13 @@ class Contest:
     def gfxsmith(self) -> None:
         self.run(GFXSMITH, "install", "--locked", "--env", self.venv)
 
-    def uv(self) -> None:
+    def uv_by_default(self) -> None:
+        self.uv([])
+
+    def uv(self, flags: Sequence[str] = ("--link-mode=copy",)) -> None:
         self.run(find_uv_bin(), "venv", "--no-project", "--python", sys.executable, self.venv)
-        self.run(find_uv_bin(), "pip", "install", "--no-deps", "--python", self.venv, *self.wheels)
+        install = [find_uv_bin(), "pip", "install", "--no-deps", *flags]
+        self.run(*install, "--python", self.venv, *self.wheels)
         self.imports()
 
     def pip(self) -> None:
@@ -69,11 +74,13 @@ class Contest:
     def imports(self) -> None:
         self.run(self.venv / "bin/python", "-c", "import torch, flash_attn")
 
-    def timed(self, contender: Callable[[], None]) -> float:
+    def timed(self, contender: Callable[[], None]) -> tuple[float, int]:
+        """Return the time, and the bytes of the files that are the environment's alone."""
         remove(self.venv)
         start = time.perf_counter()
         contender()
-        return time.perf_counter() - start
+        seconds, files = time.perf_counter() - start, map(Path.lstat, self.venv.rglob("*"))
+        return seconds, sum(facts.st_size for facts in files if facts.st_nlink == 1)
 
 
 def main() -> None:
@@ -90,17 +97,19 @@ def main() -> None:
         for warming in (contest.gfxsmith, contest.uv):
             contest.timed(warming)
         contenders = {"uv": contest.uv, "gfxsmith": contest.gfxsmith, "pip": contest.pip}
+        contenders["uv, linking"] = contest.uv_by_default
         rounds = [
             {k: contest.timed(v) for k, v in contenders.items()} for _ in range(given.repeats)
         ]
     if not rounds:
         return
-    medians = {name: statistics.median(each[name] for each in rounds) for name in contenders}
-    print("| installer | median | range | against uv |\n|---|---|---|---|")
+    medians = {name: statistics.median(each[name][0] for each in rounds) for name in contenders}
+    print("| installer | median | range | against uv | disk |\n|---|---|---|---|---|")
     for name, median in medians.items():
-        times = [each[name] for each in rounds]
+        times, disk_mb = [each[name][0] for each in rounds], rounds[-1][name][1] / 2**20
         spread = f"{min(times):.1f} to {max(times):.1f}"
-        print(f"| {name} | {median:.1f} s | {spread} | {median / medians['uv']:.2f} |")
+        ratio = median / medians["uv"]
+        print(f"| {name} | {median:.1f} s | {spread} | {ratio:.2f} | {disk_mb:.0f} MB |")
     met = medians["gfxsmith"] <= min(TARGET_RATIO * medians["uv"], medians["pip"])
     print(f"At most {TARGET_RATIO} times uv, and faster than pip: {'met' if met else 'MISSED'}")
 

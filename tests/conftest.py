@@ -1,11 +1,13 @@
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support.index import index
-from tests.support.paths import CHECKOUT, RIG_DATA
+from tests.support.paths import CHECKOUT, DOWNLOADS, RIG_DATA
 from tests.support.user import User
 
 
@@ -44,6 +46,17 @@ def cpu_torch_python():
     return _required(RIG_DATA / "cpu-torch/bin/python", "run tests/rig/prepare")
 
 
+@pytest.fixture(scope="session")
+def other_python():
+    """One of another minor version than runs the tests, from conda-forge."""
+    version = "3.13" if sys.version_info.minor == 12 else "3.12"
+    if not (python := DOWNLOADS / f"python-{version}/bin/python").exists():
+        mamba = ["micromamba", "--root-prefix", DOWNLOADS / "conda", "create", "-q", "-y"]
+        options = ["--override-channels", "-c", "conda-forge", "--no-pyc", "-p", python.parents[1]]
+        subprocess.run([*mamba, *options, f"python={version}"], check=True)
+    return python
+
+
 @pytest.fixture
 def pypi(tmp_path):
     """Stands in for PyPI, with what every environment gets."""
@@ -57,8 +70,8 @@ def pypi(tmp_path):
 
 @pytest.fixture
 def amd(tmp_path, user):
-    """Stands in for AMD's index. It starts empty."""
-    with index(tmp_path / "amd", missing=403) as served:
+    """Stands in for AMD's index: no hashes, upload times or metadata files. It starts empty."""
+    with index(tmp_path / "amd", missing=403, hashes=False) as served:
         mirror = {"https://stable.repo.amd.com/rocm/whl-next": served.url}
         user.configure(mirrors=user.settings["mirrors"] | mirror)
         yield served

@@ -5,8 +5,9 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import webencodings
@@ -14,6 +15,7 @@ import webencodings
 from gfxsmith.errors import UsageError
 
 MAX_TEXT_BYTES = 16 * 2**20
+MAX_RECIPE_FILES = 200_000
 
 
 def decode(data: bytes) -> str:
@@ -76,6 +78,14 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def remove_empty_parents(files: Iterable[Path], top: Path) -> None:
+    """An empty directory that stayed would still import, as a namespace package."""
+    inside = {folder for path in files for folder in path.parents if top in folder.parents}
+    for folder in sorted(inside, reverse=True):
+        with suppress(OSError):
+            folder.rmdir()
+
+
 def withdraw(path: Path) -> None:
     """Free the name by one rename, even if what it holds cannot be deleted, and then delete."""
     with suppress(FileNotFoundError):
@@ -95,6 +105,23 @@ def json_digest(value: object) -> str:
     """The sha256 of canonical JSON."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def recipe_files(root: Path) -> list[str]:
+    """List the files that a copy of a folder gets: also through links, and less byte code."""
+
+    def below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+        for path in folder.iterdir():
+            if path.is_file():
+                yield path
+            elif path.is_dir() and path.name != "__pycache__" and path.resolve() not in above:
+                yield from below(path, (*above, path.resolve()))
+
+    found = list(islice(below(root, (root.resolve(),)), MAX_RECIPE_FILES + 1))
+    if len(found) > MAX_RECIPE_FILES:
+        message = f"{root} has more than {MAX_RECIPE_FILES} files"
+        raise UsageError(message, hint="keep only the recipe and its source there")
+    return [os.fspath(path.relative_to(root)) for path in sorted(found)]
 
 
 def tree_digests(root: Path) -> dict[str, str]:

@@ -19,6 +19,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gfxsmith.errors import TimeLimitReached
 from gfxsmith.events import Caution, Sink, Started
 
 if TYPE_CHECKING:
@@ -34,10 +35,11 @@ _changing = threading.RLock()
 
 
 @contextmanager
-def locked(path: Path, what: str, emit: Sink) -> Iterator[None]:
+def locked(path: Path, what: str, emit: Sink, deadline: float | None = None) -> Iterator[None]:
     """Wait for whoever holds the lock, and say who. It ends with its holder, however that dies.
 
-    The file is there only while the lock is held, or after its holder was killed.
+    The file is there only while the lock is held, or after its holder was killed. The wait
+    ends at `deadline`, a reading of `time.monotonic`.
     """
     announce = cache(lambda who: emit(Started("waiting", f"for {who} to finish with {what}")))
     start = time.monotonic()
@@ -46,11 +48,16 @@ def locked(path: Path, what: str, emit: Sink) -> Iterator[None]:
         # A new holder signs a moment after it has the lock.
         if (who := _holder(path)) or time.monotonic() - start > 1:
             announce(who or "another gfxsmith")
+        if deadline is not None and time.monotonic() >= deadline:
+            raise TimeLimitReached(
+                f"the time limit passed while {who or 'another gfxsmith'} held {what}",
+                hint="run the same command again",
+            )
         time.sleep(_POLL_S)
 
     with ExitStack() as held:
         has_flock = held.enter_context(_flock(path, wait))
-        if not (has_flock and _is_local(path)):
+        if not (has_flock and is_local(path)):
             try:
                 held.enter_context(_lease(path.with_name(f"{path.name}.lease"), wait, emit))
             except OSError as error:  # flock alone must do for the command that would make room
@@ -119,7 +126,8 @@ def _is_named(descriptor: int, path: Path) -> bool:
         return False
 
 
-def _is_local(path: Path) -> bool:
+def is_local(path: Path) -> bool:
+    """Tell whether it is on a file system that no other machine shares."""
     device = path.parent.stat().st_dev
     number = f"{os.major(device)}:{os.minor(device)}"
     with suppress(OSError):

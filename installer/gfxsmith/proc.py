@@ -250,11 +250,11 @@ def end_children_on_signals() -> None:
             signal.signal(number, interrupt)
 
 
-def become(argv: Sequence[str], *, env: Mapping[str, str]) -> NoReturn:
+def become(program: str, argv: Sequence[str], *, env: Mapping[str, str]) -> NoReturn:
     """Replace this process, so that the command keeps the terminal, signals and exit status."""
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that
         signal.signal(ignored, signal.SIG_DFL)
-    os.execvpe(argv[0], list(argv), env)
+    os.execve(program, list(argv), env)
 
 
 def _scratch() -> IO[bytes]:

@@ -1,25 +1,116 @@
 """Keeps credentials out of logs and messages."""
 
+import os
 import re
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
 
+from gfxsmith.files import publishing
+
+HIDDEN = "****"
+_URL = re.compile(r"\b((?:https?|s3)://(?:[^/\s]+@)?)([^/\s\"'`<>]+)(/[^\s?#\"'`<>]*)")
+# The user name of an ssh address is no secret, and it cannot do without it.
+_LOGIN = re.compile(r"(?<=://)(?<!ssh://)[^/\s]+@|(?<=ssh://)[^/\s]*:[^/\s]*@")
+# What comes before a token in a path, as at anaconda.org and packagecloud.
+_BEFORE_TOKEN = ("t", "token", "tokens", "secret", "private-token")
+# The words of which the paths of common index servers are made.
+_PLAIN = frozenset(
+    {"simple", "pypi", "index", "api", "artifactory", "repository", "repo", "remote", "proxy"}
+    | {"virtual", "local", "all", "public", "private", "internal", "mirror", "root", "packages"}
+    | {"python", "web", "whl", "wheels", "next", "rocm", "amd", "pytorch", "group", "groups"}
+    | {"hosted", "projects", "nightly", "stable", "multi", "arch", "github", "cache", "gfxsmith"}
+)
+# By host, the parts of paths that may be tokens. It only grows, and decides nothing but hiding.
+_private: dict[str, set[str]] = {}
 # Up to the last @ of the host part, as people do not always escape the @ in a password.
-_USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
+_USER_INFO = re.compile(r"(?<=://)(?!git@)[^/\s]+@")
 # Such as token=, private_token=, X-Amz-Signature= and Azure's sig=.
 _SIGNED = re.compile(
     r"([?&][\w-]{0,40}(?:token|signature|sig|credential|key|secret|password)=)[^&#\s'\"`)]+",
     re.IGNORECASE,
 )
+_KNOWN_TOKEN = re.compile(r"(?:hf_|gh[pousr]_|github_pat_|glpat-|pypi-Ag|sk-|AKIA)[\w-]{16,}")
 _SECRET = re.compile(
     r"(?i)((?:token|secret|passw(?:or)?d|(?:api|access|secret)[_-]?key|signature|credential)s?"
     r"[\"']?(?:=|: ?(?=[\"']))[\"']?|authorization[\"']?: [\"']?(?:\w+ )?|bearer "
     r"|--(?:token|password|api-key) |[A-Z]_(?:TOKEN|KEY|SECRET|PASSWORD)(?:=|: ))[^\s\"'&]+"
-    r"|\b(?:hf_|gh[pousr]_|github_pat_|glpat-|pypi-|sk-|AKIA)[\w-]{16,}"
+    rf"|\b{_KNOWN_TOKEN.pattern}"
 )
 
 
+def conceal(url: str) -> None:
+    """From now on, hide whatever in the path of this address of the user's own could be a token."""
+    if found := _URL.search(url):
+        parts = (part for part in found[3].split("/") if not _is_plain(part))
+        _private.setdefault(found[2], set()).update(parts)
+
+
 def redact(text: str) -> str:
-    """Hide the user and password of every URL in the text, and the secrets in its query."""
-    return _SIGNED.sub(r"\1****", _USER_INFO.sub("****@", text))
+    """Hide the login of every URL in the text, and the secrets in its path and query."""
+    return redact_query(_URL.sub(_without_tokens, _USER_INFO.sub(f"{HIDDEN}@", text)))
+
+
+def redacted(value: Any) -> Any:
+    """Redact every text in a value of the kinds that JSON has."""
+    if isinstance(value, Mapping):
+        return {name: redacted(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(redacted, value))
+    return redact(value) if isinstance(value, str) else value
+
+
+def redact_query(text: str) -> str:
+    return _SIGNED.sub(rf"\1{HIDDEN}", text)
+
+
+def without_login(text: str) -> str:
+    return _LOGIN.sub("", text)
+
+
+def without_secrets(text: str) -> str:
+    """Make a URL fit to be stored: no login, and no token in its path."""
+    return _URL.sub(_without_tokens, without_login(text))
+
+
+def redact_file(path: Path) -> None:
+    """Redact a log that other programs have written."""
+    with (
+        suppress(OSError),
+        path.open("rb") as stream,
+        publishing(path) as pending,
+        pending.open("wb") as redacted,
+    ):
+        for line in stream:
+            redacted.write(os.fsencode(redact(os.fsdecode(line))) if b"://" in line else line)
+
+
+def _is_plain(part: str) -> bool:
+    words = re.split(r"[-_.+]|(?<=[a-z])(?=\d)", part)
+    return all(not word or word in _PLAIN or re.fullmatch(r"[a-z]|\d{1,3}", word) for word in words)
+
+
+def _without_tokens(url: re.Match[str]) -> str:
+    known, parts = _private.get(url[2], ()), url[3].split("/")
+    shown = (
+        HIDDEN
+        if part in known or _looks_random(part) or (before in _BEFORE_TOKEN and rest and part)
+        else part
+        for rest, (before, part) in zip(range(len(parts) - 2, -1, -1), pairwise(parts), strict=True)
+    )
+    return "/".join([url[1] + url[2], *shown])
+
+
+def _looks_random(part: str) -> bool:
+    """A token changes between small letters, capitals and digits far more often than a name."""
+    if _KNOWN_TOKEN.fullmatch(part):
+        return True
+    if not (len(part) >= 16 and part.isalnum() and part not in (part.lower(), part.upper())):
+        return False
+    kinds = [(letter.isdigit(), letter.isupper()) for letter in part]
+    return sum(a != b for a, b in pairwise(kinds)) > len(part) / 2
 
 
 def redact_tokens(text: str) -> str:

@@ -1,9 +1,10 @@
 """Reads the requirements in a requirements file, or in a pyproject.toml."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -12,44 +13,73 @@ from packaging.utils import canonicalize_name
 from gfxsmith.errors import UsageError
 from gfxsmith.events import Caution, Sink
 from gfxsmith.files import read_text
+from gfxsmith.model.index import Index, index_at, is_for_cuda
 from gfxsmith.redact import redact
 from gfxsmith.tomlfile import MAX_TOML_BYTES, read_toml
 
+if TYPE_CHECKING:
+    from gfxsmith.model.stack import Stack
+
 MAX_FILES = 64
 _COMMENT = re.compile(r"(^|\s)#.*")
-_INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(.+)")
+_OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)")
+_LONG = {"-r": "--requirement", "-c": "--constraint", "-i": "--index-url", "-f": "--find-links"}
+_INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links")
 _OWN_OPTIONS = re.compile(r"\s--[a-z].*")
+_HASH = re.compile(r"\s--hash[\s=]*(\S*)")
 _BARE_URL = re.compile(r"([\w+]+://[^\s;]+)\s*(;.*)?")
 
 
-def with_files(texts: Sequence[str], paths: Sequence[Path], emit: Sink) -> tuple[str, ...]:
-    """These requirements, and those in the files."""
-    listed = (text for path in paths for text in read_requirements(path, emit))
-    return tuple(dict.fromkeys([*texts, *listed]))
+@dataclass(frozen=True, slots=True)
+class Requirements:
+    """The user's own packages. `hashes` has those allowed for a requirement, by its text."""
+
+    lines: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    hashes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    indexes: tuple[Index, ...] = ()
+    files: tuple[Path, ...] = ()
+
+    def hashes_under(self, stack: "Stack | None") -> dict[str, tuple[str, ...]]:
+        """Leave out the hashes of PyPI's builds of the names that come from the stack."""
+        return {
+            text: hashes
+            for text, hashes in self.hashes.items()
+            if "+" in text or not (stack and Requirement(text).name.lower() in stack.listed)
+        }
 
 
-def read_requirements(path: Path, emit: Sink) -> list[str]:
-    """It follows -r. Index options are passed over, since the stack and [mirrors] choose those."""
-    return read_with_files(path, emit)[0]
-
-
-def read_with_files(path: Path, emit: Sink) -> tuple[list[str], list[Path]]:
-    """The requirements, and every file that was read for them."""
-    pending, seen = [path], {path.resolve()}
-    found = []
-    for file in pending:
+def read_requirements(texts: Sequence[str], paths: Sequence[Path], emit: Sink) -> Requirements:
+    """Join these requirements with those in the files, and in the files that they include."""
+    pending = [(path, False) for path in paths]
+    seen = {(path.resolve(), False) for path in paths}
+    lines, indexes = list(texts), []
+    constraints: list[str] = []
+    hashes: dict[str, tuple[str, ...]] = {}
+    for file, constrains in pending:
         for where, line in _lines(file):
-            if included := _INCLUDE.fullmatch(line):
-                if (other := (file.parent / included[1].strip("\"'")).resolve()) not in seen:
+            option = _OPTION.fullmatch(line)
+            if not option or option[1] in ("-e", "--editable"):
+                text = _requirement(_OWN_OPTIONS.sub("", line), where)
+                (constraints if constrains else lines).append(text)
+                if allowed := _hashes(line, text, where):
+                    hashes[text] = allowed
+                continue
+            name, value = _LONG.get(option[1], option[1]), option[2].strip("\"'")
+            if name in ("--requirement", "--constraint"):
+                other = ((file.parent / value).resolve(), constrains or name == "--constraint")
+                if other not in seen:
                     seen.add(other)
                     pending.append(other)
-            elif line.startswith("-") and not line.startswith(("-e", "--editable")):
-                emit(Caution(f"{where}: {line.split()[0].partition('=')[0]} is passed over"))
-            else:
-                found.append(_requirement(_OWN_OPTIONS.sub("", line), where))
+            elif name in _INDEX_OPTIONS and not is_for_cuda(value):
+                flat, default = name == "--find-links", name == "--index-url"
+                indexes.append(index_at(value, file.parent, flat=flat, default=default))
+            elif name != "--require-hashes":
+                emit(Caution(f"{where}: {name} is ignored"))
         if len(pending) > MAX_FILES:
-            raise UsageError(f"{path} includes over {MAX_FILES} files", hint="merge some of them")
-    return list(dict.fromkeys(found)), pending
+            raise UsageError(f"{paths[0]} includes over {MAX_FILES} files", hint="merge some")
+    files = tuple(dict.fromkeys(file for file, _ in pending))
+    return Requirements(tuple(dict.fromkeys(lines)), (*constraints,), hashes, (*indexes,), files)
 
 
 def read_project(path: Path, extras: Sequence[str]) -> list[str]:
@@ -82,6 +112,18 @@ def _lines(path: Path) -> Iterator[tuple[str, str]]:
         elif joined:
             yield f"{path}, line {number}", joined.strip()
             joined = ""
+
+
+def _hashes(line: str, text: str, where: str) -> tuple[str, ...]:
+    found = tuple(each.lower() for each in _HASH.findall(line))
+    if not all(re.fullmatch(r"sha(256|384|512):[0-9a-f]{64,128}", each) for each in found):
+        raise UsageError(f"{where}: that is not a hash", hint="write --hash=sha256:HEX")
+    requirement = Requirement(text)
+    is_exact = any(c.operator == "==" and "*" not in c.version for c in requirement.specifier)
+    if found and not (is_exact or requirement.url):
+        message = f"{where}: {requirement.name} has a hash, and no exact version"
+        raise UsageError(message, hint="pin it with ==")
+    return found
 
 
 def _requirement(text: str, where: str) -> str:

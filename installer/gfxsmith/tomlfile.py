@@ -16,6 +16,8 @@ from gfxsmith.model.words import key_name
 MAX_TOML_BYTES = 2**20
 MAX_PROBLEMS = 5
 _LINE_CHARS = 100
+STRING = r"""\"{3}(?:\\.|[^\\])*?\"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'"""
+_ODD_SPACE = r"[\u00a0\u2000-\u200b\u202f\u3000\ufeff]"
 Model = TypeVar("Model", bound=BaseModel)
 Key = tuple[str | int, ...]
 
@@ -29,13 +31,21 @@ class Problem:
     hint: str = ""
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, limit_bytes: int = MAX_TOML_BYTES) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path, limit_bytes=MAX_TOML_BYTES))
+        return tomllib.loads(with_plain_spaces(read_text(path, limit_bytes=limit_bytes)))
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}", hint="mend that line") from error
     except RecursionError as error:
         raise UsageError(f"{path} is nested too deeply", hint="flatten its values") from error
+
+
+def with_plain_spaces(text: str) -> str:
+    """Outside of strings, replace the odd spaces that come with text from a web page."""
+    if not re.search(_ODD_SPACE, text):
+        return text
+    pattern = rf"{STRING}|#[^\n]*|({_ODD_SPACE})"
+    return re.sub(pattern, lambda found: " " if found[1] else found[0], text, flags=re.DOTALL)
 
 
 def checked(model: type[Model], data: object, origin: str | Path) -> Model:

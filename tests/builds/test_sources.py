@@ -63,7 +63,7 @@ def test_vllm_has_upstreams_archs_and_no_cuda_requirement(tmp_path):
     variant = rewritten("vllm", tmp_path, "requirements/rocm.txt", "requirements/common.txt")
     archs = (tmp_path / "CMakeLists.txt").read_text().split('HIP_SUPPORTED_ARCHS "')[1]
     assert set(variant.when.arch) == set(archs.partition('"')[0].split(";"))
-    listed = read_requirements(tmp_path / variant.run.requires_from[0], pytest.fail)
+    listed = read_requirements((), [tmp_path / variant.run.requires_from[0]], pytest.fail).lines
     names = {Requirement(text).name for text in listed}
     assert {"transformers", "numba"} <= names
     assert not [name for name in names if name.startswith(("nvidia", "cuda", "flashinfer"))]

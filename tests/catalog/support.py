@@ -49,7 +49,7 @@ def uses_a_stack(name):
 def _obstacles(name, asked, arch, stack_name, python):
     """The first variant whose own conditions hold is the one, and all that it needs must fit."""
     recipe, stack, found = CATALOG.recipe(name), CATALOG.stacks.get(stack_name), set()
-    in_stack = stack and (name in stack.packages or name in stack.bundled)
+    in_stack = stack and (stack.requirement_of(name) or name in stack.bundled)
     for variant in recipe.variants:
         if variant.name != asked if asked else variant.by_name:
             continue

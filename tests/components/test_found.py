@@ -29,7 +29,9 @@ def found(tmp_path, known):
         python = Interpreter(**blank | {"site": (tmp_path,), "distributions": installed})
         record = recorded and Record(archs=("gfx942",), components=recorded)
         target = Target(tmp_path, False, {}, python, record)
-        return {each.name: each for each in components_in(target, known, look.said.append, **keys)}
+        return {
+            each.name: each for each in components_in(target, known, (), look.said.append, **keys)
+        }
 
     look.said = []
     return look

@@ -4,7 +4,7 @@ from unittest.mock import Mock
 import pytest
 from uv import find_uv_bin
 
-from gfxsmith.install import generation, into, startup
+from gfxsmith.install import generation, preview, startup
 from tests.daily.terminal import exit_status, terminal
 from tests.support.user import contents, python_says
 from tests.support.world import fill_like_amd, gadget, venv
@@ -111,7 +111,7 @@ def test_into_is_journalled_and_leaves_what_was_there(user, recipes, pypi, tmp_p
     user.types("install", "app", "--into", own)
     before = contents(own)
     with monkeypatch.context() as patched:
-        patched.setattr(into.Into, "write", Mock(side_effect=KeyboardInterrupt))
+        patched.setattr(preview.Preview, "write", Mock(side_effect=KeyboardInterrupt))
         user.types("remove", "app", "--into", own, status=130)
     assert contents(own) == before
     user.types("remove", "app", "split-qkv", "--into", own)

@@ -9,6 +9,7 @@ import psutil
 import pytest
 from uv import find_uv_bin
 
+from gfxsmith.install import generation
 from tests.support.downloads import pypi_wheel
 from tests.support.index import wheel
 from tests.support.user import User, contents, python_says
@@ -91,7 +92,7 @@ def test_a_later_install_keeps_components_and_what_pip_added(user, pypi, tmp_pat
     assert (
         python_says(user.env, "import widget, gadget.variables as v; print(v.SEEN['SIZE'])") == "7"
     )
-    assert user.waits_for("run", "mine").out.strip() == str(user.env / "generations/2")
+    assert user.waits_for("run", "mine").out.strip() == str(user.env)
 
 
 def test_a_conflict_with_the_users_package_is_named(user, pypi):
@@ -147,7 +148,7 @@ def test_paths_with_spaces_quotes_and_accents(tmp_path, pypi):
     gadget(user, run={"requires": ["tool"], "env": {"GADGET": "a'b $c"}})
     for arch in ("gfx942", "gfx90a", "gfx1100", "gfx1201"):
         user.asks("install", "gadget", "--arch", arch)
-    assert sorted(p.name for p in user.env.glob("generations/[0-9]")) == ["2", "3", "4"]
+    assert [folder.name for folder in generation.kept(user.env)] == ["2", "3", "4"]
     script = user.types("env", "--shell", "sh").out + 'tool; echo "$GADGET"; command -v python'
     said = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True).stdout
     assert said.splitlines() == ["hi", "a'b $c", str(user.env / "bin/python")]

@@ -45,6 +45,7 @@ def colleague(team, tmp_path):
 
     def make(name="node", **settings):
         other = User(tmp_path / name)
+        other.environ["XDG_CONFIG_HOME"] = str(tmp_path / name / "config")
         ignored = shutil.ignore_patterns(".gfxsmith")
         shutil.copytree(team.folder, other.folder, ignore=ignored, dirs_exist_ok=True)
         other.configure(**team.settings | settings)

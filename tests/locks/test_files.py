@@ -80,4 +80,4 @@ def test_a_login_goes_back_only_where_it_belongs():
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_comment_in_a_requirements_file_ends_with_its_line(tmp_path, ending):
     (path := tmp_path / "requirements.txt").write_bytes(f"# ours{ending}mine{ending}".encode())
-    assert read_requirements(path, discard) == ["mine"]
+    assert read_requirements((), [path], discard).lines == ("mine",)

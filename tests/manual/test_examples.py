@@ -15,6 +15,7 @@ import pytest
 
 import gfxsmith
 from tests.manual.pages import PAGES, blocks, shell_lines
+from tests.support.downloads import pypi_wheel
 from tests.support.index import tarball
 from tests.support.world import fill_like_amd, gadget, source_files, venv
 
@@ -25,6 +26,7 @@ CANNOT_RUN = {
     r"s3://|--scheduler|meta-llama/": "a server elsewhere; tests/cache and tests/engine start one",
     r"gfxsmith bench|--stack NAME": "a GPU",
     r"gfxsmith (system(?! --script)|install (amdgpu-driver|rocm-system))": "root; see tests/system",
+    r"--require simulated": "AMD's simulator; tests/simulator has it, or a stand-in",
     r"--gfx-override": "a card; tests/stacks has one",
     r"gfxsmith rollback": "earlier installs; tests/safety makes them",
     r"gfxsmith install my-ext": "hipcc; tests/catalog builds such a recipe in the rig",
@@ -49,6 +51,7 @@ def reader(user, pypi, amd, tmp_path):
     fill_like_amd(amd)
     for name in ("wandb", "comfyui", "transformers"):
         pypi.add(name, "9.0")
+    pypi.publish("pip", pypi_wheel("pip"))
     for path in ("config.json", *(f"{n}/config.json" for n in ("Llama-3.1-8B", "qwen", "whisper"))):
         (user.folder / path).parent.mkdir(exist_ok=True)
         (user.folder / path).write_text(json.dumps(LLAMA))

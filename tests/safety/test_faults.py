@@ -15,6 +15,7 @@ import pytest
 
 from gfxsmith import locking, proc
 from gfxsmith.cli.app import execute
+from gfxsmith.install.into import recover
 from gfxsmith.validate import levels
 from tests.support.kills import forked, kill_at, points_of
 from tests.support.upgrade import Upgrade
@@ -58,8 +59,22 @@ def test_an_install_that_is_killed(tmp_path, pypi, into, part):
         upgrade.check_the_next_run_finishes()
     print(len(points), "points;", found)
     if PARTS > 1:  # a quick look has too few points to meet every state
-        assert found["old"] and bool(found["half changed"]) == into
+        assert found["old"] and (into or not found["half changed"])
         assert found["new"] or part  # the first part has the latest point
+
+
+@pytest.mark.long
+def test_a_kill_while_files_move_in_is_undone_by_the_next_python(tmp_path, pypi):
+    upgrade = Upgrade(tmp_path / "world", pypi, into=True)
+    site = str(next(upgrade.env.glob("lib/*/site-packages")))
+    moves = [p for p in points_of(upgrade.install, upgrade.folders) if f" {site}/" in p.what]
+    half_changed = 0
+    for point in random.Random(SEED).sample(moves, min(len(moves), max(KILLS // 10, 3))):
+        upgrade.reset()
+        kill_at(point, upgrade.install, upgrade.folders)
+        half_changed += upgrade.state() not in (upgrade.old, upgrade.new)
+        upgrade.check_it_is_whole()
+    assert half_changed
 
 
 @pytest.mark.long
@@ -72,9 +87,10 @@ def test_an_undo_that_is_killed_too(tmp_path, pypi):
     upgrade.save(tmp_path / "killed")
 
     def look():
-        assert "cut short" in upgrade.user.types("env", *upgrade.flags).err
+        recover(upgrade.env, print)
 
-    for point in random.Random(SEED).sample(points_of(look, [upgrade.env]), max(KILLS // 5, 1)):
+    points = points_of(look, [upgrade.env])
+    for point in random.Random(SEED).sample(points, min(len(points), max(KILLS // 5, 1))):
         upgrade.reset()
         assert kill_at(point, look, [upgrade.env]) == -signal.SIGKILL
         assert upgrade.check_it_is_whole() == "old", point

@@ -9,6 +9,7 @@ import pytest
 from uv import find_uv_bin
 
 from gfxsmith.install import guard, into
+from gfxsmith.install.interpreter import read_venv
 from tests.support.downloads import pypi_wheel
 from tests.support.index import torch_files, wheel
 from tests.support.paths import DOWNLOADS
@@ -101,7 +102,7 @@ def test_a_venv_that_inherits_a_containers_torch(user, pypi, container, tmp_path
 def test_a_user_with_another_home_waits_for_the_first(user, pypi, tmp_path):
     theirs = venv(tmp_path / "theirs")
     other = User(tmp_path / "other", pypi).has_clang()
-    with into.held(theirs, print):
+    with into.held(read_venv(theirs), print):
         process = other.starts("install", "split-qkv", "--into", theirs)
         said = next(line for line in process.stderr if "Waiting" in line)
         assert f"pid {os.getpid()}" in said

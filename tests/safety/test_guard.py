@@ -78,6 +78,23 @@ def test_neither_pip_nor_uv_replaces_a_managed_torch(user, amd, cuda):
 
 
 @pytest.mark.long
+def test_the_rest_of_the_stack_is_guarded_before_it_is_installed(user, amd, pypi, cuda):
+    fill_like_amd(amd)
+    for name in ("torchvision", "torchaudio", "triton-rocm", "gadget"):
+        pypi.add(name, "9.0")
+    pypi.add("timm", "1.0", requires=["torchvision"])
+    gadget(user, needs=["torch"])
+    user.asks("install", "gadget")
+    activated = user.types("env", "--shell", "sh").out
+    for tool in ("pip install", UV):
+        for wanted in ("timm", "torchaudio", "triton-rocm", "gadget==9.0"):
+            assert shell(user, f"{activated} {tool} {wanted}", cuda).returncode, (tool, wanted)
+    user.asks("install", "torchvision")
+    assert shell(user, f"{activated} pip install timm", cuda).returncode == 0
+    assert python_says(user.env, "import torchvision as t; print(t.VERSION)") == "0.28.0+rocm10.1.0"
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("pip", ["pip", "pip==23.0.1"])
 def test_the_users_own_settings_hold_beside_the_guard(tmp_path, pypi, cuda, pip):
     user = User(tmp_path / "it's a $HOME, café", pypi).has_clang()

@@ -63,7 +63,7 @@ def test_the_journal(tmp_path):
             Path(entry["folder"]).mkdir(parents=True, exist_ok=True)
         elif "saved" not in entry:
             Path(entry["file"]).write_text("new")
-    assert into.settle(prefix, print)
+    into.recover(prefix, print)
     left = contents(prefix / "lib/python3.11/site-packages")
     info = "helper-1.0.dist-info"
     names = {"helper", "helper/__init__.py", info, f"{info}/METADATA", f"{info}/RECORD"}

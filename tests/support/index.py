@@ -1,5 +1,6 @@
 """Small real wheels, and a package index on loopback that serves them."""
 
+import base64
 import hashlib
 import io
 import tarfile
@@ -13,6 +14,12 @@ from urllib.parse import quote
 from packaging.utils import canonicalize_name
 
 from tests.support.binaries import bundle, library
+
+
+def _listed(path, data):
+    data = data.encode() if isinstance(data, str) else data
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+    return f"{path},sha256={digest},{len(data)}\n"
 
 
 def wheel(folder, name, version, files=None, requires=(), extras=(), scripts=None):
@@ -29,7 +36,7 @@ def wheel(folder, name, version, files=None, requires=(), extras=(), scripts=Non
         lines = [f"{command} = {target}" for command, target in scripts.items()]
         members[f"{stem}.dist-info/entry_points.txt"] = "\n".join(["[console_scripts]", *lines])
     record = f"{stem}.dist-info/RECORD"
-    members[record] = "".join(f"{path},,\n" for path in [*members, record])
+    members[record] = "".join(map(_listed, members, members.values())) + f"{record},,\n"
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as archive:
@@ -65,8 +72,8 @@ def sha256(path):
 class Index:
     """`asked` lists the paths that were requested."""
 
-    def __init__(self, folder, url, asked):
-        self.folder, self.url, self.asked = folder, url, asked
+    def __init__(self, folder, url, asked, hashes=True):
+        self.folder, self.url, self.asked, self.hashes = folder, url, asked, hashes
 
     def add(self, name, version, files=None, **metadata):
         return self.publish(name, wheel(self.folder / ".made", name, version, files, **metadata))
@@ -76,7 +83,8 @@ class Index:
         project.mkdir(exist_ok=True)
         (project / path.name).symlink_to(path)
         with (project / "index.html").open("a") as page:
-            page.write(f'<a href="{quote(path.name)}#sha256={sha256(path)}">{path.name}</a>\n')
+            fragment = f"#sha256={sha256(path)}" if self.hashes else ""
+            page.write(f'<a href="{quote(path.name)}{fragment}">{path.name}</a>\n')
         return path
 
 
@@ -91,12 +99,13 @@ def serving(handler):
 
 
 @contextmanager
-def index(folder, missing=404):
+def index(folder, missing=404, hashes=True):
     asked = []
 
     class Handler(SimpleHTTPRequestHandler):
         def log_request(self, *arguments):
-            asked.append(self.path)
+            if self.command == "GET":
+                asked.append(self.path)
 
         def log_message(self, *arguments):
             pass
@@ -106,4 +115,4 @@ def index(folder, missing=404):
 
     folder.mkdir(parents=True)
     with serving(partial(Handler, directory=folder)) as url:
-        yield Index(folder, url, asked)
+        yield Index(folder, url, asked, hashes)

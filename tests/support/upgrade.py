@@ -1,9 +1,12 @@
 """An environment that works, and an install that changes it in every way, to be run many times."""
 
+import json
 import shutil
 
+from gfxsmith.install.generation import MARKER
+from gfxsmith.probes.journal import HOOK
 from tests.support.index import torch_files, wheel
-from tests.support.user import User, contents
+from tests.support.user import User, contents, python_says
 from tests.support.world import gadget, venv
 
 TORCH = "2.8.0+rocm6.4"
@@ -49,6 +52,9 @@ class Upgrade:
         for place in self._places:
             shutil.rmtree(place)
             shutil.copytree(self._saved / place.name, place, symlinks=True)
+        if not self.into:  # it stands for the same environment, not for a copy
+            stamp = json.loads((marker := self.env / MARKER).read_text())
+            marker.write_text(json.dumps(stamp | {"inode": marker.stat().st_ino}))
 
     def install(self, **keywords):
         return self.user.types("install", "gadget", *self.flags, **keywords)
@@ -56,16 +62,19 @@ class Upgrade:
     def state(self):
         """Every file, but for those that may differ between two runs of the same install."""
         varying = {"__pycache__", "gfxsmith.json", "RECORD", "uv_cache.json", "variables.py"}
+        varying |= {HOOK, f"{HOOK}.gfxsmith-partial"}
         varying |= {".gfxsmith-lock", ".gfxsmith-journal"}
         files = contents(self.env if self.into else (self.env / "current").resolve())
         return {path: data for path, data in files.items() if varying.isdisjoint(path.parts)}
 
     def check_it_is_whole(self):
-        """Returns "old" or "new". A managed environment must be whole before gfxsmith runs."""
+        """Returns "old" or "new". It must be whole for a plain Python, before gfxsmith runs."""
+        python_says(self.env, "import gadget")
         untouched = self.state()
         checks = self.user.asks("verify", *self.flags).checks
         assert checks["gadget", "gfx1100", "resolved"] == "passed"
-        state = self.state() if self.into else untouched
+        state = self.state()
+        assert state == untouched
         assert state == (self.new if state.keys() == self.new.keys() else self.old)
         return "old" if state == self.old else "new"
 

@@ -49,6 +49,8 @@ class User:
         names = _PASSED_ON if pypi else (*_PASSED_ON, *_INDEX_SETTINGS)
         self.environ = {name: os.environ[name] for name in names if name in os.environ}
         self.environ |= {"GFXSMITH_HOME": str(self.home), "GFXSMITH_SYSROOT": str(self.sysroot)}
+        if pypi:  # or the indexes that this machine's pip and uv are set up with would count too
+            self.environ["XDG_CONFIG_HOME"] = str(folder / "config")
         self.settings = {"mirrors": {"pypi": pypi.url}} if pypi else {}
         self.configure()
 

@@ -32,7 +32,7 @@ def build_wheel(out, config_settings=None, metadata_directory=None):
     return wheel
 """
 PYPROJECT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-_PREBUILT = """
+PREBUILT = """
 import pathlib, shutil
 
 def build_wheel(out, config_settings=None, metadata_directory=None):
@@ -63,8 +63,9 @@ def faulty_kernel(user, fault):
     return folder.parent
 
 
-def sdist_of(built, name, version, backend=_PREBUILT):
-    files = {"pyproject.toml": PYPROJECT, "backend.py": backend, built.name: built.read_bytes()}
+def sdist_of(built, name, version, backend=PREBUILT, requires=()):
+    project = PYPROJECT.replace("[]", repr(list(requires)), 1)
+    files = {"pyproject.toml": project, "backend.py": backend, built.name: built.read_bytes()}
     top = f"{name.replace('-', '_')}-{version}"
     return tarball(built.with_name(f"{top}.tar.gz"), {f"{top}/{k}": v for k, v in files.items()})
 

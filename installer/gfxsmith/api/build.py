@@ -43,7 +43,7 @@ def build(settings: Settings, out: Path, emit: Sink = discard, confirm: Confirm 
     with using_cache(settings, emit) as settings, room.naming_a_full_disk(out, settings):
         outcome, staged = _validated(settings, emit, locks_for(settings), confirm, out)
         plan, wheels = outcome.planned.plan, {}
-        with locked(out / ".gfxsmith-lock", str(out), emit):
+        with locked(out / ".gfxsmith-lock", str(out), emit, settings.limits.deadline):
             for step in plan.steps:
                 if cached := outcome.wheels.get(step.name):
                     # The cache may have one from before every wheel got its label.

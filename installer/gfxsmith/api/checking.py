@@ -81,7 +81,11 @@ def subject_for(
             archs=detection.build_for,
             detection=detection,
             kernel=kernel or kernel_in(python) or python.purelib / KERNEL_PACKAGE,
-            components=tuple(components_in(target, catalog, emit, recorded_only=not verifying)),
+            components=tuple(
+                components_in(
+                    target, catalog, detection.build_for, emit, recorded_only=not verifying
+                )
+            ),
             scratch=Path(scratch),
             expects_own_gpu=verifying,
             may_write_bytecode=target.managed or bytecode.VARIABLE in env,

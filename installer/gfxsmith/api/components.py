@@ -1,10 +1,12 @@
 """Which of the catalog's components an environment has, as validation needs to know them."""
 
 import glob
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from gfxsmith.api.target import Target
 from gfxsmith.events import Caution, Note, Sink
+from gfxsmith.install import companions
 from gfxsmith.model.catalog import SMOKE, Catalog
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.recipe import Recipe, Variant
@@ -13,7 +15,12 @@ from gfxsmith.model.subject import Component
 
 
 def components_in(
-    target: Target, catalog: Catalog, emit: Sink, *, recorded_only: bool = False
+    target: Target,
+    catalog: Catalog,
+    archs: Sequence[str],
+    emit: Sink,
+    *,
+    recorded_only: bool = False,
 ) -> Iterator[Component]:
     """Those that are recorded, and any others that the environment turns out to have."""
     recorded = target.record.components if target.record else {}
@@ -24,7 +31,22 @@ def components_in(
         elif not recorded_only:
             component = _found(catalog.recipes[name], target.python, emit)
         if component:
-            yield component
+            recipe, python = catalog.recipes[name], target.python
+            harmful = (
+                f for v in recipe.variants for f in companions.harmful_files(v, python, archs)
+            )
+            misfit = next((f"{path.name} breaks it" for path in harmful), "")
+            misfit = companions.misfit(recipe, python) or misfit
+            yield replace(component, misfit=misfit, fix=_fix(name, target, catalog))
+
+
+def _fix(name: str, target: Target, catalog: Catalog) -> str:
+    """--into replaces a torch that is not for ROCm only if a stack is named."""
+    command, torch = f"gfxsmith install {name} {target.flag}", target.python.torch
+    if target.managed or not torch or torch.hip:
+        return command
+    stack = target.record and target.record.stack
+    return f"{command} --stack {stack if stack in catalog.stacks else next(iter(catalog.stacks))}"
 
 
 def without_recipes(target: Target, catalog: Catalog, emit: Sink) -> dict[str, str]:

@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 from gfxsmith.api.replay import Asked
 from gfxsmith.builder.key import made_from
 from gfxsmith.config.load import ROCM_WORDS
-from gfxsmith.fetch.addresses import without_login
 from gfxsmith.files import json_digest
 from gfxsmith.model.arch import Default
 from gfxsmith.model.catalog import Catalog
@@ -17,6 +16,7 @@ from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.lock import Lock, LockedStep, LockedToolchain
 from gfxsmith.model.plan import Plan, Step
 from gfxsmith.model.stack import ROCM, Stack
+from gfxsmith.redact import without_login, without_secrets
 
 _OF_A_STACK = {"packages", "pins", "owns", "toolchain", "env"}
 _OF_A_RECIPE = {"needs", "distribution", "same_as", "run", "indexes", "delete"}
@@ -38,7 +38,7 @@ def described(plan: Plan, asked: Asked) -> Lock:
         python=plan.python,
         stack=stack and stack.name,
         stack_digest=stack and _digest(stack.model_dump(mode="json", include=_OF_A_STACK)),
-        index=without_login(stack.index) if stack and stack.index else None,
+        index=without_secrets(stack.index) if stack and stack.index else None,
         kept=stack_part_of(request.existing, asked.catalog) if request.existing else {},
         flags=asked.flags.model_copy(update={"options": options}),
         models=request.models,
@@ -53,7 +53,7 @@ def components_of(asked: Asked) -> tuple[str, ...]:
 
 def packages_of(asked: Asked) -> tuple[str, ...]:
     """Another spelling of a name is no change."""
-    requirements = [Requirement(without_login(text)) for text in asked.packages]
+    requirements = [Requirement(without_login(text)) for text in asked.requirements.lines]
     for requirement in requirements:
         requirement.name = canonicalize_name(requirement.name)
     return tuple(sorted(set(map(str, requirements))))

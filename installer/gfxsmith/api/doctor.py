@@ -1,7 +1,6 @@
 """`doctor`: gathers what the checks need, and runs them. It changes nothing."""
 
 import json
-import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -24,7 +23,7 @@ from gfxsmith.doctor.privacy import scrubber
 from gfxsmith.doctor.report import facts, report
 from gfxsmith.errors import GfxsmithError, UsageError
 from gfxsmith.events import Caution, Sink, discard
-from gfxsmith.install import into
+from gfxsmith.install import companions, generation, into
 from gfxsmith.model.catalog import TORCH
 from gfxsmith.model.finding import Finding
 from gfxsmith.model.host import MASKS
@@ -81,6 +80,11 @@ def chosen_target(settings: Settings, emit: Sink) -> Target | None:
     own = settings.env if (settings.env / "bin").exists() else None
     if not (path := active_environment(settings) or own):
         return None
+    is_default = not (active_environment(settings) or path.is_relative_to(settings.data_dir))
+    if is_default and not (generation.is_managed(path) and generation.is_trusted(path)):
+        text = f"{path} has not been used here, and may have come with a clone"
+        emit(Caution(f"only the machine is examined: {text}; name it with --env to examine it"))
+        return None
     try:
         return find_target(replace(settings, into=path))
     except UsageError as error:
@@ -89,7 +93,7 @@ def chosen_target(settings: Settings, emit: Sink) -> Target | None:
 
 
 def flag_for(target: Target) -> str:
-    return f" --{'env' if target.managed else 'into'} {shlex.quote(str(target.path))}"
+    return f" {target.flag}"
 
 
 def _case(settings: Settings, target: Target | None) -> Case:
@@ -180,4 +184,5 @@ def _environment(target: Target, settings: Settings) -> Environment:
         prerequisites=prerequisites(settings, ("cc", "python-headers"), target.python),
         component_of=component_of,
         stack_for=stack_for,
+        harmful=companions.harmful_files(known.recipes[TORCH].variants[0], target.python),
     )

@@ -1,23 +1,23 @@
 """`doctor --fix`: applies repairs all or not at all, and keeps the way back."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from gfxsmith.api.doctor import chosen_target, flag_for
-from gfxsmith.api.install import changing
+from gfxsmith.api.install import changing, transaction
 from gfxsmith.api.target import Target
 from gfxsmith.api.tools import Tools
 from gfxsmith.config.settings import Settings
 from gfxsmith.errors import InstallError, UsageError
 from gfxsmith.events import Sink, discard
-from gfxsmith.files import json_digest, remove
-from gfxsmith.install import generation, into
+from gfxsmith.files import remove_empty_parents, text_at
+from gfxsmith.install import into
 from gfxsmith.install.activation import variables_pth
-from gfxsmith.install.journal import Journal
+from gfxsmith.install.interpreter import look_at
 from gfxsmith.install.staging import Staging
 from gfxsmith.model.finding import Repair
+from gfxsmith.probes.journal import Journal
 from gfxsmith.uv.order import Changes, Order
 
 VARIABLES_FILE = "gfxsmith-doctor.pth"
@@ -36,16 +36,13 @@ def fix(target: Target, repairs: Sequence[Repair], settings: Settings, emit: Sin
             )
         uv = Tools(settings, emit).uv
         if target.managed:
-            with generation.next_generation(
-                target.path, uv, seen.base_executable, inherit=True, keep_failed=False, emit=emit
-            ) as venv:
-                _apply(repairs, venv, venv.python.parent.parent, target)
+            with transaction(now, uv, settings, emit) as staging:
+                _apply(repairs, staging, target)
             return f"gfxsmith rollback{flag_for(target)}"
-        with into.journalled(seen, uv) as staging:
-            _apply(repairs, staging, seen.prefix, target)
-            (staging.journal.folder / _LEFT).write_text(_state(target))
-            remove(seen.prefix / UNDO)
-            staging.journal.folder.rename(seen.prefix / UNDO)  # which makes it final
+        kept = seen.prefix / UNDO
+        with into.journalled(seen, uv, while_in_use=True, keep_at=kept) as staging:
+            _apply(repairs, staging, target)
+        (kept / _LEFT).write_text(into.packages_digest(seen))
     return f"gfxsmith doctor --undo{flag_for(target)}"
 
 
@@ -57,48 +54,36 @@ def undo(settings: Settings, emit: Sink = discard) -> Path:
         message = f"a fix in {target.path} is a generation of its own"
         raise UsageError(message, hint=f"run gfxsmith rollback{flag_for(target)}")
     kept = target.path / UNDO
-    with into.held(target.path, emit):
+    with into.held(target.python, emit):
         if not Journal(kept).is_open:
             hint = "only the last gfxsmith doctor --fix is kept"
             raise UsageError(f"there is no fix to undo in {target.path}", hint=hint)
-        if (kept / _LEFT).read_text() != _state(target):
+        if text_at(kept / _LEFT) != into.packages_digest(target.python):
             raise UsageError(
                 f"the packages in {target.path} have changed since the fix",
                 hint=f"undoing it could damage them; delete {kept} to free its space",
             )
-        # As the live journal, it is finished by the next command if this one is killed.
-        with into.journalled(target.python, Tools(settings, emit).uv) as staging:
-            kept.rename(staging.journal.folder)
-            staging.journal.undo()
+        into.undo(target.python, kept)
     return target.path
 
 
-def _apply(repairs: Sequence[Repair], staging: Staging, prefix: Path, target: Target) -> None:
-    python = target.python
+def _apply(repairs: Sequence[Repair], staging: Staging, target: Target) -> None:
+    python, staged = target.python, look_at(staging.python, target.environ)
+
+    def in_staging(path: Path) -> Path:
+        for real, place in ((python.purelib, staged.purelib), (python.scripts, staged.scripts)):
+            if path.is_relative_to(real):
+                return place / path.relative_to(real)
+        return staged.prefix / path.relative_to(python.prefix)
+
     for repair in repairs:
-        files = [prefix / path for path in repair.delete]
-        if files := [path for path in files if path.is_symlink() or path.exists()]:
-            staging.delete(files)
-            _prune(files, prefix)
+        files = [in_staging(python.prefix / path) for path in repair.delete]
+        staging.delete([path for path in files if path.is_symlink() or path.exists()])
+        remove_empty_parents(files, staged.purelib)
         if repair.variables:
-            path = prefix / python.purelib.relative_to(python.prefix) / VARIABLES_FILE
+            path = staged.purelib / VARIABLES_FILE
             earlier = path.read_text() if path.exists() else ""
             staging.write(path, earlier + variables_pth(repair.variables))
         if wanted := repair.download:
             order = Order([str(wanted)], wanted.index, owned=frozenset([wanted.name]))
             staging.install(order, Changes({wanted.name: wanted.version}, {}))
-
-
-def _prune(files: Iterable[Path], prefix: Path) -> None:
-    """An empty folder would still import, as a namespace package."""
-    folders = {folder for path in files for folder in path.parents if prefix in folder.parents}
-    for folder in sorted(folders, reverse=True):
-        with suppress(OSError):
-            folder.rmdir()
-
-
-def _state(target: Target) -> str:
-    """Any installer makes a package's metadata anew."""
-    python = target.python
-    listed = [*python.purelib.glob("*-info"), *python.prefix.glob("conda-meta/*.json")]
-    return json_digest(sorted((path.name, path.lstat().st_mtime_ns) for path in listed))

@@ -12,12 +12,11 @@ from gfxsmith.config.load import MANIFEST, load_settings
 from gfxsmith.config.settings import Settings
 from gfxsmith.errors import UsageError
 from gfxsmith.events import Caution, Note, Sink, discard
-from gfxsmith.fetch.addresses import without_login
 from gfxsmith.files import read_text
 from gfxsmith.locks.files import LOCK, PYLOCK
 from gfxsmith.model.template import option_text
-from gfxsmith.redact import redact
-from gfxsmith.reqfile import read_with_files
+from gfxsmith.redact import redact, without_login
+from gfxsmith.reqfile import read_requirements
 from gfxsmith.toolchain.tarball import is_archive
 
 # All that is read of a model's folder. Its weights stay behind.
@@ -86,8 +85,7 @@ def _files(planned: Planned, given: Settings) -> Iterator[Path]:
     for step in planned.plan.steps:
         if not step.recipe.bundled and step.variant.source and step.variant.source.path:
             yield step.recipe.folder / step.variant.source.path
-    for path in settings.requirements:
-        yield from read_with_files(path, discard)[1]
+    yield from read_requirements((), settings.requirements, discard).files
     if is_archive(settings.rocm) and "://" not in settings.rocm:
         yield Path(settings.rocm.partition("#sha256=")[0])
     for path in filter(Path.is_absolute, map(Path, settings.for_model)):
@@ -130,7 +128,7 @@ def _arguments(planned: Planned, settings: Settings, there: Settings) -> Iterato
     if differs("rocm"):  # a folder is one in the image
         yield f"--rocm={place(settings.rocm) if is_archive(settings.rocm) else settings.rocm}"
     yield from (f"--{n}={getattr(settings, n)}" for n in ("driver", "kernel") if differs(n))
-    if settings.cache and _is_remote(settings.cache) and differs("cache"):
+    if settings.cache and _is_remote(settings.cache):  # a token goes only to a named cache
         yield f"--cache={without_secrets(settings.cache)}"
     for name in ("gfx_override", "cache_read_only"):
         yield from [f"--{name.replace('_', '-')}"] if getattr(settings, name) else ()
@@ -139,8 +137,7 @@ def _arguments(planned: Planned, settings: Settings, there: Settings) -> Iterato
 
 
 def _has_secrets(text: str) -> bool:
-    anonymous = text.replace("://git@", "://")
-    return redact(anonymous) != anonymous
+    return redact(text) != text
 
 
 def _is_remote(cache: str) -> bool:

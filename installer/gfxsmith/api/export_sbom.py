@@ -28,6 +28,7 @@ from gfxsmith.model.plan import Action, Step
 from gfxsmith.model.recipe import Recipe
 from gfxsmith.model.record import Installed, Record
 from gfxsmith.model.template import option_text
+from gfxsmith.redact import redacted
 
 
 def sbom(settings: Settings, emit: Sink = discard) -> Json:
@@ -43,7 +44,8 @@ def sbom(settings: Settings, emit: Sink = discard) -> Json:
     epoch = settings.environ.get("SOURCE_DATE_EPOCH", "").strip()
     is_fixed = epoch.isdecimal() and len(epoch) <= 11
     now = datetime.fromtimestamp(int(epoch), UTC) if is_fixed else datetime.now(UTC)
-    return cyclonedx(packages, python.full_version, list(_facts(target, record)), now)
+    document = cyclonedx(packages, python.full_version, list(_facts(target, record)), now)
+    return cast(Json, redacted(document))
 
 
 def _package(

@@ -21,6 +21,7 @@ from gfxsmith.files import publishing
 from gfxsmith.install.interpreter import look_at
 from gfxsmith.install.staging import Venv, throwaway
 from gfxsmith.locks import bundles, files
+from gfxsmith.locks.recipes import add_to_bundle
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.lock import Locks
 from gfxsmith.model.plan import Action, Compiler, Plan
@@ -59,6 +60,9 @@ def fetch(settings: Settings, emit: Sink = discard, *, bundle: Path | None = Non
                 _unpinned(planned, venv, python, tools, emit)
             _toolchain(planned.plan, python, tools, into_bundle=bool(bundle))
         if bundle and locks:
+            for step in planned.plan.steps:
+                if step.action is Action.BUILD and not step.recipe.bundled:
+                    add_to_bundle(step.recipe, bundle)
             files.write_locks(bundle, locks)  # last, so that a bundle which has them is whole
         return Fetched(planned, bundle or settings.cache_dir)
 
@@ -112,7 +116,7 @@ def _pinned(planned: Planned, locks: Locks, python: Interpreter, tools: Tools, e
     if (is_pip and tools.settings.bundle) or (needs_hip and not is_pip):
         pins += locks.lock.toolchain.packages
     emit(Started("fetching", f"{len(pins)} packages"))
-    tools.pins.download(pins, tools.uv, python.executable)
+    tools.pins.download(pins, python)
 
 
 def _unpinned(planned: Planned, venv: Venv, python: Interpreter, tools: Tools, emit: Sink) -> None:
@@ -121,7 +125,7 @@ def _unpinned(planned: Planned, venv: Venv, python: Interpreter, tools: Tools, e
     for step in planned.plan.steps:
         if step.action is Action.BUILD and step.variant.build.requires:
             with _scratch(planned, tools) as (own, _):
-                tools.uv.install(own.python, tools.build_order(step))
+                tools.uv.install(own.python, tools.build_order(step, python))
 
 
 def _toolchain(plan: Plan, python: Interpreter, tools: Tools, *, into_bundle: bool) -> None:

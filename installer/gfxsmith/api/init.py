@@ -16,7 +16,7 @@ from gfxsmith.files import publishing, read_text
 from gfxsmith.model.catalog import SMOKE, TORCH
 from gfxsmith.model.plan import Plan
 from gfxsmith.model.words import key_name
-from gfxsmith.tomlfile import assignment
+from gfxsmith.tomlfile import assignment, with_plain_spaces
 
 
 def manifest_path(settings: Settings) -> Path:
@@ -83,7 +83,7 @@ def _new(values: Mapping[str, object], plan: Plan) -> str:
 
 
 def _changed(text: str, values: Mapping[str, object]) -> str:
-    document = tomlkit.parse(text)
+    document = tomlkit.parse(with_plain_spaces(text))
     spelt = {key_name(key): key for key in document}
     for key, value in values.items():
         document[spelt.get(key, key)] = value

@@ -26,6 +26,7 @@ from gfxsmith.fetch.addresses import refuse_unlockable
 from gfxsmith.install.interpreter import look_at
 from gfxsmith.install.staging import throwaway
 from gfxsmith.locks import files
+from gfxsmith.locks.recipes import carried, carried_stack
 from gfxsmith.locks.stale import all_changes
 from gfxsmith.model.lock import Lock, Locks
 from gfxsmith.model.plan import Plan
@@ -62,7 +63,7 @@ def lock(
 def check_locks(settings: Settings, emit: Sink = discard) -> Locked:
     """Raises if they are stale. It needs no network."""
     locks = files.read_locks(settings.project)
-    following.check(locks.lock, asked_of(settings, locks.lock, ground_of(settings), emit))
+    following.check(locks, settings, ground_of(settings), emit)
     return Locked(locks)
 
 
@@ -86,13 +87,19 @@ def make_locks(given: Settings, earlier: Locks | None, emit: Sink) -> Locks:
     for text in filter(None, (*bare.packages, bare.index, bare.toolchain.rocm)):
         refuse_unlockable(text.partition(" @ ")[0], text)
     planned = Planned(mark_present(plan, target), target, asked.detection, asked.catalog, {})
-    planned = finished(planned, asked.packages, settings, emit)
+    planned = finished(planned, asked.requirements, settings, emit)
     tools = Tools(replace(settings, upgrade=None), emit)
     base = base_python(planned, settings)
     with throwaway(tools.uv, settings.cache_dir / "builds", base, None) as venv:
         python = look_at(venv.python, target.environ)
         upgrade = _to_upgrade(settings.upgrade, planned, earlier)
-        return Pinner(planned, bare, python, tools, earlier, upgrade, emit).locks()
+        locks = Pinner(planned, bare, python, tools, earlier, upgrade, emit).locks()
+    stack = asked.catalog.stacks.get(plan.stack.name) if plan.stack else None
+    made_with = {
+        "recipes": {step.name: carried(asked.catalog.recipes[step.name]) for step in bare.steps},
+        "stack_definition": stack and carried_stack(stack),
+    }
+    return replace(locks, lock=locks.lock.model_copy(update=made_with))
 
 
 def _portable_plan(asked: Asked, earlier: Lock | None) -> Plan:
@@ -120,7 +127,8 @@ def _to_upgrade(
         return None if names is None else frozenset()
     steps = {step.name: step for step in planned.plan.steps}
     for_builds = (pin for step in earlier.lock.steps for pin in step.build_requires)
-    pins = (*earlier.pins, *for_builds, *earlier.lock.toolchain.packages)
+    tools = (pin for pins in earlier.lock.build_tools.values() for pin in pins)
+    pins = (*earlier.pins, *for_builds, *tools, *earlier.lock.toolchain.packages)
     known = {*steps, *(pin["name"] for pin in pins)}
     found = set()
     for text in names:

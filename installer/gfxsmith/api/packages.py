@@ -1,8 +1,10 @@
 """Puts a plan's packages in an environment: the stack's, what recipes need, and the user's own."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gfxsmith.api.plan import Planned
@@ -10,11 +12,11 @@ from gfxsmith.api.presence import keeps_torch
 from gfxsmith.api.rivals import displaced_by, rivals_of
 from gfxsmith.api.tools import Tools
 from gfxsmith.errors import ResolveError
-from gfxsmith.events import Sink, Started
-from gfxsmith.fetch.packages import name_of, not_hosted, tie_to_stack
+from gfxsmith.events import Note, Sink, Started
+from gfxsmith.fetch.packages import name_of, not_hosted
 from gfxsmith.install import keeping
 from gfxsmith.install.interpreter import look_at
-from gfxsmith.install.requirements import missing_extras
+from gfxsmith.install.requirements import broken_constraints, is_met, missing_extras
 from gfxsmith.install.staging import Staging
 from gfxsmith.model.catalog import TORCH
 from gfxsmith.model.interpreter import Distribution, Interpreter
@@ -48,13 +50,37 @@ def resolved_order(
     planned: Planned, python: Interpreter, extra: Sequence[str], tools: Tools, emit: Sink
 ) -> tuple[Order, Changes]:
     """What to ask uv for, and what that would change in `python`. It changes nothing."""
-    plan, order = planned.plan, _order(planned, python, extra, tools.settings.upgrade)
+    plan, order = planned.plan, order_for(planned, python, extra, tools, emit)
     if not order.requirements:
         return order, _NOTHING
-    emit(Started("resolving", listed([name_of(text) for text in order.requirements])))
-    needed = (text for step in plan.steps for text in step.requires)
-    unowned = not_hosted(tools.net, plan.stack, map(name_of, (*extra, *needed)))
-    return tie_to_stack(tools.uv, python.executable, order, plan.stack, plan.build_for, unowned)
+    unowned = unowned_in(planned, extra, tools)
+    return tools.resuming.resolve(order, plan.stack, plan.build_for, python, unowned)
+
+
+def order_for(
+    planned: Planned, python: Interpreter, extra: Sequence[str], tools: Tools, emit: Sink
+) -> Order:
+    """Gather the requirements, with the user's constraints, hashes and indexes."""
+    wanted, stack = planned.requirements, planned.plan.stack
+    extra = [*extra, *broken_constraints(python, wanted.constraints)]
+    order = _order(planned, python, extra, tools.settings.upgrade)
+    if order.requirements:
+        emit(Started("resolving", listed([name_of(text) for text in order.requirements])))
+    hashes = wanted.hashes_under(stack)
+    if others := sorted(map(name_of, wanted.hashes.keys() - hashes.keys())):
+        emit(Note(f"The stack has its own {listed(others)}, to which your hashes do not apply."))
+    tied = {n: url for n, url in tools.indexes.tied.items() if not (stack and stack.is_owner_of(n))}
+    return replace(
+        order,
+        constraints=[*order.constraints, *wanted.constraints],
+        hashes=[" --hash=".join([text, *allowed]) for text, allowed in hashes.items()],
+        sources=tied | dict(order.sources),
+    )
+
+
+def unowned_in(planned: Planned, extra: Sequence[str], tools: Tools) -> frozenset[str]:
+    needed = (text for step in planned.plan.steps for text in step.requires)
+    return not_hosted(tools.net, planned.plan.stack, map(name_of, (*extra, *needed)))
 
 
 def to_carry_over(planned: Planned) -> list[Distribution]:
@@ -107,8 +133,16 @@ def _order(
 
     owned = {name for name in python.distributions if stack and stack.is_owner_of(name)}
     excluded = keeping.already_seen(python, requirements) | built_by(plan) | rivals
-    if stays:
-        excluded |= (owned | {TORCH}) - set(map(name_of, asked))
+    if stays:  # it is never fetched again, whoever asks for it
+        there_to_stay = {*owned, TORCH} & python.distributions.keys()
+        moving = {name_of(text) for text in asked if not is_met(python, Requirement(text))}
+        excluded |= there_to_stay - moving
+        requirements += (
+            need
+            for text in asked
+            if name_of(text) in excluded & there_to_stay
+            for need in missing_extras(python, text)
+        )
     free = {*owned, *map(name_of, asked), *built_by(plan)}
     return Order(
         requirements,

@@ -12,7 +12,7 @@ from gfxsmith.install import keeping
 from gfxsmith.install.requirements import needs_of
 from gfxsmith.install.staging import Staging
 from gfxsmith.model.interpreter import Interpreter
-from gfxsmith.model.pins import Pin
+from gfxsmith.model.pins import Pin, is_source
 from gfxsmith.uv.order import Changes, Order
 
 
@@ -23,7 +23,9 @@ def differences(planned: Planned, python: Interpreter) -> tuple[list[Pin], list[
     displaced = displaced_by(planned, *rivals_of(planned))
     missing = [p for p in pins if p["name"] in displaced or not has_pin(python, target, p)]
     wanted = {"pip", *built_by(planned.plan), *planned.locks.lock.kept, *(p["name"] for p in pins)}
-    pending = [d for d in keeping.users_own(python, target.ours) if d.name not in wanted]
+    upgraded = map(python.distributions.get, target.record.upgraded if target.record else ())
+    users = (*keeping.users_own(python, target.ours), *filter(None, upgraded))
+    pending = [distribution for distribution in users if distribution.name not in wanted]
     for distribution in pending:  # what the user installed stays, and keeps what it needs
         wanted.add(distribution.name)
         needs = (python.find([name]) for name, _ in needs_of(python, distribution))
@@ -37,8 +39,11 @@ def install_pins(
 ) -> None:
     assert planned.locks is not None
     missing, surplus = differences(planned, python)
+    if loose := [p["name"] for p in missing if is_source(p) and not tools.is_pinned_whole(p)]:
+        text = f"the lock does not pin the tools that build {listed(loose)}"
+        emit(Caution(f"{text}; gfxsmith lock adds them"))
     _announce(planned, python, missing, surplus, emit)
-    located = tools.pins.located(missing)
+    located = tools.pins.located(missing, python)
     replaced = (python.find([pin["name"]]) for pin in missing)
     if leaving := sorted({*surplus, *(found.name for found in replaced if found and found.own)}):
         staging.uninstall(leaving)

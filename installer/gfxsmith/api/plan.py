@@ -1,7 +1,7 @@
 """What an install would do."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from gfxsmith.api.catalog import catalog
@@ -9,6 +9,7 @@ from gfxsmith.api.detect import archs_for
 from gfxsmith.api.presence import mark_present, with_recorded_sources, without_the_replaced
 from gfxsmith.api.request import make_request
 from gfxsmith.api.target import Target, active_environment, find_target
+from gfxsmith.api.versions import refuse_other_versions
 from gfxsmith.builder.estimate import describe_estimate
 from gfxsmith.config.settings import Settings
 from gfxsmith.events import Caution, Note, Sink, discard
@@ -16,7 +17,7 @@ from gfxsmith.install.generation import root_of
 from gfxsmith.model.catalog import SMOKE, Catalog
 from gfxsmith.model.host import Detection
 from gfxsmith.model.plan import Action, PinnedWheel, Plan
-from gfxsmith.reqfile import with_files
+from gfxsmith.reqfile import Requirements, read_requirements
 from gfxsmith.resolve.solver import resolve
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 class Planned:
     """A plan, and what it was made from. `times` says in words how long each build takes.
 
-    `packages` has the user's own requirements, and `locks` are those that it follows.
+    `requirements` are the user's own, and `locks` are those that it follows.
     """
 
     plan: Plan
@@ -35,8 +36,12 @@ class Planned:
     detection: Detection
     catalog: Catalog
     times: Mapping[str, str]
-    packages: tuple[str, ...] = ()
+    requirements: Requirements = field(default_factory=Requirements)
     locks: "Locks | None" = None
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        return self.requirements.lines
 
 
 def plan(settings: Settings, emit: Sink = discard) -> Planned:
@@ -80,17 +85,18 @@ def plan_for(
         return mark_present(with_recorded_sources(plan, target, settings, emit), target)
 
     made = Planned(resolve(request, known, mark), target, detection, known, {})
-    packages = with_files(settings.packages, settings.requirements, emit)
+    packages = read_requirements(settings.packages, settings.requirements, emit)
     return finished(made, packages, settings, emit)
 
 
-def finished(made: Planned, packages: tuple[str, ...], settings: Settings, emit: Sink) -> Planned:
+def finished(made: Planned, wanted: Requirements, settings: Settings, emit: Sink) -> Planned:
+    refuse_other_versions(made.plan, wanted)
     for text in made.plan.warnings:
         emit(Caution(text))
     building = [step for step in made.plan.steps if step.action is Action.BUILD]
     times = {step.name: describe_estimate(step, settings) for step in building if step.estimate}
     detection = made.detection.under(made.plan.variables)
-    return replace(made, detection=detection, times=times, packages=packages)
+    return replace(made, detection=detection, times=times, requirements=wanted)
 
 
 def mention_active_environment(settings: Settings, target: Target, emit: Sink) -> None:
@@ -107,12 +113,10 @@ def _under_locks(
     has_wheel: Callable[[PinnedWheel], bool],
 ) -> Planned:
     from gfxsmith.api.following import follow  # an unlocked plan starts faster without these
-    from gfxsmith.api.replay import asked_of
 
-    asked = asked_of(given, locks.lock, target, emit)
+    asked, plan = follow(locks, given, target, has_wheel, emit)
     detection = asked.detection
     if not (given.arch or locks.lock.arch_is_default):
         detection = replace(detection, why="from the lock")
-    plan = follow(locks, asked, target, has_wheel)
     made = Planned(plan, target, detection, asked.catalog, {}, locks=locks)
-    return finished(made, asked.packages, asked.settings, emit)
+    return finished(made, asked.requirements, asked.settings, emit)

@@ -8,10 +8,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gfxsmith.api.target import Target
-from gfxsmith.builder.key import made_for, made_from
+from gfxsmith.builder.key import made_for, made_from, made_with
 from gfxsmith.config.settings import Settings
 from gfxsmith.events import Note, Sink
 from gfxsmith.files import json_digest
+from gfxsmith.install import companions
 from gfxsmith.install.requirements import missing_extras
 from gfxsmith.model.catalog import SMOKE, TORCH
 from gfxsmith.model.interpreter import Interpreter
@@ -132,6 +133,7 @@ def _is_built(step: Step, plan: Plan, target: Target, earlier: Sequence[Step]) -
         and (kept.version, kept.variant) == (found.version, step.variant.name)
         and kept.made_for == json_digest(made_for(step, plan.build_for, target.python))
         and (not step.named or kept.made_from == json_digest(made_from(step)))
+        and (not step.named or step.wheel or kept.made_with == made_with(step, target.environ))
         and not any(
             s.name in step.variant.needs and s.action is not Action.PRESENT for s in earlier
         )
@@ -149,7 +151,11 @@ def _is_installed(step: Step, plan: Plan, target: Target) -> bool:
             return _has_the_torch(plan, target)
         return bool(target.record and step.name in target.record.components)
     found = python.find(step.variant.distributions)
-    if missing_extras(python, step.requirement):
+    if missing_extras(python, step.requirement) or companions.harmful_files(
+        step.variant, python, plan.build_for
+    ):
+        return False
+    if companions.misfit(step.recipe, python):
         return False
     is_stacks = any(variant.from_stack for variant in step.recipe.variants)
     if is_stacks and not target.managed and torch and torch.hip:  # it stands for the stack

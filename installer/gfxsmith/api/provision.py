@@ -11,13 +11,15 @@ from gfxsmith.api.packages import ignored_by, install_packages
 from gfxsmith.api.pinned import install_pins
 from gfxsmith.api.plan import Planned
 from gfxsmith.api.recording import as_done, record_of, run_variables
+from gfxsmith.api.removal import removal_of_former_variants, take_out
 from gfxsmith.api.target import Target
 from gfxsmith.api.tools import Tools
+from gfxsmith.api.versions import refuse_unmet
 from gfxsmith.builder.wheel import Wheel
 from gfxsmith.config.settings import Settings
 from gfxsmith.errors import ResolveError
 from gfxsmith.events import Sink
-from gfxsmith.install import keeping
+from gfxsmith.install import companions, keeping
 from gfxsmith.install.activation import VARIABLES_FILE, variables_pth
 from gfxsmith.install.interpreter import look_at
 from gfxsmith.install.staging import Staging
@@ -61,15 +63,18 @@ def provision(
     _refuse_a_torch_without_rocm(plan, before, python)
     for step in plan.steps:
         if step.action is Action.INSTALL:
-            globs = step.variant.delete
-            staging.delete([path for glob in globs for path in python.purelib.glob(glob)])
+            staging.set_aside(companions.harmful_files(step.variant, python))
 
     toolchain = tools.toolchains.provide(plan, python)
     wheels = _add_wheels(planned, staging, python, toolchain, tools, emit)
     python = look_at(staging.python, environ)
+    refuse_unmet(plan, planned.requirements, python)
     keeping.refuse_new_clashes(known_clashes, python, ignored_by(plan))
 
     record = record_of(planned, before, python, wheels, toolchain)
+    staged = replace(planned.target, interpreter=python, record=record)
+    if unneeded := removal_of_former_variants(planned.target, staged, planned.catalog):
+        python, record = take_out(unneeded, staging, python, record, planned.catalog, environ)
     write_start_up_files(staging, python, record)
     for path, text in libraries.files_for(plan, python, toolchain).items():
         staging.write(path, text)

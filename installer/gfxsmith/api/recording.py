@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gfxsmith.api.plan import Planned
-from gfxsmith.builder.key import made_for, made_from
+from gfxsmith.builder.key import made_for, made_from, made_with
 from gfxsmith.builder.wheel import Wheel
 from gfxsmith.files import file_digest, json_digest
 from gfxsmith.install import keeping
@@ -47,6 +47,7 @@ def record_of(
     pins = planned.locks.pins if planned.locks else ()
     own = (d for d in python.distributions.values() if d.own)
     ours = {d.name: d.version for d in own if users.get(d.name) != d.version}
+    replaced = {kept.distribution for kept in components.values() if kept.key}
     return Record(
         archs=plan.build_for,
         arch_is_default=isinstance(plan.arch, Default),
@@ -54,6 +55,7 @@ def record_of(
         stack_distributions=tuple(filter(plan.stack.is_owner_of, ours)) if plan.stack else (),
         components=components,
         ours=ours,
+        upgraded=tuple(sorted(ours.keys() & {*earlier.upgraded, *users} - replaced)),
         variables=run_variables(plan),
         compiler_variables=_for_first_use(plan, toolchain, earlier),
         pins={pin["name"]: json_digest(identity_of(pin)) for pin in pins},
@@ -99,6 +101,7 @@ def _installed(
         options=step.options,
         made_for=json_digest(made_for(step, plan.build_for, python)) if built else "",
         made_from=json_digest(made_from(step)) if built else "",
+        made_with=made_with(step, planned.target.environ) if built else "",
         key=kept.key,
         sha256=kept.sha256,
         built_with=kept.built_with,
@@ -108,4 +111,5 @@ def _installed(
         needs=variant.needs,
         wants=tuple(each.name for each in plan.steps if each.name in variant.wants),
         paths=variant.run.paths,
+        requires=variant.run.requires,
     )

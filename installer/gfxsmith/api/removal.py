@@ -1,17 +1,25 @@
 """What goes when some components are removed. It needs no plan and no network."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gfxsmith.api.holdings import Holding
+from gfxsmith.api import libraries
+from gfxsmith.api.holdings import Holding, holdings
 from gfxsmith.api.target import Target
 from gfxsmith.errors import ResolveError
+from gfxsmith.install.interpreter import look_at
 from gfxsmith.install.orphans import Need, reached
-from gfxsmith.model.catalog import SMOKE, TORCH
+from gfxsmith.install.requirements import needs_of
+from gfxsmith.install.staging import Staging
+from gfxsmith.model.catalog import SMOKE, TORCH, Catalog
+from gfxsmith.model.interpreter import Interpreter
+from gfxsmith.model.record import Installed, Record
+from gfxsmith.model.report import FusedOpCaps
 from gfxsmith.model.stack import ROCM
+from gfxsmith.model.template import fill
 
 Held = Mapping[str, Holding]
 
@@ -52,9 +60,42 @@ def removal_of(names: Sequence[str], held: Held, target: Target) -> Removal:
         spared |= {name: f"{owner} needs it" for name, owner in in_use.items()}
     for name, distribution in own.items():
         if distribution not in ours and target.python.find([distribution]):
-            spared[name] = "gfxsmith did not install the version that is there"
+            spared[name] = "it was there before, or another tool has installed it since"
     going = {name: target.ours[name] for name in sorted(ours - needed.keys())}
     return Removal(leaving, staying, going, spared)
+
+
+def removal_of_former_variants(before: Target, after: Target, catalog: Catalog) -> Removal | None:
+    """Find what only a variant that `after` has replaced needed."""
+    held, former = holdings(after, catalog), {}
+    for name, was in holdings(before, catalog).items():
+        if name in held and held[name].kept.variant != was.kept.variant:
+            found = before.python.find([was.kept.distribution])
+            own = [str(need) for _, need in needs_of(before.python, found)] if found else []
+            own += was.variant.run.requires if was.variant else ()
+            kept = Installed(listed=(*(was.kept.listed or ()), *was.kept.requires, *own))
+            uses = tuple(other for other in was.uses if other in held)
+            former[was.title + " before"] = Holding(was.title + " before", kept, None, uses, ())
+    if not former:
+        return None
+    removal = removal_of(list(former), held | former, after)
+    return replace(removal, leaving=tuple(h for h in removal.leaving if h.name not in former))
+
+
+def take_out(
+    removal: Removal,
+    staging: Staging,
+    python: Interpreter,
+    record: Record,
+    catalog: Catalog,
+    environ: Mapping[str, str],
+) -> tuple[Interpreter, Record]:
+    """Uninstall what leaves. Returns the environment and its record as they are then."""
+    if removal.packages:
+        staging.uninstall(list(removal.packages))
+    loaders = (libraries.file_of(each.name, python) for each in removal.leaving)
+    staging.delete([path for path in loaders if path.exists()])
+    return look_at(staging.python, environ), _without(removal, record, catalog)
 
 
 def _used_by(names: Iterable[str], held: Held, short_of: Collection[str] = ()) -> set[str]:
@@ -94,6 +135,7 @@ def _packages(
         brought &= {each.kept.distribution for each in leaving}
     own = {name: found for name, found in python.distributions.items() if found.own}
     ours = {n for n in brought if n in own and target.ours.get(n) == own[n].version} - {"pip"}
+    ours -= set(record.upgraded) - {each.kept.distribution for each in leaving if each.kept.asked}
 
     roots = [(need, each.name) for each in staying for need in _needs(each, stacks)]
     users = [*map(_need, record.packages), *(Need(name) for name in own if name not in ours)]
@@ -112,7 +154,7 @@ def _needs(holding: Holding, stacks: Collection[str]) -> Iterator[Need]:
     kept, variant = holding.kept, holding.variant
     if kept.distribution:
         yield Need(kept.distribution)
-    yield from map(_need, kept.listed or ())
+    yield from map(_need, (*(kept.listed or ()), *kept.requires))
     if variant:
         yield from map(_need, filter(None, (variant.package, *variant.run.requires)))
         yield from (Need(name) for name in variant.run.ignore if name in stacks)
@@ -121,3 +163,39 @@ def _needs(holding: Holding, stacks: Collection[str]) -> Iterator[Need]:
 def _need(text: str) -> Need:
     requirement = Requirement(text)
     return Need(requirement.name, requirement.extras)
+
+
+def _without(removal: Removal, record: Record, known: Catalog) -> Record:
+    """The checks of what stays were made on the same files, and so they hold."""
+    variants = [each.variant for each in removal.staying]
+    has_stack = any(not variant or variant.from_stack for variant in variants)
+    compiles = any(not variant or variant.run.compiler != "none" for variant in variants)
+    unset = {name for each in removal.leaving if each.variant for name in each.variant.run.env}
+    stack = known.stacks.get(record.stack or "")
+    of_stack = stack.env.keys() if stack else set()
+    unset = unset - of_stack if has_stack else unset | of_stack
+    variables = {name: value for name, value in record.variables.items() if name not in unset}
+    for each in removal.staying:
+        own = {k: v for k, v in each.variant.run.env.items() if k in unset} if each.variant else {}
+        variables |= fill(own, archs=record.archs, options=each.kept.options)
+    unchecked = _check_names(removal.leaving) - _check_names(removal.staying)
+    checks = tuple(check for check in record.checks if check.name not in unchecked)
+    ours = {name: version for name, version in record.ours.items() if name not in removal.packages}
+    changes = {
+        "components": {each.name: each.kept for each in removal.staying},
+        "stack": record.stack if has_stack else None,
+        "stack_distributions": tuple(name for name in record.stack_distributions if name in ours),
+        "ours": ours,
+        "upgraded": tuple(name for name in record.upgraded if name in ours),
+        "pins": {name: pin for name, pin in record.pins.items() if name not in removal.packages},
+        "variables": variables,
+        "compiler_variables": record.compiler_variables if compiles else {},
+        "checks": checks,
+        "caps": FusedOpCaps.shown_by(checks),
+    }
+    return record.model_copy(update=changes)
+
+
+def _check_names(held: Sequence[Holding]) -> set[str]:
+    ops = (op for each in held if each.variant for op in each.variant.checks.ops)
+    return {*(each.name for each in held), *ops}

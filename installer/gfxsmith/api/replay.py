@@ -24,7 +24,7 @@ from gfxsmith.model.needs import ModelNeeds
 from gfxsmith.model.plan import Request
 from gfxsmith.model.template import option_text
 from gfxsmith.model.words import key_name
-from gfxsmith.reqfile import with_files
+from gfxsmith.reqfile import Requirements, read_requirements
 
 Options = dict[str, dict[str, str]]
 
@@ -37,7 +37,7 @@ class Asked:
     catalog: Catalog
     detection: Detection
     request: Request
-    packages: tuple[str, ...]
+    requirements: Requirements
     flags: Flags
 
 
@@ -52,9 +52,11 @@ def locks_for(settings: Settings) -> Locks | None:
     return read_locks(settings.project)
 
 
-def asked_of(given: Settings, lock: Lock | None, target: Target, emit: Sink) -> Asked:
+def asked_of(
+    given: Settings, lock: Lock | None, target: Target, emit: Sink, known: Catalog | None = None
+) -> Asked:
     settings, standing_in = remembered(given, lock) if lock else (given, ())
-    known = catalog(settings, target.record)
+    known = known or catalog(settings, target.record)
     flags = _flags_of(given, lock) if lock else Flags()
     options = _still_options(flags.options, given, known)
     both = {name: {**options.get(name, {}), **table} for name, table in given.options.items()}
@@ -66,7 +68,7 @@ def asked_of(given: Settings, lock: Lock | None, target: Target, emit: Sink) -> 
         for model, reference in zip(request.models, settings.for_model, strict=True)
     )
     models = sorted({*read, *standing_in}, key=lambda m: (m.name, sorted(m.head_dims)))
-    packages = with_files(settings.packages, settings.requirements, emit)
+    packages = read_requirements(settings.packages, settings.requirements, emit)
     flags = _to_remember(given, settings, flags.model_copy(update={"options": options}), known)
     return Asked(
         settings, known, detection, replace(request, models=tuple(models)), packages, flags

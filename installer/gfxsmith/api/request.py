@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from gfxsmith.api.detect import driver_of
@@ -118,12 +119,31 @@ def _fixed_python(settings: Settings, target: Target, emit: Sink) -> str | None:
     if not settings.python:
         return None
     if "/" in settings.python:
-        return look_at(python_in(Path(settings.python)), target.environ).version
+        return named_python(settings, target.environ)[0]
     if match := re.fullmatch(r"(?:python)?(3\.\d+)(?:\.\d+)?", settings.python.strip().lower()):
         return match[1]
     raise UsageError(
         f"--python cannot be {settings.python!r}", hint="give a version such as 3.12, or a path"
     )
+
+
+def named_python(settings: Settings, environ: Mapping[str, str]) -> tuple[str, Path]:
+    """Return the version and header directory of the Python whose path is given.
+
+    One that the project's file names may have come with a clone, and so is read and not run.
+    """
+    python = python_in(Path(str(settings.python)))
+    if "python" not in settings.from_project:
+        found = look_at(python, environ)
+        return found.version, found.include
+    base = python.resolve()
+    names = [base.name, *(path.name for path in base.parent.parent.glob("lib/python3.*"))]
+    if not (name := next(filter(re.compile(r"python3\.\d+t?").fullmatch, names), None)):
+        raise UsageError(
+            f"{MANIFEST} names {python}, whose version cannot be told without running it",
+            hint="name it with --python, or give the path of the real Python behind it",
+        )
+    return name.removeprefix("python").removesuffix("t"), base.parent.parent / "include" / name
 
 
 def _pythons(settings: Settings, target: Target) -> tuple[str, ...]:

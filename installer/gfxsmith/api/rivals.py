@@ -7,6 +7,7 @@ from packaging.utils import canonicalize_name
 from gfxsmith.api.plan import Planned
 from gfxsmith.api.presence import is_broken, keeps_torch
 from gfxsmith.fetch.packages import name_of
+from gfxsmith.install import companions
 from gfxsmith.model.plan import Action
 
 
@@ -28,7 +29,7 @@ def rivals_of(planned: Planned) -> tuple[frozenset[str], list[str]]:
                 choice = stack.distribution_of(recipe.name)
         elif step and not (found and step.action is Action.PRESENT):
             choice = name_of(step.requirement) if step.requirement else next(iter(names), None)
-        elif not step:
+        elif not (step or variant.from_stack):
             continue
         if variant.same_as and choice:
             rivals |= set(names) - {choice}
@@ -43,6 +44,15 @@ def displaced_by(planned: Planned, rivals: frozenset[str], chosen: Sequence[str]
         return []
     there = {name for name, found in target.python.distributions.items() if found.own}
     names = {name_of(s.requirement) for s in plan.steps if s.requirement and is_broken(s, target)}
+    for step in plan.steps:
+        if step.action is Action.INSTALL and companions.misfit(step.recipe, target.python):
+            names |= set(companions.names_of(step.recipe))
+    for step in plan.steps:  # another variant's distribution may have the same files
+        kept = target.record.components.get(step.name) if target.record else None
+        if kept and kept.variant != step.variant.name and kept.distribution in target.ours:
+            names |= {str(kept.distribution)} - set(
+                map(canonicalize_name, step.variant.distributions)
+            )
     stays = keeps_torch(plan, target)
     for recipe in planned.catalog.recipes.mentioning("same-as"):
         twins = {canonicalize_name(n) for variant in recipe.variants for n in variant.distributions}

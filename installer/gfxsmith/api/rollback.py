@@ -1,15 +1,22 @@
 """Goes back to an earlier generation of a managed environment."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gfxsmith.config.settings import Settings
 from gfxsmith.errors import UsageError
 from gfxsmith.events import Sink, discard
-from gfxsmith.install import generation
-from gfxsmith.install.interpreter import distributions_in
+from gfxsmith.files import text_at
+from gfxsmith.install import carrying, generation, keeping
+from gfxsmith.install.interpreter import distributions_in, read_venv
+from gfxsmith.install.orphans import Need, reached
+from gfxsmith.install.records import read_record
 from gfxsmith.locking import locked
+from gfxsmith.model.interpreter import Distribution
+from gfxsmith.model.record import Record
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +41,11 @@ def rollback(settings: Settings, emit: Sink = discard, *, to: int | None = None)
                 f"the Python that generation {wanted.name} was made with is gone",
                 hint=f"install {(wanted / 'bin/python').resolve()} again",
             )
+        with suppress(OSError):  # on a full disk, which is one reason to roll back
+            generation.repair(root, trusting=False)
+        generation.gather(root)
+        if wanted != before:
+            _bring_along(before, wanted, agreed=settings.yes)
         old, new = _versions(before), _versions(wanted)
         generation.switch(root, wanted)
     pairs = {name: (old.get(name), new.get(name)) for name in sorted({*old, *new})}
@@ -77,6 +89,51 @@ def _choose(kept: Sequence[Path], current: Path, to: int | None) -> Path:
     )
 
 
+def _bring_along(before: Path, wanted: Path, *, agreed: bool) -> None:
+    """Give the generation the user's files and packages, but for its own components."""
+    target, record = read_venv(wanted), _record(wanted)
+    source = replace(target, distributions=_installed(before))
+    components = {kept.distribution for kept in record.components.values()}
+    users = keeping.users_own(source, _record(before).ours)
+    roots = [
+        (Need(d.name), "")
+        for d in users
+        if d.name not in {*components, *record.stack_distributions}
+    ]
+    names = {need.name for need, _ in roots}
+    names |= reached(source, roots, ignored={}).keys() - target.distributions.keys()
+    moving = [
+        found
+        for found in map(source.distributions.__getitem__, sorted(names))
+        if text_at(found.metadata / "RECORD")
+        != text_at(target.purelib / found.metadata.name / "RECORD")
+    ]
+    is_same_python = (before / target.purelib.relative_to(wanted)).is_dir()
+    stuck = [d for d in moving if not (is_same_python or keeping.is_portable(d))]
+    if stuck and not agreed:
+        raise UsageError(
+            f"generation {wanted.name} has another Python, and would lack your packages "
+            f"{', '.join(d.name for d in stuck)}",
+            hint="add --yes, and install them again afterwards",
+        )
+    moving = [found for found in moving if found not in stuck]
+    for replaced in filter(None, (target.distributions.get(found.name) for found in moving)):
+        carrying.uninstall(replaced.metadata, wanted)
+    carrying.carry_packages(before, wanted, [found.metadata for found in moving])
+    carrying.carry_users_files(before, wanted)
+
+
+def _record(venv: Path) -> Record:
+    with suppress(UsageError):
+        if record := read_record(venv):
+            return record
+    return Record(archs=())
+
+
+def _installed(venv: Path) -> dict[str, Distribution]:
+    site = list(venv.glob("lib/*/site-packages"))
+    return distributions_in(site, own=site)
+
+
 def _versions(venv: Path) -> dict[str, str]:
-    found = distributions_in(venv.glob("lib/*/site-packages"), own=())
-    return {name: distribution.version for name, distribution in found.items()}
+    return {name: distribution.version for name, distribution in _installed(venv).items()}

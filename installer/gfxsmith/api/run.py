@@ -1,16 +1,20 @@
 """Using an environment."""
 
+import re
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NoReturn
 
 from gfxsmith import proc
 from gfxsmith.api.detect import archs_for
-from gfxsmith.api.target import Target, open_target
+from gfxsmith.api.target import Target, open_for_use, refuse_a_colon
 from gfxsmith.config.settings import Settings
 from gfxsmith.errors import UsageError
 from gfxsmith.events import Sink, discard
+from gfxsmith.install import relocating
 from gfxsmith.install.activation import shell_lines
 from gfxsmith.model.host import Detection
 
@@ -25,21 +29,44 @@ class Activation:
         return list(shell_lines(self.variables, shell))
 
 
-def activate(settings: Settings, emit: Sink = discard, *, pinned: bool = False) -> Activation:
-    """The variables to set. They follow later installs, unless `pinned`."""
-    target = open_target(settings, emit)
+def activate(settings: Settings, emit: Sink = discard, *, trusting: bool = False) -> Activation:
+    """The variables to set. They name the environment itself, and so outlast any install."""
+    target = open_for_use(settings, emit, trusting=trusting)
+    refuse_a_colon(target.path)
     detection = archs_for(settings, target.record, emit, installing=False)
-    return Activation(target, detection, target.variables(detection, pinned=pinned))
+    return Activation(target, detection, target.variables(detection, pinned=False))
 
 
 def run(settings: Settings, argv: Sequence[str], emit: Sink = discard) -> NoReturn:
     """Replace this process with a command that runs in the environment."""
-    active = activate(settings, emit, pinned=True)
+    active = activate(settings, emit, trusting=True)
     env = {**settings.environ, **active.variables}
     env.pop("PYTHONHOME", None)
-    if not shutil.which(argv[0], path=env["PATH"]):
+    if not (program := shutil.which(argv[0], path=env["PATH"])):
         raise UsageError(
             f"there is no command {argv[0]!r} in {active.target.path}, or on the PATH",
             hint="install it with gfxsmith run -- pip install PACKAGE",
         )
-    proc.become(argv, env=env)
+    if "/" not in argv[0] and argv[0] != "gfxsmith":
+        _refuse_another_python(Path(program), active.target)
+    try:
+        proc.become(program, argv, env=env)
+    except OSError as error:
+        raise UsageError(
+            f"cannot run {program}: {error.strerror}",
+            hint="check the interpreter that its first line names, or install it again",
+        ) from error
+
+
+def _refuse_another_python(program: Path, target: Target) -> None:
+    """A command that is found by name must not work on some other environment in silence."""
+    python = program if re.fullmatch(r"(python|pip)[\d.]*", program.name) else None
+    with suppress(OSError):  # a program need not be readable
+        python = relocating.interpreter_of(program) or python
+    own = (target.python.executable.parent, target.python.scripts)
+    if not python or any(python.parent.resolve() == folder.resolve() for folder in own):
+        return
+    raise UsageError(
+        f"{program.name} would run {python}, which is not of {target.path}",
+        hint=f"use python -m, install it in this environment, or name it as {program}",
+    )

@@ -6,14 +6,13 @@ import sysconfig
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from gfxsmith.api.request import OWN_PYTHON
+from gfxsmith.api.request import OWN_PYTHON, named_python
 from gfxsmith.catalog.archs import load_archs
 from gfxsmith.config.settings import Settings
 from gfxsmith.detect.chips import AMD_VENDOR, chip_of_id
 from gfxsmith.detect.kfd import read_topology
 from gfxsmith.detect.pci import read_cards
 from gfxsmith.errors import UsageError
-from gfxsmith.install.interpreter import look_at, python_in
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.plan import Plan
 from gfxsmith.model.stack import ROCM
@@ -48,7 +47,7 @@ def cards_of(root: Path) -> list[Card]:
 def python_include(version: str, current: Interpreter | None, settings: Settings) -> Path | None:
     """Where an environment of that version has its headers. None if uv provides the Python."""
     if settings.python and "/" in settings.python and not settings.into:
-        return look_at(python_in(Path(settings.python)), settings.environ).include
+        return named_python(settings, settings.environ)[1]
     if current and current.version == version:
         return current.include
     if version == OWN_PYTHON and not settings.python:

@@ -56,7 +56,7 @@ class Toolchains:
             assert plan.stack is not None
             return self.from_index(plan.stack, plan.build_for, python)
         if compiler.tarball:
-            unpacking = partial(unpack, limit_bytes=MAX_TARBALL_BYTES)
+            unpacking = partial(unpack, limit_bytes=MAX_TARBALL_BYTES, skips_outer_links=True)
             tarball = self._pinned(compiler.tarball)
             tree = self._tarballs.provide(tarball, self.downloads, unpacking, self.emit)
             return pip.open_sdk(tree, environ, "tarball")
@@ -80,7 +80,7 @@ class Toolchains:
 
     @property
     def _tarballs(self) -> Tarballs:
-        return Tarballs(self._folder)
+        return Tarballs(self._folder, self.settings.limits.deadline)
 
     def _pinned(self, tarball: Tarball) -> Tarball:
         return replace(tarball, sha256=self.pinned_sha256 or tarball.sha256)
@@ -98,6 +98,7 @@ class Toolchains:
             lambda folder: self.make_venv(folder, requirement, stack, archs, python),
             self.settings.environ,
             self.emit,
+            self.settings.limits.deadline,
         )
 
 

@@ -15,25 +15,27 @@ from gfxsmith.api.toolchains import Toolchains
 from gfxsmith.builder.wheel import WheelBuilder
 from gfxsmith.cache.downloads import Downloads
 from gfxsmith.cache.wheels import wheel_cache
+from gfxsmith.config.load import INDEX_LISTS
 from gfxsmith.config.settings import Settings
 from gfxsmith.errors import UsageError
 from gfxsmith.events import Sink, discard
 from gfxsmith.fetch.addresses import Addresses
 from gfxsmith.fetch.git import Git
-from gfxsmith.fetch.packages import tie_to_stack
+from gfxsmith.fetch.indexes import Indexes, configured_indexes
 from gfxsmith.fetch.pins import Pins
 from gfxsmith.fetch.resuming import Resuming
 from gfxsmith.fetch.sources import Sources
+from gfxsmith.model.index import PYPI
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.lock import Locks
+from gfxsmith.model.pins import Pin, source_key
 from gfxsmith.model.plan import Action, PinnedWheel, Plan, Step
 from gfxsmith.model.stack import Stack
 from gfxsmith.net import Net
-from gfxsmith.reqfile import with_files
+from gfxsmith.reqfile import Requirements, read_requirements
 from gfxsmith.uv.commands import Uv
 from gfxsmith.uv.order import Order
-
-_INDEX_VARIABLES = ("UV_INDEX", "UV_EXTRA_INDEX_URL")
+from gfxsmith.uv.unsharing import unshare
 
 
 class Tools:
@@ -43,18 +45,35 @@ class Tools:
         chosen_simulator(settings)  # a wrong path must not show only after the build
         self.settings, self._emit, self._lock = settings, emit, locks and locks.lock
         store, environ = settings.bundle or settings.cache_dir, settings.environ
-        net = self.net = Net(mirrors=settings.mirrors, offline=settings.offline, emit=emit)
+        wanted = _requirements(remembered(settings, locks.lock)[0] if locks else settings)
+        prefix = settings.into or settings.env
+        found = self.indexes = configured_indexes(environ, settings.project, prefix, wanted.indexes)
+        named = next((index.url for index in wanted.indexes if index.default), None)
+        mirrors = ({PYPI: found.default} if found.default else {}) | dict(settings.mirrors)
+        mirrors |= {PYPI: found.default} if named and found.default else {}
+        deadline = settings.limits.deadline
+        net = self.net = Net(
+            mirrors=mirrors, offline=settings.offline, emit=emit, deadline=deadline
+        )
         git = Git(store / "git", net, environ)
         self.downloads = Downloads(store / "downloads", net)
-        self.uv = Uv(environ, cache=settings.cache_dir / "uv", net=net, emit=emit)
+        cache = settings.cache_dir / "uv"
+        self.uv = Uv(environ, cache=cache, net=net, indexes=found.extra, emit=emit)
+        if "UV_CACHE_DIR" not in environ:
+            unshare(cache, self.uv)
         self.sources = Sources(self.downloads, git, environ)
-        private = _urls(remembered(settings, locks.lock)[0] if locks else settings)
-        addresses = Addresses(net.mirrors, private)
-        made = (
-            store / "sdist-wheels" / (f"{locks.lock.machine}-{locks.lock.python}" if locks else "")
+        self.pins = Pins(
+            net,
+            self.downloads,
+            git,
+            self.uv,
+            _addresses(wanted, found, net, settings),
+            environ,
+            store / "sdist-wheels",
+            only_fetched=bool(settings.bundle),
+            build_tools=dict(self._lock.build_tools) if self._lock else {},
         )
-        self.pins = Pins(net, self.downloads, git, addresses, made, bool(settings.bundle))
-        self.resuming = Resuming(self.uv, self.pins, self.downloads, store / "downloads", emit)
+        self.resuming = Resuming(self.pins, settings.cache_dir / "downloads/resuming", emit)
         self.wheels = wheel_cache(settings, emit)
         archive = self._lock.toolchain.sha256 if self._lock else None
         self.toolchains = Toolchains(
@@ -80,17 +99,21 @@ class Tools:
             self.uv,
             self.wheels,
             self.sources.prepare,
-            self.build_order,
+            partial(self.build_order, python=python),
             self._emit,
             before_building,
             {s.name: self._lock.built_with(s.name) for s in plan.steps} if self._lock else {},
         )
 
-    def build_order(self, step: Step) -> Order:
+    def build_order(self, step: Step, python: Interpreter) -> Order:
         """A build sees the target's torch, and never gets another."""
         if locked := self._lock and self._lock.step(step.name):
-            return Order((), pinned=self.pins.located(locked.build_requires))
+            return Order((), pinned=self.pins.located(locked.build_requires, python))
         return Order(step.variant.build.requires, excluded=frozenset({"torch"}))
+
+    def is_pinned_whole(self, pin: Pin) -> bool:
+        """Tell whether a source's tools are pinned, or a bundle has it built."""
+        return bool(self.settings.bundle) or source_key(pin) in self.pins.build_tools
 
     def has_wheel(self, wheel: PinnedWheel) -> bool:
         return self.pinned_wheel(wheel) is not None
@@ -111,22 +134,28 @@ class Tools:
     ) -> None:
         executable = self.uv.venv(folder, python.base_executable)
         if self._lock and self._lock.toolchain.packages:
-            order = Order((), pinned=self.pins.located(self._lock.toolchain.packages))
+            order = Order((), pinned=self.pins.located(self._lock.toolchain.packages, python))
             added = {pin["name"]: pin.get("version", "") for pin in order.pinned}
         else:
-            wanted = Order([requirement])
-            order, changes = tie_to_stack(self.uv, executable, wanted, stack, archs)
+            wanted, own = Order([requirement]), replace(python, executable=executable)
+            order, changes = self.resuming.resolve(wanted, stack.for_toolchain, archs, own)
             added = dict(changes.added)
         self.resuming.install(partial(self.uv.install, executable), order, added, python)
 
 
-def _urls(settings: Settings) -> list[str]:
-    """Those that may have a login. As uv does, it puts in the variables that they name."""
-    packages = settings.packages
+def _requirements(settings: Settings) -> Requirements:
     with suppress(UsageError):  # a command that follows these files reports it
-        packages = with_files(packages, settings.requirements, discard)
-    direct = (Requirement(text).url for text in packages)
-    indexes = (stack.index for stack in settings.stacks.values())
-    more = " ".join(settings.environ.get(name, "") for name in _INDEX_VARIABLES).split()
-    urls = (url.removeprefix("git+") for url in (*direct, *indexes, *more) if url)
-    return [Template(url).safe_substitute(settings.environ) for url in urls]
+        return read_requirements(settings.packages, settings.requirements, discard)
+    return Requirements(settings.packages)
+
+
+def _addresses(wanted: Requirements, found: Indexes, net: Net, settings: Settings) -> Addresses:
+    """Gather the URLs that may have secrets. As uv does, put in the variables that they name."""
+    environ = settings.environ
+    direct = (Requirement(text).url for text in wanted.lines)
+    of_stacks = (stack.index for stack in settings.stacks.values())
+    own = [*(index.url for index in (*wanted.indexes, *found.extra)), *found.tied.values()]
+    own += " ".join(environ.get(name, "") for name in INDEX_LISTS).split()
+    urls = [Template(url.removeprefix("git+")) for url in (*direct, *of_stacks, *own) if url]
+    variables = {n: environ[n] for url in urls for n in url.get_identifiers() if environ.get(n)}
+    return Addresses(net.mirrors, [url.safe_substitute(environ) for url in urls], variables)

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from gfxsmith.api.catalog import catalog
 from gfxsmith.api.checking import check, judge, kernel_in, with_results
 from gfxsmith.api.detect import archs_for
-from gfxsmith.api.target import Target, open_target
+from gfxsmith.api.target import Target, open_for_use
 from gfxsmith.config.settings import Settings
 from gfxsmith.events import Sink, discard
 from gfxsmith.install.records import replace_record
@@ -24,7 +24,7 @@ class Verified:
 
 def verify(settings: Settings, emit: Sink = discard) -> Verified:
     """Always runs the checks. Only a managed environment is written to, to store the results."""
-    target = open_target(settings, emit)
+    target = open_for_use(settings, emit, trusting=True)
     known = catalog(settings, target.record)
     detection = archs_for(settings, target.record, emit, installing=False)
     with TemporaryDirectory(prefix="gfxsmith-") as scratch:

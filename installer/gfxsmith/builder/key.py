@@ -9,7 +9,8 @@ from dataclasses import asdict
 
 from gfxsmith import proc
 from gfxsmith.catalog.recipes import build_inputs
-from gfxsmith.files import file_digest, json_digest
+from gfxsmith.files import file_digest, json_digest, recipe_files
+from gfxsmith.model.catalog import SMOKE
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.plan import Plan, Step
 from gfxsmith.model.template import option_text
@@ -48,6 +49,32 @@ def made_for(step: Step, archs: Sequence[str], python: Interpreter) -> dict[str,
         if step.variant.needs and python.torch:
             inputs["torch"] = asdict(python.torch)
     return inputs
+
+
+def further_inputs(step: Step, environ: Mapping[str, str]) -> dict[str, object]:
+    """Return what else changes a wheel. Each is left out where it has its usual value."""
+    variant, folder = step.variant, step.recipe.folder
+    inputs: dict[str, object] = {}
+    if step.name != SMOKE and not (
+        variant.app and not variant.app.build
+    ):  # else nothing reads them
+        inputs["variables"] = steering(environ)
+        inputs["compilers"] = {name: environ[name] for name in ("CC", "CXX") if environ.get(name)}
+    if variant.source and variant.source.path and (source := folder / variant.source.path).is_dir():
+        names = recipe_files(source)
+        inputs["executable"] = [name for name in names if (source / name).stat().st_mode & 0o100]
+    if variant.build.compiler != "hip":  # whose key has all that a condition can depend on
+        inputs["skipped"] = [
+            n for n, r in enumerate(variant.build.rewrite) if r not in step.rewrites
+        ]
+    if variant.app and variant.distribution != step.name:
+        inputs["distribution"] = variant.distribution
+    return {name: value for name, value in inputs.items() if value}
+
+
+def made_with(step: Step, environ: Mapping[str, str]) -> str:
+    inputs = further_inputs(step, environ)
+    return json_digest(inputs) if inputs else ""
 
 
 def torch_identity(python: Interpreter) -> str:

@@ -1,10 +1,15 @@
 """One step of a plan, as a wheel: from the cache, or else built and put there."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from gfxsmith.builder import key as keys
 from gfxsmith.builder import room
@@ -15,10 +20,12 @@ from gfxsmith.builder.hook import batch_layout, build_with_hook
 from gfxsmith.builder.relabel import labelled
 from gfxsmith.builder.standard import build_with_backend
 from gfxsmith.builder.variables import build_variables, ccache_variables, with_recipe_variables
+from gfxsmith.builder.wheelfile import has_host_code
 from gfxsmith.cache import bytecode
+from gfxsmith.cache.manifest import WheelManifest
 from gfxsmith.cache.wheels import WheelCache
 from gfxsmith.config.settings import Settings
-from gfxsmith.errors import BuildError, GfxsmithError
+from gfxsmith.errors import BuildError, FetchError, GfxsmithError
 from gfxsmith.events import Note, Sink, Started
 from gfxsmith.files import file_digest, json_digest
 from gfxsmith.model.interpreter import Interpreter
@@ -26,12 +33,15 @@ from gfxsmith.model.job import BuildJob
 from gfxsmith.model.plan import Plan, Step
 from gfxsmith.model.template import fill
 from gfxsmith.model.toolchain import Toolchain
-from gfxsmith.toolchain.host import host_identity
+from gfxsmith.redact import redact_file
+from gfxsmith.toolchain.host import host_identity, named_compilers, native_identity
 from gfxsmith.toolchain.trial import try_compilers
 from gfxsmith.uv.commands import Uv
 from gfxsmith.uv.order import Order
 
 _WORTH_AN_ESTIMATE_S = 60
+# They drive a build and pack its files. A new one is no reason for hours of compiling.
+_PACKAGERS = {"setuptools", "wheel", "pip", "packaging", "ninja"}
 # What reaches a build that downloads.
 _NETWORK = re.compile(
     r"(?i)(https?|all|no)_proxy|npm_config_\w+|netrc|ssl_cert_(file|dir)|node_extra_ca_certs"
@@ -44,6 +54,25 @@ class Wheel:
     path: Path
     key: str
     was_cached: bool
+
+
+@dataclass(frozen=True, slots=True)
+class _Key:
+    """A wheel is kept under its `inputs`, and under more where that turns out to matter.
+
+    `native` counts for a wheel with code for the CPU. `tools`, today's versions of the build
+    requirements, counts once a wheel has been built with others.
+    """
+
+    inputs: dict[str, object]
+    native: Callable[[], dict[str, object]] | None
+    tools: Callable[[], dict[str, str]]
+
+    def candidates(self, is_native: bool) -> Iterator[dict[str, object]]:
+        inputs = self.inputs | (self.native() if self.native and is_native else {})
+        yield inputs
+        if self.tools():
+            yield inputs | {"build-requires": self.tools()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,17 +97,8 @@ class WheelBuilder:
         self, step: Step, toolchain: Toolchain | None, needed: Mapping[str, str]
     ) -> Wheel:
         """`needed` has the keys of the built recipes that this one needs."""
-        environ = self.settings.environ
-        hip = step.variant.build.compiler == "hip"
-        inputs = keys.made_from(step) | keys.made_for(step, self.plan.build_for, self.target)
-        inputs |= {"needs": dict(needed), "toolchain": toolchain and toolchain.identity}
-        host = host_identity(environ) if hip else ""
-        if hip:
-            inputs |= {"host": host, "variables": keys.steering(environ)}
-        if pinned := self.built_with.get(step.name):
-            inputs["build-requires"] = dict(pinned)
-        key = json_digest(inputs)
-        wheel = self._from_cache(key) or self._built(step, toolchain, host, key, inputs)
+        key = self._key(step, toolchain, needed)
+        wheel = self._from_cache(key) or self._built(step, toolchain, key)
         if step.wheel and file_digest(wheel.path) != step.wheel.sha256:
             raise BuildError(
                 f"{step.wheel.name} is in no cache as the lock pins it, and a new build differs",
@@ -86,23 +106,55 @@ class WheelBuilder:
             )
         return wheel
 
-    def _from_cache(self, key: str) -> Wheel | None:
-        path = self.cache.get(key)
-        return Wheel(path, key, was_cached=True) if path else None
+    def _key(self, step: Step, toolchain: Toolchain | None, needed: Mapping[str, str]) -> "_Key":
+        environ, python = self.settings.environ, self.target
+        inputs = keys.made_from(step) | keys.made_for(step, self.plan.build_for, python)
+        inputs |= {"needs": dict(needed), "toolchain": toolchain and toolchain.identity}
+        inputs |= keys.further_inputs(step, environ)
+        if inputs.pop("compilers", None):
+            inputs["compilers"] = named_compilers(environ)
+        if is_hip := step.variant.build.compiler == "hip":
+            inputs |= {"host": host_identity(environ), "variables": keys.steering(environ)}
+        if pinned := self.built_with.get(step.name):
+            inputs["build-requires"] = dict(pinned)
 
-    def _built(
-        self,
-        step: Step,
-        toolchain: Toolchain | None,
-        host: str,
-        key: str,
-        inputs: dict[str, object],
-    ) -> Wheel:
-        settings, name = self.settings, f"{step.name}-{key[:12]}"
-        with self.cache.building(key, step.name, settings.limits.deadline):
+        @cache
+        def native() -> dict[str, object]:
+            torch = python.torch and asdict(python.torch)
+            return {"host": native_identity(environ), "python": python.abi, "torch": torch}
+
+        @cache
+        def tools() -> dict[str, str]:
+            names = {canonicalize_name(Requirement(r).name) for r in step.variant.build.requires}
+            if self.built_with or self.settings.offline or names <= _PACKAGERS:
+                return {}
+            with suppress(FetchError):  # a cached wheel must serve while the index is down
+                found = self.uv.versions(python.executable, self.requirements(step))
+                return {name: version for name, version in found.items() if name not in _PACKAGERS}
+            return {}
+
+        return _Key(inputs, None if is_hip else native, tools)
+
+    def _from_cache(self, key: "_Key") -> Wheel | None:
+        for is_native in (False, True) if key.native else (False,):
+            for inputs in key.candidates(is_native):
+                path = self.cache.get(digest := json_digest(inputs))
+                if path and (is_native or not key.native or not has_host_code(path)):
+                    manifest = WheelManifest.of_entry(path.parent)
+                    was = manifest.built_with if manifest else {}
+                    if not was or key.tools() in ({}, was):
+                        return Wheel(path, digest, was_cached=True)
+        return None
+
+    def _built(self, step: Step, toolchain: Toolchain | None, key: "_Key") -> Wheel:
+        settings, usual = self.settings, json_digest(key.inputs)
+        name = f"{step.name}-{usual[:12]}"
+        with self.cache.building(
+            usual, step.name, settings.limits.deadline, lambda: bool(self._from_cache(key))
+        ):
             if wheel := self._from_cache(key):
                 return wheel
-            if why := self.cache.explain_miss(inputs):
+            if why := self.cache.explain_miss(key.inputs):
                 self.emit(Note(f"No cached wheel of {step.name} fits: {why}."))
             self.before_building(step)
             self._announce(step)
@@ -111,11 +163,17 @@ class WheelBuilder:
                 room.before_build(step, folder, settings, self.emit)
                 log = settings.cache_dir / "logs" / f"{name}.log"
                 log.unlink(missing_ok=True)
-                job = self._job(step, toolchain, host, folder, log)
-                made = labelled(self._build(step, job), job.label, job.out)
+                try:
+                    job = self._job(step, toolchain, key, folder, log)
+                    made = labelled(self._build(step, job), job.label, job.out)
+                finally:
+                    redact_file(log)
                 bytecode.forget(folder, settings.cache_dir)
-                path = self.cache.put(key, made, inputs, layout=batch_layout(job))
-                return Wheel(path, key, was_cached=False)
+                first, *others = key.candidates(bool(key.native) and has_host_code(made))
+                inputs = others[0] if others and self.cache.get(json_digest(first)) else first
+                digest = json_digest(inputs)
+                path = self.cache.put(digest, made, inputs, batch_layout(job), key.tools())
+                return Wheel(path, digest, was_cached=False)
 
     def _announce(self, step: Step) -> None:
         build = step.variant.build
@@ -125,7 +183,7 @@ class WheelBuilder:
             self.emit(Note(f"It takes {describe_estimate(step, self.settings)}."))
 
     def _job(
-        self, step: Step, toolchain: Toolchain | None, host: str, folder: Path, log: Path
+        self, step: Step, toolchain: Toolchain | None, key: "_Key", folder: Path, log: Path
     ) -> BuildJob:
         build, archs = step.variant.build, self.plan.build_for
         jobs = jobs_for(step, self.settings)
@@ -134,7 +192,7 @@ class WheelBuilder:
         if build.network:
             env |= {k: v for k, v in self.settings.environ.items() if _NETWORK.fullmatch(k)}
         with ThreadPoolExecutor(1) as beside:  # both halves take seconds, on a core each
-            ready = beside.submit(self._ready_python, step, toolchain, dict(env), folder, log)
+            ready = beside.submit(self._ready_python, step, toolchain, key, dict(env), folder, log)
             try:
                 self.prepare(step, folder / "source")
             except GfxsmithError:
@@ -170,12 +228,18 @@ class WheelBuilder:
             options=step.options,
             toolchain=toolchain,
             torch_identity=keys.torch_identity(self.target),
-            host_identity=host,
+            host_identity=str(key.inputs.get("host", "")),
             log=log,
         )
 
     def _ready_python(
-        self, step: Step, toolchain: Toolchain | None, env: dict[str, str], folder: Path, log: Path
+        self,
+        step: Step,
+        toolchain: Toolchain | None,
+        key: "_Key",
+        env: dict[str, str],
+        folder: Path,
+        log: Path,
     ) -> Path:
         """Try the compilers, and make the Python that runs the build."""
         build, archs, include = step.variant.build, self.plan.build_for, self.target.include
@@ -184,7 +248,8 @@ class WheelBuilder:
             try_compilers(toolchain, archs, python_include=include, env=env, folder=trial, log=log)
         if build.hook and not build.requires:
             return self.target.executable
-        venv, requires = folder / "venv", self.requirements(step)
+        exact = [f"{name}=={version}" for name, version in key.tools().items()]
+        venv, requires = folder / "venv", replace(self.requirements(step), constraints=exact)
         return build_python(self.uv, venv, requires, self.target, always_link=not build.hook)
 
     def _build(self, step: Step, job: BuildJob) -> Path:

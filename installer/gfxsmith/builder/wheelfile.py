@@ -7,10 +7,11 @@ import io
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 _CHUNK_BYTES = 2**20
+_AMDGPU = (224).to_bytes(2, "little")  # as an ELF header names the machine
 
 
 class WheelFile:
@@ -33,6 +34,19 @@ class WheelFile:
                 packed.write(chunk)
         text = base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()
         self.rows.append((name, f"sha256={text}", size_bytes))
+
+
+def has_host_code(wheel: Path) -> bool:
+    """Tell whether a wheel holds machine code for the CPU, whatever its tag says."""
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.infolist():
+            suffixes = PurePosixPath(member.filename).suffixes
+            if not suffixes or {".so", ".o", ".a", ".node"} & {*suffixes}:
+                with archive.open(member) as stream:
+                    head = stream.read(20)
+                if head[:7] == b"!<arch>" or (head[:4] == b"\x7fELF" and head[18:] != _AMDGPU):
+                    return True
+    return False
 
 
 @contextmanager

@@ -1,20 +1,22 @@
 """Downloaded files, kept under their sha256."""
 
+import os
+import re
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from html.parser import HTMLParser
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from packaging.utils import canonicalize_name
 
 from gfxsmith.cache.local import touch
 from gfxsmith.errors import FetchError
-from gfxsmith.files import decode, file_digest, publishing
+from gfxsmith.files import decode, file_digest, json_digest, publishing, remove, text_at
 from gfxsmith.locking import locked
-from gfxsmith.model.index import PYPI
+from gfxsmith.model.index import PYPI, Index
 from gfxsmith.net import Net
-from gfxsmith.redact import redact
+from gfxsmith.redact import redact, without_login
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,26 +45,38 @@ class Downloads:
         if kept := self.kept(sha256):
             return kept
         path = self._folder / sha256 / (_file_name(url) or "download")
-        with locked(
-            self._folder / f"{sha256}.lock", f"the download of {path.name}", self._net.emit
-        ):
+        with self._locked(sha256, path.name):
             if kept := self.kept(sha256):
                 return kept
             self._net.download(url, path, sha256=sha256)
         return path
 
-    def unpinned(self, url: str) -> Path:
-        """A file whose hash is not known yet. It is then the name of the file's folder.
+    def from_link(self, link: Link) -> Path:
+        return self.from_url(link.url, link.sha256) if link.sha256 else self.unpinned(link.url)
 
-        No later run adds to half of it, since nothing would show that the halves belong together.
+    def unpinned(self, url: str) -> Path:
+        """Fetch a file whose hash is not known yet. That is then the name of the file's folder.
+
+        While the server names it by the same tag, date and size, it is downloaded only once, and a
+        later run adds to half of it.
         """
         name = _file_name(url) or "download"
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=self._folder, prefix=".pending-") as scratch:
-            whole = Path(scratch, name)
-            self._net.transfer(url, whole, name=name)
-            with publishing(path := self._folder / file_digest(whole) / name) as pending:
-                whole.replace(pending)
+        entry = self._folder / json_digest(without_login(url))
+        with self._locked(entry.name, name):
+            touch(entry)
+            validators, _, sha256 = text_at(entry / ".note").partition(" ")
+            if not self._net.offline:
+                now = json_digest(self._net.validators(url) or os.urandom(16).hex())
+                if now != validators:
+                    remove(entry)
+                    validators, sha256 = now, ""
+            if sha256 and (kept := self.kept(sha256)):
+                return kept
+            _write(entry / ".note", validators)
+            self._net.transfer(url, partial := entry / ".partial", name=name)
+            with publishing(path := self._folder / file_digest(partial) / name) as pending:
+                partial.replace(pending)
+            _write(entry / ".note", f"{validators} {path.parent.name}")
         return path
 
     def from_index(self, project: str, sha256: str, *, name_has: str) -> Path:
@@ -83,11 +97,47 @@ class Downloads:
             )
         return urls[0]
 
-    def listed(self, project: str, index: str = PYPI) -> list[Link]:
-        body, address = self._net.get(_page(index, project), headers={"Accept": "text/html"})
-        parser = _Links(address)
-        parser.feed(decode(body))
-        return parser.links
+    def listed(self, project: str, index: str = PYPI, *, flat: bool = False) -> list[Link]:
+        """List a project's files. A `flat` index has every project's on one page."""
+        page = self._net.mirrored(index if flat else _page(index, project))
+        folder = Index(page).path
+        links = _links_in(folder) if folder else _parsed(*self._page(page))
+        start = re.compile(
+            canonicalize_name(project).replace("-", "[-_.]+") + r"-\d", re.IGNORECASE
+        )
+        return [link for link in links if not flat or start.match(link.name)]
+
+    def _page(self, url: str) -> tuple[bytes, str]:
+        """A page is kept, so that the files that were found through it are found offline too."""
+        kept = self._folder / json_digest(without_login(url)) / ".page"
+        if self._net.offline and kept.is_file():
+            address, _, text = text_at(kept).partition("\n")
+            return text.encode(), address
+        body, address = self._net.get(url, headers={"Accept": "text/html"})
+        with suppress(OSError):
+            _write(kept, f"{without_login(address)}\n{decode(body)}")
+        return body, address
+
+    def _locked(self, key: str, name: str) -> AbstractContextManager[None]:
+        what = f"the download of {name}"
+        return locked(self._folder / f"{key}.lock", what, self._net.emit, self._net.deadline)
+
+
+def _write(path: Path, text: str) -> None:
+    with publishing(path) as pending:
+        pending.write_text(text, encoding="utf-8")
+
+
+def _links_in(folder: Path) -> list[Link]:
+    if (page := folder if folder.is_file() else folder / "index.html").is_file():
+        return _parsed(page.read_bytes(), page.as_uri())
+    return [Link(path.name, path.as_uri(), None, False) for path in folder.glob("*")]
+
+
+def _parsed(body: bytes, address: str) -> list[Link]:
+    parser = _Links(address)
+    parser.feed(decode(body))
+    return parser.links
 
 
 class _Links(HTMLParser):

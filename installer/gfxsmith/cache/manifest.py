@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from gfxsmith.redact import redact
+from gfxsmith.redact import redacted
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -17,19 +17,23 @@ _WHEEL_NAME = re.compile(r"\w[\w.+!-]{0,250}\.whl", re.ASCII)
 
 @dataclass(frozen=True, slots=True)
 class WheelManifest:
-    """`inputs` is what the key is a digest of. `layout` tells which units shared a compiler run."""
+    """`inputs` is what the key is a digest of. `layout` tells which units shared a compiler run.
+
+    `built_with` has the versions that the build requirements resolved to.
+    """
 
     wheel: str
     sha256: str
     inputs: Mapping[str, Any]
     layout: Sequence[Mapping[str, object]] = ()
+    built_with: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def recipe(self) -> str:
         return recipe_of(self.inputs)
 
     def encoded(self) -> bytes:
-        facts = {"format": FORMAT, **asdict(self), "inputs": as_stored(self.inputs)}
+        facts = {"format": FORMAT, **asdict(self), "inputs": redacted(self.inputs)}
         return json.dumps(facts, indent=2, sort_keys=True).encode() + b"\n"
 
     @classmethod
@@ -40,7 +44,8 @@ class WheelManifest:
             wheel, sha256 = facts["wheel"], facts["sha256"]
             sound = _WHEEL_NAME.fullmatch(wheel) and DIGEST.fullmatch(sha256)
             if sound and facts["format"] == FORMAT:
-                return cls(wheel, sha256, dict(facts["inputs"]), list(facts.get("layout", ())))
+                layout, tools = list(facts.get("layout", ())), dict(facts.get("built_with", {}))
+                return cls(wheel, sha256, dict(facts["inputs"]), layout, tools)
         except (ValueError, KeyError, TypeError, RecursionError):
             pass
         return None
@@ -51,15 +56,6 @@ class WheelManifest:
             return cls.parse((entry / MANIFEST).read_bytes())
         except OSError:
             return None
-
-
-def as_stored(value: Any) -> Any:
-    """As JSON gives it back, and without the credentials that a source's URL may hold."""
-    if isinstance(value, Mapping):
-        return {name: as_stored(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(as_stored, value))
-    return redact(value) if isinstance(value, str) else value
 
 
 def recipe_of(inputs: Mapping[str, object]) -> str:

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from gfxsmith.cache.manifest import DIGEST, as_stored
+from gfxsmith.cache.manifest import DIGEST
+from gfxsmith.redact import redacted
 
 _MOST_TOLD = 3
 _LONGEST_VALUE = 60
@@ -24,6 +25,8 @@ _WORDS = {
     "recipe.": "the recipe's {}",
     "options.": "the option {}",
     "variables.": "{}",
+    "compilers.": "{}",
+    "executable": "the list of executable files",
     "build-requires.": "the build requirement {}",
     "needs.": "the build of {}",
 }
@@ -31,8 +34,8 @@ _WORDS = {
 
 def explain(wanted: Mapping[str, object], others: Iterable[Mapping[str, Any]]) -> str | None:
     """How the nearest of the others differs, such as "torch differs (2.8.0, now 2.9.0)"."""
-    now = dict(_leaves(as_stored(wanted)))
-    found = filter(None, (_differences(dict(_leaves(as_stored(other))), now) for other in others))
+    now = dict(_leaves(redacted(wanted)))
+    found = filter(None, (_differences(dict(_leaves(redacted(other))), now) for other in others))
     if not (nearest := min(found, key=len, default=None)):
         return None
     more = [f"and {len(nearest) - _MOST_TOLD} more"] if nearest[_MOST_TOLD:] else []

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from gfxsmith.cache.claims import SILENCE_S
@@ -38,8 +39,12 @@ class Pruned:
 def prune_local(cache_dir: Path, rule: Rule, *, packages_are_linked: bool = False) -> Pruned:
     """With `packages_are_linked`, environments hold symbolic links into uv's cache."""
 
+    @lru_cache(maxsize=1)
+    def busy_at(tick: int) -> float | None:
+        return busy_since(cache_dir)
+
     def in_use(entry: Entry) -> bool:
-        if (since := busy_since(cache_dir)) is None:
+        if (since := busy_at(int(time.monotonic() * 50))) is None:
             return False
         with suppress(FileNotFoundError):
             used_at = (cache_dir / entry.name).lstat().st_mtime

@@ -1,9 +1,13 @@
 """A shared cache whose trouble is one warning, and never the end of a job."""
 
+import glob
 import json
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +26,11 @@ ROOT = "gfxsmith-v1"
 INDEX = "index.json"
 # After trouble the store is left alone for so long. A build of hours then tries it again.
 PAUSE_S = 300
+# A request gets this long, and a second more for each so many bytes. Then the store counts as down.
+PATIENCE_S = 90.0
+SLOWEST_BYTES_PER_S = 20_000
+# What a request still gets at the time limit: little to read, and a minute to save its work.
+_LAST_READ_S, _LAST_WRITE_S = 3.0, 60.0
 
 
 class Shared:
@@ -31,8 +40,16 @@ class Shared:
     """
 
     def __init__(
-        self, store: Store, url: str, emit: Sink, *, read_only: bool = False, strict: bool = False
+        self,
+        store: Store,
+        url: str,
+        emit: Sink,
+        *,
+        read_only: bool = False,
+        strict: bool = False,
+        deadline: float | None = None,
     ) -> None:
+        self._deadline = deadline
         self.url = redact(url)
         self._store = store
         self._emit = emit
@@ -57,7 +74,7 @@ class Shared:
     def fetch(self, name: str, sha256: str, path: Path, *, title: str = "") -> bool:
         """Download a file that a manifest promises. With False, `path` is not made."""
         path.parent.mkdir(parents=True, exist_ok=True)
-        found = self._reading(lambda: self._store.download(f"{ROOT}/{name}", path, title))
+        found = self._reading(lambda: self._store.download(f"{ROOT}/{name}", path, title), path)
         if found and file_digest(path) == sha256:
             return True
         path.unlink(missing_ok=True)
@@ -69,7 +86,8 @@ class Shared:
         self._emit(Caution(f"{what} is damaged in the shared cache {self.url}, and is not used"))
 
     def write(self, name: str, content: bytes | Path) -> bool:
-        return self._writing(lambda: self._store.write(f"{ROOT}/{name}", content))[0]
+        sent = content if isinstance(content, Path) else None
+        return self._writing(lambda: self._store.write(f"{ROOT}/{name}", content), sent)[0]
 
     def create(self, name: str, content: bytes) -> bool | None:
         """None if the store could not be asked."""
@@ -123,28 +141,52 @@ class Shared:
         left = {name: label for name, label in self.index(folder).items() if name not in names}
         self.write(f"{folder}/{INDEX}", json.dumps(left).encode())
 
-    def _reading(self, ask: Callable[[], Answer]) -> Answer | None:
+    def _reading(self, ask: Callable[[], Answer], file: Path | None = None) -> Answer | None:
         if not self.readable:
             return None
         try:
             try:
-                return ask()
+                return self._in_time(ask, file, _LAST_READ_S)
             except Denied:
                 # A bucket that may not be listed says "forbidden" for what it lacks.
-                if self._store.read(f"{ROOT}/wheels/{INDEX}") is None:
+                index = partial(self._store.read, f"{ROOT}/wheels/{INDEX}")
+                if self._in_time(index, None, _LAST_READ_S) is None:
                     raise
         except (FetchError, OSError) as error:
             self._reads_from = time.monotonic() + PAUSE_S
             self._trouble("read", error, "going on without it")
         return None
 
-    def _writing(self, act: Callable[[], Answer]) -> tuple[bool, Answer | None]:
+    def _writing(
+        self, act: Callable[[], Answer], file: Path | None = None
+    ) -> tuple[bool, Answer | None]:
         if self.writable:
             try:
-                return True, act()
+                return True, self._in_time(act, file, _LAST_WRITE_S)
             except (FetchError, OSError) as error:
                 self._trouble("written", error, "what is built here is not shared")
         return False, None
+
+    def _in_time(self, work: Callable[[], Answer], file: Path | None, last_s: float) -> Answer:
+        """Wait for a request, which runs in a thread since a trickle or a dead mount has no end."""
+        answer: Future[Answer] = Future()
+
+        def run() -> None:
+            try:
+                answer.set_result(work())
+            except BaseException as error:
+                answer.set_exception(error)
+
+        start = time.monotonic()
+        threading.Thread(target=run, daemon=True).start()
+        while not wait([answer], timeout=0.2).done:
+            now, size_bytes = time.monotonic(), 0
+            with suppress(OSError):  # S3's download has a longer name until it is whole
+                size_bytes = sum(p.stat().st_size for p in _parts(file))
+            is_late = self._deadline is not None and now > max(self._deadline, start + last_s)
+            if is_late or now - start > PATIENCE_S + size_bytes / SLOWEST_BYTES_PER_S:
+                raise FetchError(f"a request had no end after {now - start:.0f} s")
+        return answer.result()
 
     def _trouble(self, done: str, error: FetchError | OSError, outcome: str) -> None:
         if isinstance(error, FetchError):
@@ -159,10 +201,16 @@ class Shared:
             self._emit(Caution("; ".join(filter(None, [message, outcome, hint]))))
 
 
+def _parts(file: Path | None) -> Iterable[Path]:
+    return file.parent.glob(f"{glob.escape(file.name)}*") if file else ()
+
+
 def open_shared(settings: Settings, emit: Sink, *, strict: bool = False) -> Shared | None:
     """None without --cache. Under --offline only a folder is used."""
     url = settings.cache
     if not url or (settings.offline and needs_network(url)):
         return None
-    store = open_store(url, settings.environ, emit, must_exist=settings.cache_read_only)
-    return Shared(store, url, emit, read_only=settings.cache_read_only, strict=strict)
+    read_only, is_named = settings.cache_read_only, "cache" not in settings.from_project
+    store = open_store(url, settings.environ, emit, must_exist=read_only, is_named=is_named)
+    deadline = settings.limits.deadline
+    return Shared(store, url, emit, read_only=read_only, strict=strict, deadline=deadline)

@@ -1,7 +1,9 @@
 """Built wheels, kept under a digest of all that went into them."""
 
+import heapq
+import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from gfxsmith.config.settings import Settings
 from gfxsmith.events import Caution, Sink
 from gfxsmith.files import file_digest, publishing, withdraw
 from gfxsmith.locking import locked
+
+_MOST_READ = 1000
 
 
 class WheelCache:
@@ -48,9 +52,12 @@ class WheelCache:
         wheel: Path,
         inputs: Mapping[str, object],
         layout: Sequence[Mapping[str, object]] = (),
+        built_with: Mapping[str, str] | None = None,
     ) -> Path:
         """Move a wheel in, and share it."""
-        manifest = WheelManifest(wheel.name, file_digest(wheel), dict(inputs), layout)
+        manifest = WheelManifest(
+            wheel.name, file_digest(wheel), dict(inputs), layout, built_with or {}
+        )
         entry = self._place_for(key, manifest)
         with publishing(entry) as pending:
             pending.mkdir()
@@ -67,16 +74,23 @@ class WheelCache:
         withdraw(wheel.parent)
 
     @contextmanager
-    def building(self, key: str, what: str, deadline: float | None = None) -> Iterator[None]:
+    def building(
+        self,
+        key: str,
+        what: str,
+        deadline: float | None = None,
+        is_done: Callable[[], bool] | None = None,
+    ) -> Iterator[None]:
         """One at a time, of all who share either cache. Inside, `get` again before building."""
         with ExitStack() as held:
-            held.enter_context(locked(self.lock_file(key), f"the same build of {what}", self._emit))
-            if self.shared and not self._local(key, None):
+            build, is_done = f"the same build of {what}", is_done or (lambda: bool(self.get(key)))
+            held.enter_context(locked(self.lock_file(key), build, self._emit, deadline))
+            if self.shared and not is_done():
                 claim = claimed(
                     self.shared,
                     f"{FOLDER}/{key}/claim",
                     what,
-                    is_done=lambda: self._pull(key, None) is not None,
+                    is_done=is_done,
                     deadline=deadline,
                     emit=self._emit,
                 )
@@ -89,7 +103,8 @@ class WheelCache:
     def explain_miss(self, inputs: Mapping[str, object]) -> str | None:
         """Such as "torch differs (was 2.8.0, now 2.9.0)". None if that recipe was never built."""
         recipe = recipe_of(inputs)
-        others = [manifest for _, manifest in self.entries() if manifest.recipe == recipe]
+        latest = filter(None, map(WheelManifest.of_entry, self._latest()))
+        others = [manifest for manifest in latest if manifest.recipe == recipe]
         others += self._remote.latest_of(recipe) if self._remote else ()
         return misses.explain(inputs, (manifest.inputs for manifest in others))
 
@@ -117,6 +132,15 @@ class WheelCache:
             if (manifest.recipe in recipes or not recipes) and not self._local(key, manifest.sha256)
         ]
         return list(filter(None, (self._pull(key, None) for key in lacking)))
+
+    def _latest(self) -> list[Path]:
+        """The entries that were used last. Reading all of a large cache would take many seconds."""
+        times = []
+        with suppress(OSError), os.scandir(self._folder) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    times.append((entry.stat().st_mtime, entry.name))
+        return [self._folder / name for _, name in heapq.nlargest(_MOST_READ, times)]
 
     def _local(self, key: str, sha256: str | None) -> Path | None:
         names = [key, f"{key}-{sha256}"] if sha256 else [key]

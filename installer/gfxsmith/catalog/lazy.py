@@ -50,6 +50,10 @@ class LazyRecipes(Recipes):
         key = key_name(word)
         return (self[name] for name in self if key in self._texts.get(name, key))
 
+    def replacing(self, recipes: Mapping[str, Recipe]) -> "LazyRecipes":
+        own = {name: self[name] for name in self if name not in self._shipped}
+        return LazyRecipes(own | dict(recipes), self._shipped, self._archs)
+
     def _without_aliases(self, recipe: Recipe) -> Recipe:
         """So that all who read `needs`, `wants` and `conflicts` can compare names."""
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from gfxsmith.model.words import key_name
-from gfxsmith.tomlfile import Key
+from gfxsmith.tomlfile import STRING, Key, with_plain_spaces
 
-_STRING = r"""\"{3}(?:\\.|[^\\])*?\"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'"""
-_TOKEN = re.compile(rf"{_STRING}|#[^\n]*|\w+|\n|\S", re.DOTALL)
+_TOKEN = re.compile(rf"{STRING}|#[^\n]*|\w+|\n|\S", re.DOTALL)
 
 
 class Lines:
@@ -19,7 +18,7 @@ class Lines:
         self._lines: dict[Key, int] = {(): 1}
         table: Key = ()
         arrays: dict[Key, int] = {}
-        for statement, line, item_lines in _statements(text):
+        for statement, line, item_lines in _statements(with_plain_spaces(text)):
             paths = list(_paths(tomllib.loads(statement)))
             if not statement.startswith("["):
                 for path in paths:

@@ -12,8 +12,8 @@ from gfxsmith.catalog.recipes import RECIPE_FILE, read_recipe
 from gfxsmith.errors import UsageError
 from gfxsmith.model.catalog import Catalog
 from gfxsmith.model.recipe import Recipe
-from gfxsmith.model.schema import Name, Table
-from gfxsmith.model.stack import Stack
+from gfxsmith.model.schema import Name, Specifier, Table
+from gfxsmith.model.stack import Publisher, Stack
 from gfxsmith.tomlfile import checked, read_toml
 
 STACKS_FILE = "stacks.toml"
@@ -24,7 +24,9 @@ BUNDLED = next(p for p in (_PACKAGE / "_recipes", _PACKAGE.parents[1] / "recipes
 
 class StacksFile(Table):
     format: Literal[1] = Field(default=1, alias="schema")
-    stacks: Mapping[Name, Stack]
+    stacks: Mapping[Name, Stack] = Field(default_factory=dict)
+    publishers: tuple[Publisher, ...] = ()
+    companions: Mapping[Name, Mapping[str, Specifier]] = Field(default_factory=dict)
 
 
 def load_catalog(
@@ -40,12 +42,14 @@ def load_catalog(
         own.setdefault(recipe.name, recipe)
     shipped = {path.name: path for path in recipe_folders(BUNDLED)}
     found_stacks = dict(stacks or {})
-    for folder in (*folders, BUNDLED):
-        if (path := folder / STACKS_FILE).is_file():
-            for name, stack in checked(StacksFile, read_toml(path), path).stacks.items():
-                found_stacks.setdefault(name, stack)
+    paths = filter(Path.is_file, (folder / STACKS_FILE for folder in (*folders, BUNDLED)))
+    files = [checked(StacksFile, read_toml(path), path) for path in paths]
+    for name, stack in (pair for file in files for pair in file.stacks.items()):
+        found_stacks.setdefault(name, stack)
     named = {name: stack.model_copy(update={"name": name}) for name, stack in found_stacks.items()}
-    return Catalog(LazyRecipes(own, shipped, archs), named, archs)
+    publishers = tuple(publisher for file in files for publisher in file.publishers)
+    companions = {name: row for file in files[::-1] for name, row in file.companions.items()}
+    return Catalog(LazyRecipes(own, shipped, archs), named, archs, publishers, companions)
 
 
 def recipe_folders(folder: Path) -> Iterator[Path]:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from gfxsmith.catalog.draft import Draft, no_such
 from gfxsmith.errors import UsageError, did_you_mean
-from gfxsmith.files import read_text, tree_digests
+from gfxsmith.files import file_digest, read_text, recipe_files
 from gfxsmith.model.archinfo import FEATURE_NAMES
 from gfxsmith.model.archtable import ArchTable
 from gfxsmith.model.recipe import Heading, Recipe, Variant
@@ -44,9 +44,12 @@ class Fault:
         return ": ".join(filter(None, (f"{self.file}:{self.line}", self.key, self.message)))
 
 
-def read_recipe(folder: Path, archs: ArchTable, *, bundled: bool = False) -> Recipe:
+def read_recipe(
+    folder: Path, archs: ArchTable, *, bundled: bool = False, lacks_source: bool = False
+) -> Recipe:
+    """A recipe that a lock carries `lacks_source`, which only a build would miss."""
     reading = examine(folder, archs, bundled=bundled)
-    if reading.recipe and not reading.problems:
+    if reading.recipe and (lacks_source or not reading.problems):
         return reading.recipe
     faults = located(folder / RECIPE_FILE, reading.problems)[:MAX_PROBLEMS]
     hint = next((f.hint for f in faults if f.hint), "gfxsmith recipe check lists all that is wrong")
@@ -98,9 +101,11 @@ def located(path: Path, problems: Iterable[Problem]) -> list[Fault]:
 
 def build_inputs(recipe: Recipe, variant: Variant) -> dict[str, object]:
     """All that the recipe puts into a wheel. Its checks, help and estimates stay out."""
-    files = tree_digests(recipe.folder)
-    for name in (RECIPE_FILE, variant.checks.script or ""):
-        files.pop(name, None)
+    source = Path(variant.source.path) if variant.source and variant.source.path else None
+    script = variant.checks.script or ""
+    left_out = {RECIPE_FILE, "" if source and Path(script).is_relative_to(source) else script}
+    names = (name for name in recipe_files(recipe.folder) if name not in left_out)
+    files = {name: file_digest(recipe.folder / name) for name in names}
     return {
         "name": recipe.name,
         "files": files,
@@ -113,16 +118,14 @@ def build_inputs(recipe: Recipe, variant: Variant) -> dict[str, object]:
 
 
 def _of_heading(problem: Problem) -> Problem:
-    """A misspelt key of the heading is met among the variant's, which suggest nothing for it."""
-    if len(problem.key) != 1 or problem.hint != "remove the key":
+    """A misspelt key of the heading is met among the variant's, which cannot suggest it."""
+    if len(problem.key) != 1 or problem.what != "unknown key" or " belongs " in problem.hint:
         return problem
     if problem.key[0] in HEADING_KEYS:
         return Problem(problem.key, problem.what, "it belongs above every table")
-    return Problem(
-        problem.key,
-        problem.what,
-        did_you_mean(str(problem.key[0]), HEADING_KEYS, otherwise=problem.hint),
-    )
+    keys = HEADING_KEYS | {field.alias or name for name, field in Variant.model_fields.items()}
+    hint = did_you_mean(str(problem.key[0]), keys, otherwise="remove the key")
+    return Problem(problem.key, problem.what, hint)
 
 
 def _names(draft: Draft, archs: ArchTable) -> Iterator[Problem]:

@@ -1,6 +1,7 @@
 """The application, and the one place where an error becomes words and an exit status."""
 
 import gc
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from gfxsmith.cli.output import Output
-from gfxsmith.cli.text import say
+from gfxsmith.cli.text import open_closed_streams, say
 from gfxsmith.errors import GfxsmithError, InstallError
 
 # Each is the function `main` in the module of that name, or else its `SUBCOMMANDS`.
@@ -82,12 +83,16 @@ def execute(arguments: Sequence[str]) -> int:
     own = takewhile(lambda word: word != "--", arguments)
     output = Output(json="--json" in own and arguments[0] != "run")
     try:
-        return _dispatch(list(arguments) or ["--help"], output)
+        status = _dispatch(list(arguments) or ["--help"], output)
     except GfxsmithError as error:
         output.error(error)
-        return error.exit_code
-    finally:
+        status = error.exit_code
+    try:
         output.close()
+    except InstallError as error:
+        output.error(error)
+        return status or error.exit_code
+    return status
 
 
 def _command_for(arguments: Sequence[str]) -> Any:
@@ -139,10 +144,16 @@ def _dispatch(arguments: list[str], output: Output) -> int:
 def main() -> NoReturn:
     from gfxsmith import proc
 
+    open_closed_streams()
     proc.end_children_on_signals()
     # Imports make many objects and no garbage. Searching them, at the start and again at the exit,
     # takes a fifth of a short command's time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     status = execute(sys.argv[1:])
     gc.freeze()
+    for stream in (sys.stdout, sys.stderr):  # Python would report a failure of its own last flush
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status)

@@ -38,7 +38,9 @@ def main(
         return _edit(call, syntax, adding=startup == "add")
     active = activate(call.settings, call.output.event)
     document = {"environment": active.target.path, "variables": active.variables}
-    return call.output.result(arch_json(active.detection) | document, active.lines(syntax))
+    return call.output.result(
+        arch_json(active.detection) | document, active.lines(syntax), verbatim=True
+    )
 
 
 def _edit(call: Call, shell: str, *, adding: bool) -> None:

@@ -55,7 +55,9 @@ def dockerfile(
         emit(Note(f"Wrote {made.image.tool_files[0]}; keep it with the Dockerfile."))
     lines = [f"Wrote {out}. Build it from this folder."] if out else made.text.splitlines()
     document = {"dockerfile": made.text, "base": made.image.base, "written": made.written}
-    call.output.result(document | {"context": [*made.image.tool_files, *made.image.files]}, lines)
+    call.output.result(
+        document | {"context": [*made.image.tool_files, *made.image.files]}, lines, verbatim=True
+    )
 
 
 SUBCOMMANDS = {"sbom": sbom, "dockerfile": dockerfile}

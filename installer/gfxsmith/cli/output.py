@@ -12,7 +12,7 @@ from gfxsmith.cli.progress import PlainProgress, Progress
 from gfxsmith.cli.text import paint, say, wrapped
 from gfxsmith.errors import BuildError, FetchError, GfxsmithError, InstallError, ValidationError
 from gfxsmith.events import Caution, Event, Note
-from gfxsmith.redact import redact
+from gfxsmith.redact import redact, redacted
 
 
 class Output:
@@ -26,22 +26,27 @@ class Output:
 
     def event(self, event: Event) -> None:
         if isinstance(event, Caution):
-            if event.text not in self._warnings:
-                self._warnings.append(event.text)
-                self._say(wrapped(event.text, lead=paint("warning:", "yellow") + " "))
+            if (text := redact(event.text)) not in self._warnings:
+                self._warnings.append(text)
+                self._say(wrapped(text, lead=paint("warning:", "yellow") + " "))
         elif isinstance(event, Note):
-            self._say(wrapped(event.text))
+            self._say(wrapped(redact(event.text)))
         else:
             self._progress = self._progress or _progress()
             self._progress.show(event)
 
-    def result(self, document: Mapping[str, Any], lines: Iterable[str]) -> None:
-        """The same result twice: `document` for --json, and `lines` for people."""
+    def result(
+        self, document: Mapping[str, Any], lines: Iterable[str], *, verbatim: bool = False
+    ) -> None:
+        """The same result twice: `document` for --json, and `lines` for people.
+
+        Secrets are hidden, unless it is for a program that needs them `verbatim`.
+        """
         self._end_progress()
-        self._document.update(document)
+        self._document.update(document if verbatim else redacted(document))
         if not self.json:
             for line in lines:
-                say(line)
+                say(line if verbatim else redact(line))
 
     def confirm(self, question: str) -> bool:
         """Without a terminal nobody is asked, and the answer is no."""

@@ -41,7 +41,7 @@ def main(call: Call, what: What = None, script: Script = False) -> None:
     document = remedy_json(remedy)
     if script:
         text = as_script(remedy, settings)
-        output.result(document | {"script": text + "\n"}, [text])
+        output.result(document | {"script": text + "\n"}, [text], verbatim=True)
     elif remedy.machine.recorded and remedy.commands:
         caveat = "Nothing is run under --sysroot, and what is not recorded counts as missing."
         lines = ["", caveat, "", *as_text(remedy, settings)]

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 
 import typer
 
+from gfxsmith.errors import InstallError
+
 _NARROWEST = 30
 
 
@@ -49,8 +51,20 @@ def _width(text: str) -> int:
 
 
 def say(text: str, *, err: bool = False) -> None:
-    """A reader that has gone, as `head` does, must not change the outcome or the exit status."""
+    """Print a line. A reader that has gone, as `head` does, changes neither outcome nor status."""
     try:
         typer.echo(text, err=err)
-    except BrokenPipeError:
+    except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
+        if not (err or isinstance(error, BrokenPipeError)):
+            raise InstallError(
+                f"cannot write the result: {error.strerror}",
+                hint="check the space where standard output goes",
+            ) from error
+
+
+def open_closed_streams() -> None:
+    """Give a closed standard stream /dev/null, or else the next open file would be it."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115

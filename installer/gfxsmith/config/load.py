@@ -9,14 +9,16 @@ from typing import Any
 from gfxsmith.config import values
 from gfxsmith.config.settings import Settings
 from gfxsmith.errors import UsageError
-from gfxsmith.model.index import PYPI
+from gfxsmith.model.index import PYPI, is_for_cuda
 from gfxsmith.model.toolchain import Limits
 from gfxsmith.model.words import key_name, truth
+from gfxsmith.redact import conceal
 
 MANIFEST = "gfxsmith.toml"
 ROCM_WORDS = ("auto", "pip", "system", "tarball", "embedded")
 NO_SIMULATOR = "none"
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
+INDEX_LISTS = ("UV_INDEX", "UV_EXTRA_INDEX_URL")
 _READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("strict", "keep_failed", "training", "offline", "yes"), truth),
     **dict.fromkeys(("gfx_override", "cache_read_only", "locked"), truth),
@@ -58,7 +60,11 @@ def load_settings(
     for component, option, value in (entry for layer in layers for entry in layer.get("set", ())):
         options.setdefault(key_name(component), {})[key_name(option)] = value
     index = next(filter(None, map(environ.get, _INDEX_VARIABLES)), None)
-    mirrors = {PYPI: index} if index else {}
+    mirrors = {PYPI: index} if index and not is_for_cuda(index) else {}
+    own = [*mirrors.values(), *layers[0].get("mirrors", {}).values()]
+    own += (stack.index or "" for stack in layers[0].get("stacks", {}).values())
+    for url in (*own, *" ".join(environ.get(name, "") for name in INDEX_LISTS).split()):
+        conceal(url)
     for layer in layers:
         mirrors |= layer.get("mirrors", {})
     time_limit_s = merged.pop("time_limit", None)
@@ -73,6 +79,11 @@ def load_settings(
         "env_was_named": "env" in merged,
         "options": options,
         "typed": layers[-2] | layers[-1],
+        "from_project": frozenset(
+            key
+            for key in layers[1].keys() - layers[2].keys() - layers[3].keys()
+            if layers[1][key] != layers[0].get(key)
+        ),
         "mirrors": mirrors,
         "stacks": {k: v for layer in layers for k, v in layer.get("stacks", {}).items()},
         "recipes": tuple(path for layer in layers[::-1] for path in layer.get("recipes", ())),

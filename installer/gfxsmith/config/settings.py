@@ -18,7 +18,8 @@ class Settings:
     `options` holds recipe options by component, as typed or as TOML gave them. `project` is the
     folder of gfxsmith.toml and the locks. `cache` is the shared cache: a URL, or a folder's whole
     path. `upgrade` names what is to move to its newest version, where no name means everything.
-    `typed` has what came from flags and variables, not from a file.
+    `typed` has what came from flags and variables, not from a file. `from_project` names the
+    settings that only the project's file gives, which somebody else may have written.
     """
 
     environ: Mapping[str, str]
@@ -58,3 +59,4 @@ class Settings:
     bundle: Path | None = None
     upgrade: tuple[str, ...] | None = None
     typed: Mapping[str, Any] = field(default_factory=dict)
+    from_project: frozenset[str] = frozenset()

@@ -50,6 +50,7 @@ class Environment:
     prerequisites: Sequence[Prerequisite]
     component_of: Callable[[str], str | None]
     stack_for: Callable[[Sequence[str]], str | None]
+    harmful: Sequence[Path] = ()
 
     @cached_property
     def packages(self) -> Mapping[str, Package]:

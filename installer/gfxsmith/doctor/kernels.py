@@ -26,6 +26,11 @@ _SONAME = re.compile(rf"{re.escape(HIP)}\.\d+")
 
 def check_code(case: Case, environment: Environment) -> Iterator[Finding]:
     """A package is at fault if none of its libraries has code: some serve a few archs only."""
+    if hiding := [
+        path.name for path in environment.harmful if any(a in path.name for a in case.archs)
+    ]:
+        evidence = f"torch loads {hiding[0]} in place of the archive that has its kernels"
+        yield finding("no-code-object", evidence, "Set that file aside.", case.install("torch"))
     for package in environment.packages.values() if case.archs else ():
         if package.name.startswith(_NOT_PROGRAMS):
             continue

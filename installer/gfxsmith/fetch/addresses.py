@@ -2,22 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from posixpath import commonpath
+from string import Template
 from urllib.parse import urlsplit
 
 from gfxsmith.errors import UsageError
 from gfxsmith.model.index import PYPI
-from gfxsmith.redact import redact
+from gfxsmith.redact import redact, without_login, without_secrets
 
-# The user name of an ssh address is no secret, and it cannot do without it.
-_LOGIN = re.compile(r"(?<=://)(?<!ssh://)[^/\s]+@|(?<=ssh://)[^/\s]*:[^/\s]*@")
 _SSH_USER = re.compile(r"(?<=ssh://)[^/\s:]+@")
 _LOCAL = re.compile(r"(?:^|[\s+])file:|@ [./]")
-
-
-def without_login(text: str) -> str:
-    return _LOGIN.sub("", text)
 
 
 def host_of(url: str) -> str:
@@ -41,23 +36,33 @@ def refuse_unlockable(name: str, text: str) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Addresses:
-    """`private` has the user's own URLs, whose logins a lock leaves out."""
+    """`private` has the user's own URLs, whose secrets a lock leaves out.
+
+    `variables` has the values of those that they name, as in ${TOKEN}.
+    """
 
     mirrors: Mapping[str, str]
     private: Sequence[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def portable(self, url: str) -> str:
         """PyPI has no files below its index, so its mirror's addresses have no counterpart."""
         url = without_login(url)
+        for name, value in self.variables.items():
+            url = url.replace(f"/{value}/", f"/${{{name}}}/")
         for original, mirror in self.mirrors.items():
             start = without_login(mirror)
             if url.startswith(f"{start}/") and (original != PYPI or start.startswith("file:")):
                 return without_login(original) + url.removeprefix(start)
         return url
 
+    def revealed(self, url: str) -> str:
+        """Find the user's own address that a lock holds without its secrets."""
+        return next((own for own in self.private if without_secrets(own) == url), url)
+
     def with_login(self, url: str) -> str:
         """That of the nearest address: one host may take another token for each repository."""
-        parts = urlsplit(url)
+        parts = urlsplit(url := Template(url).safe_substitute(self.variables))
         known = map(urlsplit, (*self.mirrors.values(), *self.private))
         fitting = [
             each

@@ -1,6 +1,7 @@
 """Unpacks a source archive, which may not write outside its folder or grow without bound."""
 
 import lzma
+import posixpath
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -22,9 +23,17 @@ _CLASH = (FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
 def unpack(
-    archive: Path, folder: Path, skip: Iterable[str] = (), *, limit_bytes: int = MAX_UNPACKED_BYTES
+    archive: Path,
+    folder: Path,
+    skip: Iterable[str] = (),
+    *,
+    limit_bytes: int = MAX_UNPACKED_BYTES,
+    skips_outer_links: bool = False,
 ) -> None:
-    """A lone top folder, as in an sdist, becomes `folder` itself. `skip` has folders below it."""
+    """A lone top folder, as in an sdist, becomes `folder` itself. `skip` has folders below it.
+
+    A link that leads out is an error, unless such links are to be skipped.
+    """
     skipped = tuple(f"{name.strip('/')}/" for name in skip)
 
     def is_wanted(name: str) -> bool:
@@ -34,8 +43,10 @@ def unpack(
     remove(staging)
     staging.mkdir(parents=True)
     try:
-        extract = _unzip if archive.suffix.lower() in (".zip", ".whl") else _untar
-        extract(archive, staging, is_wanted, limit_bytes)
+        if archive.suffix.lower() in (".zip", ".whl"):
+            _unzip(archive, staging, is_wanted, limit_bytes)
+        else:
+            _untar(archive, staging, is_wanted, limit_bytes, skips_outer_links)
         top, *others = [*staging.iterdir()] or [staging]
         (top if top.is_dir() and not (others or top.is_symlink()) else staging).rename(folder)
     except (*_DAMAGE, *_CLASH, ValueError) as error:
@@ -58,7 +69,13 @@ def _unzip(archive: Path, folder: Path, is_wanted: Callable[[str], bool], limit:
                     path.chmod(0o755)
 
 
-def _untar(archive: Path, folder: Path, is_wanted: Callable[[str], bool], limit: int) -> None:
+def _untar(
+    archive: Path,
+    folder: Path,
+    is_wanted: Callable[[str], bool],
+    limit: int,
+    skips_outer_links: bool,
+) -> None:
     def members() -> Iterator[Any]:
         links: set[PurePosixPath] = set()
         for member in _bounded(((m, m.size) for m in tar), limit):
@@ -67,7 +84,7 @@ def _untar(archive: Path, folder: Path, is_wanted: Callable[[str], bool], limit:
                 _refuse_a_way_out(member.linkname, links)
             if member.issym():
                 links.add(PurePosixPath(member.name))
-            if is_wanted(member.name):
+            if is_wanted(member.name) and not (skips_outer_links and _leads_out(member)):
                 yield member
 
     with tarfile.open(archive, "r|*", tarinfo=_Header) as tar:
@@ -75,6 +92,11 @@ def _untar(archive: Path, folder: Path, is_wanted: Callable[[str], bool], limit:
             tar.extractall(folder, members(), filter="data")
         except KeyError as error:  # a hard link to nothing
             raise ValueError(error.args[0]) from error
+
+
+def _leads_out(member: Any) -> bool:
+    place = posixpath.normpath(posixpath.join(posixpath.dirname(member.name), member.linkname))
+    return bool(member.issym()) and place.startswith(("/", ".."))
 
 
 class _Header(tarfile.TarInfo):  # type: ignore[misc]

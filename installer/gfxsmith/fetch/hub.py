@@ -8,7 +8,7 @@ from urllib.parse import quote
 from gfxsmith.errors import FetchError, UsageError
 from gfxsmith.files import decode, json_digest, publishing, read_text
 from gfxsmith.modelconfig.hubname import HubName, hub_home
-from gfxsmith.net import HttpError, Net
+from gfxsmith.net import HttpError, Net, is_secure
 from gfxsmith.redact import redact
 
 ENDPOINT = "https://huggingface.co"
@@ -27,12 +27,13 @@ def fetch_config(reference: str, *, net: Net, cache_dir: Path, environ: Mapping[
     path = cache_dir / f"v{_CACHE_FORMAT}" / name.folder_name / f"{json_digest(url)[:16]}.json"
     if path.is_file():
         return path
-    if net.offline:
+    if net.offline or environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
         raise FetchError(
             f"the config of {reference} has not been downloaded, and the network is not in use",
             hint=f"run `gfxsmith fetch` with this model while online, {_LOCAL_INSTEAD}",
         )
-    token = _token(environ)
+    # A project's [mirrors] can send the request anywhere. HF_ENDPOINT is the user's own word.
+    token = _token(environ) if is_secure(url) and net.mirrored(url) == url else ""
     try:
         body, _ = net.get(url, headers={"Authorization": f"Bearer {token}"} if token else {})
     except HttpError as error:
@@ -66,7 +67,11 @@ def _token(environ: Mapping[str, str]) -> str:
 def _explained(error: HttpError, name: HubName, *, has_token: bool) -> FetchError:
     # The hub gives one answer for private and for missing models to those who are not logged in.
     if error.status in (401, 403):
-        remedy = "check that HF_TOKEN may read it" if has_token else "set HF_TOKEN"
+        remedy = (
+            "check that HF_TOKEN may read it"
+            if has_token
+            else "set HF_TOKEN (only the hub, or an https HF_ENDPOINT, gets it)"
+        )
         return FetchError(
             f"{name.repo} is gated, private or misspelt (HTTP {error.status})",
             hint=f"accept its terms on its page and {remedy}, {_LOCAL_INSTEAD}",

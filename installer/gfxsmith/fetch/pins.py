@@ -1,23 +1,37 @@
 """Pinned packages: what a lock holds of them, and where their files are from here."""
 
 import hashlib
-from collections.abc import Iterable
+import platform
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from gfxsmith.cache.downloads import Downloads
+from gfxsmith.cache.downloads import Downloads, Link
 from gfxsmith.errors import FetchError
-from gfxsmith.fetch.addresses import Addresses, host_of, refuse_unlockable, without_login
+from gfxsmith.fetch import sdists
+from gfxsmith.fetch.addresses import Addresses, host_of, refuse_unlockable
 from gfxsmith.fetch.archives import unpack
 from gfxsmith.fetch.git import Git
 from gfxsmith.files import file_digest, json_digest, publishing, remove
-from gfxsmith.model.index import PYPI
-from gfxsmith.model.pins import Pin, file_name, files_of, identity_of, sha256_of
+from gfxsmith.model.index import PYPI, Index
+from gfxsmith.model.interpreter import Interpreter
+from gfxsmith.model.pins import (
+    Pin,
+    file_name,
+    files_of,
+    identity_of,
+    is_direct,
+    is_source,
+    sha256_of,
+    source_key,
+)
 from gfxsmith.net import NETWORK_HINT, HttpError, Net
+from gfxsmith.redact import HIDDEN, without_secrets
 from gfxsmith.uv.commands import Uv
 from gfxsmith.uv.order import Order
 
@@ -26,60 +40,134 @@ _AT_ONCE = 8
 
 @dataclass(frozen=True, slots=True)
 class Pins:
-    """`made` keeps the wheels built from pinned sdists, for one Python. With `only_fetched`, as
-    in a bundle, uv's own cache has no part.
+    """`made` keeps the wheels that are built from pinned sources. With `only_fetched`, as in a
+    bundle, uv's own cache has no part. `build_tools` has each source's tools, by `source_key`.
     """
 
     net: Net
     downloads: Downloads
     git: Git
+    uv: Uv
     addresses: Addresses
+    environ: Mapping[str, str]
     made: Path
     only_fetched: bool = False
+    build_tools: dict[str, tuple[Pin, ...]] = field(default_factory=dict)
 
     def portable(self, pins: Iterable[Pin], order: Order) -> tuple[Pin, ...]:
-        """With a sha256 for each file, no login, path or date, and mirrors' addresses undone."""
+        """With a sha256 for each file, no secret, path or date, and mirrors' addresses undone."""
         found = deepcopy(sorted(pins, key=lambda pin: pin["name"]))
         for pin in found:
             name = pin["name"]
             if index := order.sources.get(name, order.index if name in order.owned else None):
-                pin["index"] = without_login(index)
-            for kind in ("directory", "vcs"):
-                if place := pin.get(kind):
-                    self._make_portable(name, place)
+                pin["index"] = without_secrets(index)
             for file in files_of(pin):
-                self._make_portable(name, file)
                 file["hashes"] = {"sha256": file["hashes"].get("sha256") or self._hashed(file)}
+            for place in (*files_of(pin), *filter(None, map(pin.get, ("directory", "vcs")))):
+                place.pop("upload-time", None)
+                url = place.get("url") or Path("/", place.pop("path")).resolve().as_uri()
+                url = self.addresses.portable(url)
+                place["url"] = url if is_direct(pin) else without_secrets(url)
+                refuse_unlockable(name, place["url"])
         return tuple(found)
 
-    def located(self, pins: Iterable[Pin]) -> list[Pin]:
-        """For uv: each file at this machine's mirror or, offline, where `download` left it."""
+    def located(self, pins: Iterable[Pin], python: Interpreter) -> list[Pin]:
+        """For uv: each file on this machine if it is here, and else at this machine's mirror."""
         with ThreadPoolExecutor(_AT_ONCE) as pool:
-            return list(pool.map(self._offline if self.net.offline else self._online, pins))
+            return list(pool.map(lambda pin: self._located(pin, python), pins))
 
-    def download(self, pins: Iterable[Pin], uv: Uv, python: Path) -> None:
-        """What has no wheel is built here, since its build may need an index."""
+    def download(self, pins: Iterable[Pin], python: Interpreter) -> None:
+        """What has no wheel is built here, so that a bundle needs no tools for it."""
         for pin in pins:
-            if self._made_for(pin):
-                continue
-            online = self._online(pin)
-            files = online.get("wheels") or list(files_of(online))
-            paths = [self.downloads.from_url(file["url"], sha256_of(file)) for file in files]
-            if not (paths and paths[0].suffix == ".whl"):
-                with TemporaryDirectory(prefix="gfxsmith-") as scratch:
-                    source = self._source(online, paths, Path(scratch, pin["name"]))
-                    self._make_wheel(pin, source, uv, python)
+            if is_source(pin):
+                self.wheel_of(pin, python)
+            elif not all(self.downloads.kept(sha256_of(file)) for file in _wheels(pin)):
+                for file in _wheels(self._online(pin)):
+                    self.downloads.from_url(file["url"], sha256_of(file))
 
-    def _make_portable(self, name: str, place: dict[str, Any]) -> None:
-        place.pop("upload-time", None)
-        path = place.pop("path", None)
-        place["url"] = self.addresses.portable(
-            place.get("url") or Path("/", path).resolve().as_uri()
-        )
-        refuse_unlockable(name, place["url"])
+    def pin_tools(self, pin: Pin, python: Interpreter) -> tuple[Pin, ...]:
+        """Return the tools that build a pinned source, and choose them if that is not yet done."""
+        if (key := source_key(pin)) not in self.build_tools:
+            self.build_tools[key] = self._choose_tools(pin, python)
+        return self.build_tools[key]
+
+    def resolve(
+        self,
+        order: Order,
+        python: Interpreter,
+        preferred: Iterable[Pin],
+        wheels_only: Sequence[str],
+    ) -> list[Pin]:
+        """Resolve an order. Local copies of public files give way to those that a lock can hold."""
+        if not order.requirements:
+            return []
+        found = self.uv.pins(python, order, preferred, wheels_only=wheels_only)
+        local = [pin for pin in found if pin["name"] not in order.files and _is_local(pin)]
+        if local and all(map(self._is_public, local)):
+            return self.uv.pins(python, order, preferred, wheels_only=wheels_only, remote=True)
+        return found
+
+    def wheel_of(self, pin: Pin, python: Interpreter) -> Path:
+        """Build a pinned source, once. The wheel lies in a folder named for its sha256."""
+        if not self._made_for(pin, python):
+            tools = self.build_tools.get(source_key(pin))
+            tools = self._choose_tools(pin, python) if tools is None else tools
+            remove(folder := self._made_folder(pin, python))
+            with self._unpacked(pin) as source, publishing(folder) as pending:
+                out = pending / "out"
+                located = self.located(tools, python)
+                wheel = sdists.build_wheel(source, located, out, self.uv, python, self.environ)
+                out.rename(pending / file_digest(wheel))
+        return self._made_for(pin, python)[0]
+
+    def links_for(self, name: str, index: str | None = None, *, flat: bool = False) -> list[Link]:
+        """List a package's files on its own index, or else on the first that has it."""
+        indexes = [Index(self.addresses.revealed(index), flat)] if index else self.uv.indexes
+        for each in (*indexes, *([] if index else [Index(PYPI)])):
+            try:
+                if links := self.downloads.listed(name, each.url, flat=each.flat):
+                    return links
+            except HttpError as error:
+                if error.status not in (403, 404):
+                    raise
+        return []
+
+    def still_come_first(self, pins: Iterable[Pin]) -> bool:
+        """Tell whether no index that the user has added since now serves one of these names."""
+
+        def holds(pin: Pin) -> bool:
+            names = set(map(file_name, files_of(pin)))
+            return any(link.name in names for link in self.links_for(pin["name"])) or bool(
+                self._is_public(pin) and all(self._has_copy(i, pin) for i in self.uv.indexes)
+            )
+
+        if self.net.offline:
+            return True
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            return all(pool.map(holds, (p for p in pins if not (is_direct(p) or "index" in p))))
+
+    def _choose_tools(self, pin: Pin, python: Interpreter) -> tuple[Pin, ...]:
+        with self._unpacked(pin) as source:
+            order = Order(sdists.build_requirements(source, self.uv, python, self.environ))
+        return self.portable(self.resolve(order, python, (), wheels_only=[":all:"]), order)
+
+    def _is_public(self, pin: Pin) -> bool:
+        public = {link.sha256 for link in self.links_for(pin["name"], PYPI)}
+        hashes = (f["hashes"].get("sha256") or file_digest(_path(f)) for f in files_of(pin))
+        return not is_direct(pin) and not public.isdisjoint(hashes)
+
+    def _has_copy(self, index: Index, pin: Pin) -> bool:
+        """A local directory with other versions of a public package does not make it private."""
+        if not index.path:
+            return False
+        public = {link.name for link in self.links_for(pin["name"], PYPI)}
+        listed = self.downloads.listed(pin["name"], index.url, flat=index.flat)
+        return all(link.name in public for link in listed)
 
     def _hashed(self, file: dict[str, Any]) -> str:
         """Some private indexes list only an md5."""
+        if "url" not in file:
+            return file_digest(_path(file))
         path = self.downloads.unpinned(self.addresses.with_login(self.net.mirrored(file["url"])))
         for kind in file["hashes"].keys() & hashlib.algorithms_guaranteed:
             with path.open("rb") as stream:
@@ -88,41 +176,64 @@ class Pins:
                     raise FetchError(message, hint=NETWORK_HINT)
         return path.parent.name
 
-    def _source(self, pin: Pin, archives: list[Path], folder: Path) -> Path:
-        if vcs := pin.get("vcs"):
-            self.git.clone(vcs["url"], vcs["commit-id"], folder)
-        else:
-            unpack(archives[0], folder)
-        return folder / str((vcs or pin.get("archive") or {}).get("subdirectory", ""))
+    @contextmanager
+    def _unpacked(self, pin: Pin) -> Iterator[Path]:
+        with TemporaryDirectory(prefix="gfxsmith-") as scratch:
+            folder = Path(scratch, pin["name"])
+            if "vcs" in pin:
+                self.git.clone(self._online(pin)["vcs"]["url"], pin["vcs"]["commit-id"], folder)
+            elif not (archive := self.downloads.kept(sha256 := sha256_of(next(files_of(pin))))):
+                url = next(files_of(self._online(pin)))["url"]
+                unpack(self.downloads.from_url(url, sha256), folder)
+            else:
+                unpack(archive, folder)
+            yield folder / str((pin.get("vcs") or pin.get("archive") or {}).get("subdirectory", ""))
 
-    def _make_wheel(self, pin: Pin, source: Path, uv: Uv, python: Path) -> None:
-        """Like a download, it lies in a folder that is named for its sha256."""
-        remove(self._made_folder(pin))
-        with publishing(self._made_folder(pin)) as pending:
-            uv.wheel_of(python, source, out := pending / "out")
-            out.rename(pending / file_digest(next(out.glob("*.whl"))))
+    def _located(self, pin: Pin, python: Interpreter) -> Pin:
+        kept = [self.downloads.kept(sha256_of(file)) for file in _wheels(pin)]
+        paths = list(filter(None, kept)) if all(kept) or self.net.offline else []
+        if is_source(pin):
+            paths = self._made_for(pin, python)
+            if not (paths or self.only_fetched) and source_key(pin) in self.build_tools:
+                paths = [self.wheel_of(pin, python)]
+        if paths:
+            return local_pin(pin["name"], paths)
+        if self.only_fetched and self.net.offline:
+            raise FetchError(
+                f"{pin['name']} {pin.get('version', '')} is needed, and the bundle lacks it",
+                hint="run gfxsmith fetch --bundle again, with these locks",
+            )
+        # uv would build the sdist where no wheel fits, with tools that nothing pins.
+        return self._online({k: v for k, v in pin.items() if k != "sdist" or is_source(pin)})
 
     def _online(self, pin: Pin) -> Pin:
         pin = deepcopy(pin)
         places = [*files_of(pin), *filter(None, [pin.get("vcs")])]
         for place in places:
             place["url"] = self.addresses.with_login(self.net.mirrored(place["url"]))
+        if is_direct(pin):
+            return pin
         index = pin.get("index", PYPI)
         mirror = self.net.mirrored(index)
-        if "archive" in pin or "vcs" in pin or mirror == index:
+        is_hidden = any(f"/{HIDDEN}/" in place["url"] for place in places)
+        is_there = mirror == index or all(host_of(p["url"]) == host_of(mirror) for p in places)
+        if is_there and not is_hidden:
             return pin
-        if all(host_of(place["url"]) == host_of(mirror) for place in places):
-            return pin
-        return self._at_the_mirror(pin, index) or pin
+        with suppress(*([FetchError] if self.net.offline else [])):  # uv's cache may have it
+            if moved := self._on_our_index(pin):
+                return moved
+        if is_hidden:
+            raise FetchError(
+                f"{pin['name']} is from a private index at {host_of(places[0]['url'])}",
+                hint="configure that index for pip or uv, or name it under [mirrors]",
+            )
+        return pin
 
-    def _at_the_mirror(self, pin: Pin, index: str) -> Pin | None:
-        """It need not keep files where the index does, nor have all of them."""
-        try:
-            links = self.downloads.listed(pin["name"], index)
-        except HttpError as error:
-            if error.status not in (403, 404):
-                raise
-            return None
+    def _on_our_index(self, pin: Pin) -> Pin | None:
+        """It need not keep files where the lock's index does, nor have all of them."""
+        links = self.links_for(pin["name"], pin.get("index"))
+        if "index" not in pin and self.uv.indexes:
+            links += self.links_for(pin["name"], PYPI)
         urls = {link.name: link.url for link in links} | {link.sha256: link.url for link in links}
 
         def moved(files: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -130,26 +241,33 @@ class Pins:
             return [file | {"url": url} for file, url in found if url]
 
         heading = {key: value for key, value in pin.items() if key not in ("wheels", "sdist")}
-        wheels, sdists = moved(pin.get("wheels", ())), moved(filter(None, [pin.get("sdist")]))
-        there = ({"wheels": wheels} if wheels else {}) | ({"sdist": sdists[0]} if sdists else {})
+        wheels, sources = moved(pin.get("wheels", ())), moved(filter(None, [pin.get("sdist")]))
+        there = ({"wheels": wheels} if wheels else {}) | ({"sdist": sources[0]} if sources else {})
         return heading | there if there else None
 
-    def _offline(self, pin: Pin) -> Pin:
-        kept = (self.downloads.kept(sha256_of(file)) for file in files_of(pin))
-        paths = self._made_for(pin) or [path for path in kept if path and path.suffix == ".whl"]
-        if paths:
-            wheels = [{"path": str(path), "hashes": {"sha256": path.parent.name}} for path in paths]
-            return {"name": pin["name"], "version": paths[0].name.split("-")[1], "wheels": wheels}
-        if not self.only_fetched:
-            return self._online(pin)  # uv has it, if it was installed before
-        raise FetchError(
-            f"{pin['name']} {pin.get('version', '')} is needed, and the bundle lacks it",
-            hint="run gfxsmith fetch --bundle again, with these locks",
-        )
+    def _made_folder(self, pin: Pin, python: Interpreter) -> Path:
+        tools = [identity_of(tool) for tool in self.build_tools.get(source_key(pin), ())]
+        name = f"{pin['name']}-{json_digest([*identity_of(pin), *tools])[:32]}"
+        return self.made / f"{platform.machine()}-{python.version}" / name
 
-    def _made_folder(self, pin: Pin) -> Path:
-        return self.made / f"{pin['name']}-{json_digest(identity_of(pin))[:32]}"
-
-    def _made_for(self, pin: Pin) -> list[Path]:
-        wheels = sorted(self._made_folder(pin).glob("*/*.whl"))
+    def _made_for(self, pin: Pin, python: Interpreter) -> list[Path]:
+        wheels = sorted(self._made_folder(pin, python).glob("*/*.whl"))
         return [path for path in wheels if file_digest(path) == path.parent.name]
+
+
+def local_pin(name: str, paths: Sequence[Path]) -> Pin:
+    """Pin wheels that each lie in a folder named for their sha256."""
+    wheels = [{"path": str(path), "hashes": {"sha256": path.parent.name}} for path in paths]
+    return {"name": name, "version": paths[0].name.split("-")[1], "wheels": wheels}
+
+
+def _wheels(pin: Pin) -> list[dict[str, Any]]:
+    return [file for file in files_of(pin) if file_name(file).endswith(".whl")]
+
+
+def _is_local(pin: Pin) -> bool:
+    return any(file.get("url", "file:").startswith("file:") for file in files_of(pin))
+
+
+def _path(file: dict[str, Any]) -> Path:
+    return Path("/", file.get("path") or Index(file["url"]).path or "")

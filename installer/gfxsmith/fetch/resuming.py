@@ -1,32 +1,78 @@
 """Takes over the downloads that uv cannot finish: it begins a broken file again, and we go on."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gfxsmith.cache.downloads import Downloads
+from packaging.requirements import Requirement
+from packaging.version import Version
+
 from gfxsmith.errors import FetchError
 from gfxsmith.events import Note, Sink
-from gfxsmith.fetch.pins import Pins
+from gfxsmith.fetch.packages import DryRun, name_of, tie_to_stack
+from gfxsmith.fetch.pins import Pins, local_pin
+from gfxsmith.fetch.unhashed import fetch_closure, fitting
+from gfxsmith.files import json_digest
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.pins import Pin, file_name, files_of, sha256_of
+from gfxsmith.model.stack import Stack
 from gfxsmith.uv import messages
-from gfxsmith.uv.commands import Uv
-from gfxsmith.uv.order import Order
+from gfxsmith.uv.order import Changes, Order
 
-_MARK = ".resumes-"
+
+@dataclass(slots=True)
+class _Fetching:
+    """Resolves with the stack's files, once they have been fetched here."""
+
+    dry: DryRun
+    pins: Pins
+    stack: Stack
+    python: Interpreter
+    files: dict[str, Path] = field(default_factory=dict)
+
+    def closure(self, order: Order) -> Iterable[str]:
+        fetched = fetch_closure(order, self.stack, self.pins, self.python, {})
+        self.files = {name: each.wheel for name, each in fetched.items()}
+        return self.files
+
+    def added(self, order: Order, wheels_only: Sequence[str]) -> Iterable[str]:
+        return self.dry.added(replace(order, files=self.files), wheels_only)
 
 
 @dataclass(frozen=True, slots=True)
 class Resuming:
-    """`folder` is that of `downloads`. A mark beside each file tells a later run to go on."""
+    """A file in `marks` tells a later run to go on with that package."""
 
-    uv: Uv
     pins: Pins
-    downloads: Downloads
-    folder: Path
+    marks: Path
     emit: Sink
+
+    def resolve(
+        self,
+        order: Order,
+        stack: Stack | None,
+        archs: Sequence[str],
+        python: Interpreter,
+        unowned: frozenset[str] = frozenset(),
+    ) -> tuple[Order, Changes]:
+        """Tie an order to the stack, and say what it would change in `python`.
+
+        uv reads a wheel on an index without metadata files. If that breaks off, it is fetched here.
+        """
+        mark, pins = self.marks / f"index-{json_digest(stack and stack.index)[:16]}", self.pins
+        if not mark.exists():
+            try:
+                dry = DryRun(pins.uv, python.executable)
+                return tie_to_stack(dry, order, stack, archs, pins.downloads, unowned), dry.changes
+            except FetchError as error:
+                name = messages.broken_download(error.message)
+                if not (name and stack and stack.index and stack.is_owner_of(name)):
+                    raise
+                self._note(name, mark)
+        assert stack is not None
+        own = _Fetching(DryRun(pins.uv, python.executable), pins, stack, python)
+        order = tie_to_stack(own, order, stack, archs, pins.downloads, unowned)
+        return replace(order, files=own.files), own.dry.changes
 
     def install(
         self,
@@ -36,41 +82,42 @@ class Resuming:
         python: Interpreter,
     ) -> None:
         """`versions` has what the order adds to `python`, by name."""
-        exact = cache(lambda: order.pinned or self._pins_of(order, versions, python))
-        marks = {path.name for path in self.folder.glob(f"*/{_MARK}*")}
-        ours = {name for name, version in versions.items() if _mark(name, version) in marks}
+        marks = {name: self.marks / f"{name}-{version}" for name, version in versions.items()}
+        ours = {name for name, mark in marks.items() if mark.exists()}
         while True:
             try:
-                return install(self._with_our_files(exact(), ours) if ours else order)
+                return install(self._with_our_files(order, {n: versions[n] for n in ours}, python))
             except FetchError as error:
                 broken = messages.broken_download(error.message)
                 if not broken or broken in ours or broken not in versions:
                     raise
-                self.emit(Note(f"The download of {broken} broke off; fetching it so it resumes."))
+                self._note(broken, marks[broken])
                 # A second break shows a poor link, on which uv would waste a try for each file.
                 ours = set(versions) if ours else {broken}
 
-    def _pins_of(self, order: Order, versions: Mapping[str, str], python: Interpreter) -> list[Pin]:
-        same = [f"{name}=={version}" for name, version in versions.items() if version]
-        order = replace(order, constraints=[*order.constraints, *same], upgrade=None)
-        added = (pin for pin in self.uv.pins(python, order, ()) if pin["name"] in versions)
-        return self.pins.located(self.pins.portable(added, order))
+    def _note(self, name: str, mark: Path) -> None:
+        self.emit(Note(f"The download of {name} broke off; fetching it so it resumes."))
+        self.marks.mkdir(parents=True, exist_ok=True)
+        mark.touch()
 
-    def _with_our_files(self, pins: Sequence[Pin], names: Collection[str]) -> Order:
-        return Order((), pinned=[self._fetched(p) if p["name"] in names else p for p in pins])
+    def _with_our_files(
+        self, order: Order, versions: Mapping[str, str], python: Interpreter
+    ) -> Order:
+        if order.pinned:
+            pinned = [self._fetched(p) if p["name"] in versions else p for p in order.pinned]
+            return replace(order, pinned=pinned)
+        direct = {name_of(text) for text in order.requirements if Requirement(text).url}
+        files = dict(order.files)
+        for name in sorted(versions.keys() - direct - files.keys()):
+            index = order.sources.get(name, order.index if name in order.owned else None)
+            links = self.pins.links_for(name, index, flat=order.index_is_flat and bool(index))
+            link = fitting(links, python).get(Version(versions[name]))
+            if link and link.name.endswith(".whl") and not link.url.startswith("file:"):
+                files[name] = self.pins.downloads.from_link(link)
+        exact = [f"{name}=={versions[name]}" for name in files.keys() & versions.keys()]
+        return replace(order, requirements=[*order.requirements, *exact], files=files)
 
     def _fetched(self, pin: Pin) -> Pin:
         wheels = [f for f in files_of(pin) if "url" in f and file_name(f).endswith(".whl")]
-        if not wheels:
-            return pin
-        files = []
-        for wheel in wheels:
-            (place := self.folder / sha256_of(wheel)).mkdir(parents=True, exist_ok=True)
-            (place / _mark(pin["name"], pin.get("version", ""))).touch()
-            path = self.downloads.from_url(wheel["url"], sha256_of(wheel))
-            files.append({"path": str(path), "hashes": wheel["hashes"]})
-        return {"name": pin["name"], "version": pin["version"], "wheels": files}
-
-
-def _mark(name: str, version: str) -> str:
-    return f"{_MARK}{name}-{version}"
+        paths = [self.pins.downloads.from_url(file["url"], sha256_of(file)) for file in wheels]
+        return local_pin(pin["name"], paths) if paths else pin

@@ -102,7 +102,7 @@ def _listed_in(folder: Path, name: str) -> list[str]:
     file, _, extras = name.removesuffix("]").partition("[")
     if file.endswith(".toml"):
         return read_project(folder / file, extras.replace(",", " ").split())
-    return read_requirements(folder / file, discard)
+    return list(read_requirements((), [folder / file], discard).lines)
 
 
 def _copy(step: Step, folder: Path, origin: str, destination: str) -> None:

@@ -8,38 +8,61 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from gfxsmith.install import companions
 from gfxsmith.install.staging import Staging
-from gfxsmith.model.catalog import TORCH
+from gfxsmith.model.catalog import SMOKE, TORCH, Catalog
 from gfxsmith.model.interpreter import Interpreter
+from gfxsmith.model.record import Record
 from gfxsmith.model.stack import Stack
 
 PINS = "gfxsmith-constraints.txt"
 FOR_PIP = "gfxsmith-pip.txt"
 VARIABLE = "UV_CONSTRAINT"
+# No index has this version, and pip and uv print it when they refuse.
+NO_BUILD = "0+use.gfxsmith.install"
 HEADING = """\
 # gfxsmith keeps pip and uv to these versions, since PyPI's torch is a CUDA build.
+# gfxsmith install NAME adds one that is not installed yet, such as torchvision.
 # To change one yourself, delete its line. The next gfxsmith install writes it again.
 """
 _TAG = "  # added by gfxsmith\n"
 _SECTION = re.compile(r"^[ \t]*\[install\].*\n((?:(?![ \t]*\[).*\n)*)", re.MULTILINE)
 
 
-def write(staging: Staging, python: Interpreter, stack: Stack | None) -> None:
-    """Pin the ROCm torch that `python` sees, and what came with it from the stack."""
-    prefix, names = python.prefix, []
+def pins_for(
+    python: Interpreter, stack: Stack | None, record: Record, catalog: Catalog
+) -> dict[str, str]:
+    """Pin the wheels that were built, and a ROCm torch with its companions."""
+    built = (c.distribution for name, c in record.components.items() if c.key and name != SMOKE)
+    names = set(filter(None, built))
+    pins: dict[str, str] = {}
     if python.torch and python.torch.hip:
-        names = [n for n in python.distributions if n == TORCH or (stack and stack.is_owner_of(n))]
-    if not (names or (prefix / PINS).exists()):
-        return
+        names |= {n for n in python.distributions if n == TORCH or (stack and stack.is_owner_of(n))}
+        for recipe in catalog.torch_companions():
+            twins = companions.names_of(recipe)
+            if companions.must_match(recipe, python) or (stack and stack.version_of(recipe.name)):
+                pins |= dict.fromkeys(twins, NO_BUILD)
+                names |= set(twins)
+            if stack and "+" in (version := stack.version_of(recipe.name) or ""):
+                pins[stack.distribution_of(recipe.name)] = version
+            if companions.misfit(recipe, python):
+                names -= set(twins)
     # The whole version: ==2.8.0 would match 2.8.0+cu128 too.
-    pins = (f"{name}=={python.distributions[name].version}\n" for name in sorted(names))
+    return pins | {name: d.version for name, d in python.distributions.items() if name in names}
+
+
+def write(staging: Staging, python: Interpreter, versions: Mapping[str, str]) -> None:
+    prefix = python.prefix
+    if not (versions or (prefix / PINS).exists()):
+        return
+    pins = (f"{name}=={version}\n" for name, version in sorted(versions.items()))
     staging.write(prefix / PINS, HEADING + "".join(pins))
     staging.write(prefix / FOR_PIP, f"--constraint {PINS}\n")
     conf = prefix / "pip.conf"
-    staging.write(conf, with_requirement(_read(conf), (prefix / FOR_PIP).as_uri()))
+    staging.write(conf, with_requirement(_read(conf), (staging.prefix / FOR_PIP).as_uri()))
 
     # Both tools split their lists at spaces, and a URL has none; nor has it quotes.
-    url = (prefix / PINS).as_uri()
+    url = (staging.prefix / PINS).as_uri()
     add = f'export {VARIABLE}="${{{VARIABLE}:+${VARIABLE} }}{url}"{_TAG}'
     take_back = (
         f'case "${{{VARIABLE}-}}" in {url}) unset {VARIABLE};; '
@@ -83,6 +106,11 @@ def with_requirement(conf: str, url: str) -> str:
     # A key that is indented deeper than ours would be read as more of our value.
     first = re.search(r"^([ \t]*)[^\s#;]", section[1], re.MULTILINE)
     return f"{conf[:start]}{first[1] if first else ''}requirement = {url}\n{conf[start:]}"
+
+
+def is_all_ours(conf: Path) -> bool:
+    """Tell whether a pip.conf has nothing but what `with_requirement` adds."""
+    return bool(re.fullmatch(rf"\[install\]\nrequirement = file://\S*/{FOR_PIP}\n", _read(conf)))
 
 
 def _read(path: Path) -> str:

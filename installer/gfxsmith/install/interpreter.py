@@ -1,6 +1,8 @@
 """Looks at a Python environment without changing it."""
 
 import json
+import os
+import platform
 import re
 from collections.abc import Iterable, Mapping
 from importlib.metadata import PathDistribution
@@ -10,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from gfxsmith import proc
 from gfxsmith.errors import UsageError
+from gfxsmith.files import text_at
 from gfxsmith.logs.errors import first_error
 from gfxsmith.model.interpreter import Distribution, Interpreter, Torch
 
@@ -49,6 +52,36 @@ def look_at(python: Path, environ: Mapping[str, str]) -> Interpreter:
         site=site,
         distributions=distributions_in(site, own=(paths["purelib"], paths["platlib"])),
         torch=_torch(Path(facts["torch"]).parent) if facts["torch"] else None,
+    )
+
+
+def read_venv(venv: Path) -> Interpreter:
+    """Describe a CPython venv from its files alone. It runs nothing, so it is safe in any clone."""
+    sites = list(venv.glob("lib/python3.*/site-packages"))
+    stated = re.search(r"^version\w* *= *(3\.\d+(\.\d+)?)", text_at(venv / "pyvenv.cfg"), re.M)
+    if not (stated and len(sites) == 1):
+        raise UsageError(
+            f"{venv} is damaged: it needs a pyvenv.cfg and one site-packages directory",
+            hint="go back with gfxsmith rollback, or use a new --env",
+        )
+    purelib, base = sites[0], (venv / "bin/python").resolve()
+    release = purelib.parent.name.removeprefix("python").replace(".", "")
+    lines = (line for path in sorted(purelib.glob("*.pth")) for line in text_at(path).splitlines())
+    added = (purelib / line.rstrip() for line in lines if not line.startswith(("#", "import")))
+    site = tuple(dict.fromkeys([purelib, *filter(os.path.isdir, added)]))
+    torches = (_torch(folder / "torch") for folder in site)
+    return Interpreter(
+        executable=venv / "bin/python",
+        base_executable=base,
+        prefix=venv,
+        full_version=stated[1],
+        abi=f"cpython-{release}-{platform.machine()}-linux-gnu",
+        purelib=purelib,
+        scripts=venv / "bin",
+        include=base.parent.parent / "include" / purelib.parent.name,
+        site=site,
+        distributions=distributions_in(site, own=[purelib]),
+        torch=next(filter(None, torches), None),
     )
 
 

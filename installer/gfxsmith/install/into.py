@@ -1,42 +1,42 @@
 """Installs into an environment that gfxsmith did not make, and cannot swap.
 
-uv installs beside the environment. The files then move in under a journal.
+Everything is built and checked in a preview of it. The files then move in under a journal.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from importlib.metadata import PathDistribution
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
+from gfxsmith import proc
 from gfxsmith.errors import InstallError
 from gfxsmith.events import Caution, Sink
-from gfxsmith.files import remove
-from gfxsmith.install.interpreter import distributions_in
-from gfxsmith.install.journal import Journal
-from gfxsmith.install.staging import write_like
+from gfxsmith.files import json_digest, remove, remove_empty_parents
+from gfxsmith.install import relocating
+from gfxsmith.install.preview import Preview
+from gfxsmith.install.staging import ChangedMeanwhile
 from gfxsmith.locking import locked
 from gfxsmith.model.interpreter import Interpreter
+from gfxsmith.probes.journal import HOOK, Journal, UnreadableJournal
 from gfxsmith.uv.commands import Uv
-from gfxsmith.uv.order import Changes, Order
 
 _JOURNAL = ".gfxsmith-journal"
 _LOCK = ".gfxsmith-lock"
 
 
 @contextmanager
-def held(prefix: Path, emit: Sink) -> Iterator[None]:
+def held(python: Interpreter, emit: Sink, deadline: float | None = None) -> Iterator[None]:
     """Be the environment's one writer, and find it whole.
 
     The lock is in the environment, where every user and machine that can change it will look.
     """
+    prefix = python.prefix
     if os.access(prefix, os.W_OK):
-        with locked(prefix / _LOCK, str(prefix), emit):
+        with locked(prefix / _LOCK, str(prefix), emit, deadline):
             recover(prefix, emit)
+            for name in (HOOK, f"{HOOK}.gfxsmith-partial"):
+                (python.purelib / name).unlink(missing_ok=True)
             yield
     else:
         if is_unsettled(prefix):
@@ -49,30 +49,86 @@ def is_unsettled(prefix: Path) -> bool:
     return Journal(prefix / _JOURNAL).is_open
 
 
-def settle(prefix: Path, emit: Sink) -> bool:
+def settle(python: Interpreter, emit: Sink) -> bool:
     """For readers: wait for a running install, or undo a killed one. True if there was either."""
-    if not is_unsettled(prefix):
+    if not is_unsettled(python.prefix):
         return False
-    with held(prefix, emit):
+    with held(python, emit):
         return True
 
 
 def recover(prefix: Path, emit: Sink) -> None:
     """Undo what a killed install left. The caller holds the lock."""
     journal = Journal(prefix / _JOURNAL)
+    by_hand = f"move {journal.folder} away, and install the components again by name"
+    try:
+        names = journal.overtaken() if journal.is_open else []
+    except UnreadableJournal as error:
+        if error.is_newer:
+            message = f"{journal.file} is from a newer gfxsmith"
+            raise InstallError(message, hint="upgrade gfxsmith") from error
+        message = f"{journal.file} is damaged, so an unfinished install cannot be undone"
+        raise InstallError(message, hint=by_hand) from error
+    if names:
+        raise InstallError(
+            f"an install into {prefix} was cut short, and undoing it would damage what "
+            f"another tool has installed since: {', '.join(names)}",
+            hint=by_hand,
+        )
     if journal.is_open:
-        if names := journal.overtaken():
-            raise InstallError(
-                f"an install into {prefix} was cut short, and undoing it would damage what "
-                f"another tool has installed since: {', '.join(names)}",
-                hint=f"move {journal.folder} away, and install the components again by name",
-            )
         emit(Caution(f"an install into {prefix} was cut short; its changes are being undone"))
     journal.undo()
 
 
 @contextmanager
-def journalled(target: Interpreter, uv: Uv) -> Iterator["Into"]:
+def journalled(
+    target: Interpreter, uv: Uv, *, while_in_use: bool = False, keep_at: Path | None = None
+) -> Iterator[Preview]:
+    """Yield a preview, and make its changes in the environment if the block ends well.
+
+    Unless `while_in_use`, no file is taken from a running program. With `keep_at` the journal is
+    kept there, for `undo`.
+    """
+    settings = (target.prefix / "pip.conf", target.scripts / "activate")
+    journal, before = _new_journal(target), packages_digest(target, settings)
+    try:
+        yield (preview := Preview(target, uv, journal.scratch))
+        for staged in preview.added.values():
+            if staged.parent == preview.python.parent and relocating.interpreter_of(staged):
+                relocating.repoint_script(staged, target.executable)
+        if not while_in_use:
+            _refuse_while_in_use(target, preview)
+        if packages_digest(target, settings) != before:
+            raise ChangedMeanwhile(target.prefix)
+        with journal.guarding(target.purelib):
+            journal.make_way(sorted(preview.deleted))
+            remove_empty_parents(preview.deleted, target.purelib)
+            journal.put(preview.added)
+            if keep_at:
+                remove(journal.scratch)
+                remove(keep_at)
+                journal.folder.rename(keep_at)
+            journal.close()
+    finally:
+        journal.undo()
+
+
+def undo(target: Interpreter, kept: Path) -> None:
+    """Undo the changes of a journal that was kept. If this is killed, the next Python finishes."""
+    journal = Journal(target.prefix / _JOURNAL)
+    kept.rename(journal.folder)
+    with journal.guarding(target.purelib):
+        journal.undo()
+
+
+def packages_digest(python: Interpreter, more: Iterable[Path] = ()) -> str:
+    """Return a digest that changes when any installer has been at work, or one of `more`."""
+    listed = [*python.purelib.glob("*-info"), *python.prefix.glob("conda-meta/*.json")]
+    listed += filter(Path.exists, more)
+    return json_digest(sorted((path.name, path.lstat().st_mtime_ns) for path in listed))
+
+
+def _new_journal(target: Interpreter) -> Journal:
     journal = Journal(target.prefix / _JOURNAL)
     try:
         journal.folder.mkdir()
@@ -81,96 +137,36 @@ def journalled(target: Interpreter, uv: Uv) -> Iterator["Into"]:
             f"cannot write to {target.prefix}: {error.strerror}",
             hint="make a venv with --system-site-packages from that Python, and install into it",
         ) from error
-    try:
-        yield Into(target, uv, journal)
-    except BaseException:
-        journal.undo()
-        raise
-    journal.close()
+    return journal
 
 
-@dataclass(frozen=True, slots=True)
-class Into:
-    target: Interpreter
-    uv: Uv
-    journal: Journal
-
-    @property
-    def python(self) -> Path:
-        return self.target.executable
-
-    def install(self, order: Order, changes: Changes) -> None:
-        parsed = map(Requirement, order.requirements)
-        by_url: dict[str, str] = {canonicalize_name(r.name): str(r) for r in parsed if r.url}
-        pins = [by_url.get(name, f"{name}=={version}") for name, version in changes.added.items()]
-        self._swap(replace(order, requirements=pins, constraints=()), list(changes.removed))
-
-    def add_wheel(self, distribution: str, wheel: Path) -> None:
-        self._swap(Order([f"{distribution} @ {wheel.as_uri()}"]), [distribution])
-
-    def uninstall(self, distributions: Sequence[str]) -> None:
-        site = [self.target.purelib]
-        installed = distributions_in(site, own=site)
-        for name in map(canonicalize_name, distributions):
-            if name in installed:
-                self._take_away(installed[name].metadata)
-
-    def write(self, path: Path, text: str) -> None:
-        staged = self.journal.scratch / "text"
-        staged.parent.mkdir(exist_ok=True)
-        write_like(path, staged, text)
-        self.journal.put({path: staged})
-
-    def delete(self, files: Sequence[Path]) -> None:
-        self.journal.make_way(files)
-
-    def _swap(self, order: Order, replaced: Sequence[str]) -> None:
-        stage = self.journal.scratch / "stage"
-        self.uv.install_exactly(self.python, order, prefix=stage)
-        moves = {self._place(path.relative_to(stage)): path for path in _files(stage)}
-        moves.pop(self._place(Path(".lock")), None)
-        for place, staged in moves.items():
-            if place.suffix == ".py" and place.is_file():
-                _tell_apart(place, staged)
-        self.uninstall(replaced)
-        self.journal.put(moves)
-        remove(stage)
-
-    def _place(self, staged: Path) -> Path:
-        """uv stages in a venv's layout, which is not that of every Python (Debian's, say)."""
-        parts = staged.parts
-        if parts[0] in ("lib", "lib64") and parts[2:3] in (("site-packages",), ("dist-packages",)):
-            return self.target.purelib.joinpath(*parts[3:])
-        return self.target.scripts.parent / staged
-
-    def _take_away(self, metadata: Path) -> None:
-        listed = PathDistribution(metadata).files if (metadata / "RECORD").is_file() else None
-        if listed is None:
-            raise InstallError(
-                f"{metadata.name} must be replaced, and does not list its files",
-                hint="remove it with the tool that installed it, and run again",
-            )
-        paths = {Path(os.path.normpath(metadata.parent / name)) for name in listed}
-        paths |= set(_files(metadata))
-        for source in [path for path in paths if path.suffix == ".py"]:
-            paths |= set((source.parent / "__pycache__").glob(f"{source.stem}.*.pyc"))
-        paths = {path for path in paths if path.is_symlink() or path.is_file()}
-        self.journal.make_way(sorted(paths))
-        # An empty folder that stayed would still import, as a namespace package.
-        inside = {p for path in paths for p in path.parents if metadata.parent in p.parents}
-        for folder in sorted(inside, reverse=True):
-            with suppress(OSError):
-                folder.rmdir()
+def _refuse_while_in_use(target: Interpreter, preview: Preview) -> None:
+    lost = (
+        path
+        for path in preview.deleted - preview.added.keys()
+        if path.suffix not in (".pyc", ".pth") and ".dist-info/" not in str(path)
+    )
+    if (example := min(lost, default=None)) and (pids := _programs_of(target)):
+        raise InstallError(
+            f"this would delete {example} while process {', '.join(map(str, pids))} runs there",
+            hint="nothing was changed; run the command again when that has ended, or add --yes",
+        )
 
 
-def _tell_apart(old: Path, new: Path) -> None:
-    """Python trusts byte code whose source has the size and the second that it had then."""
-    was, now = old.stat(), new.stat()
-    if (was.st_size, int(was.st_mtime)) == (now.st_size, int(now.st_mtime)) and (
-        old.read_bytes() != new.read_bytes()
-    ):
-        os.utime(new, (now.st_atime, now.st_mtime - 1))
+def _programs_of(target: Interpreter) -> list[int]:
+    """Find the running Pythons of this environment, less gfxsmith and its callers."""
+    import psutil
 
-
-def _files(folder: Path) -> Iterator[Path]:
-    return (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+    me, found = psutil.Process(), []
+    waiting = {me, *me.parents()}
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, ValueError):
+            if process not in waiting and Path(process.exe()).name.startswith("python"):
+                word, *arguments = process.cmdline()
+                if str(proc.PROBES / "watchdog.py") in arguments:
+                    continue
+                if "/" not in word:
+                    word = shutil.which(word, path=process.environ().get("PATH")) or "/"
+                if Path(process.cwd(), word).parent.resolve() == target.executable.parent.resolve():
+                    found.append(process.pid)
+    return found

@@ -1,6 +1,7 @@
 """Keeps what the user installed: an install works around it, or stops and names the conflict."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping
 from importlib.metadata import PathDistribution
 
@@ -8,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gfxsmith.errors import ResolveError
+from gfxsmith.files import text_at
 from gfxsmith.install.requirements import is_met, is_version, needs_of
 from gfxsmith.model.interpreter import Distribution, Interpreter
 
@@ -68,6 +70,12 @@ def refuse_new_clashes(
         )
 
 
+def is_portable(distribution: Distribution) -> bool:
+    """Tell whether its files serve any Python. An egg's are carried as the user's own files."""
+    tags = re.findall(r"^Tag: *(\S+)", text_at(distribution.metadata / "WHEEL"), re.MULTILINE)
+    return all(re.fullmatch(r"(py\d\.)*py\d-none-.*", tag) for tag in tags)
+
+
 def as_requirement(distribution: Distribution) -> str:
     """How to get the same package for another Python."""
     text = PathDistribution(distribution.metadata).read_text("direct_url.json")
@@ -76,7 +84,7 @@ def as_requirement(distribution: Distribution) -> str:
     origin = json.loads(text)
     if origin.get("dir_info", {}).get("editable"):
         raise ResolveError(
-            f"{distribution.name} is an editable install, which cannot move to another Python",
+            f"{distribution.name} is an editable install that was built for this Python alone",
             hint="uninstall it first and install it again afterwards, or use a new --env",
         )
     vcs = origin.get("vcs_info")

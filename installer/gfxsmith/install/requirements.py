@@ -39,6 +39,12 @@ def are_met(python: Interpreter, requirements: Iterable[str]) -> bool:
     return all(is_met(python, r) for r in map(Requirement, requirements) if _applies(python, r))
 
 
+def broken_constraints(python: Interpreter, constraints: Iterable[str]) -> list[str]:
+    """Name the installed packages that are outside their constraints."""
+    parsed = (r for r in map(Requirement, constraints) if _applies(python, r))
+    return [r.name for r in parsed if python.find([r.name]) and not is_met(python, r)]
+
+
 def is_met(python: Interpreter, requirement: Requirement) -> bool:
     found = python.find([requirement.name])
     if not (found and is_version(found.version)):
@@ -55,5 +61,10 @@ def is_version(text: str) -> bool:
 
 
 def _applies(python: Interpreter, requirement: Requirement, extra: str = "") -> bool:
-    markers = {"python_version": python.version, "python_full_version": python.full_version}
+    return applies(requirement, python.version, python.full_version, extra)
+
+
+def applies(requirement: Requirement, version: str, full_version: str, extra: str = "") -> bool:
+    """Tell whether its marker holds for a Python on this machine."""
+    markers = {"python_version": version, "python_full_version": full_version}
     return not requirement.marker or requirement.marker.evaluate(markers | {"extra": extra})

@@ -9,17 +9,33 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Protocol
 
+from gfxsmith.errors import InstallError
 from gfxsmith.files import publishing
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.uv.commands import Uv
 from gfxsmith.uv.order import Changes, Order
 
 
+class ChangedMeanwhile(InstallError):
+    """Another tool changed the environment's packages, so what was checked is out of date."""
+
+    def __init__(self, environment: Path) -> None:
+        super().__init__(
+            f"another program changed the packages in {environment} while gfxsmith worked",
+            hint="nothing was lost; run the same command again",
+        )
+
+
 class Staging(Protocol):
     """Comes from a context manager, which keeps the changes only if its block ends well."""
 
     @property
-    def python(self) -> Path: ...
+    def python(self) -> Path:
+        """That of a venv which shows the changes."""
+
+    @property
+    def prefix(self) -> Path:
+        """Where that venv's files will be found once the changes are kept."""
 
     def install(self, order: Order, changes: Changes) -> None:
         """`changes` is what uv foresees for this order."""
@@ -32,6 +48,9 @@ class Staging(Protocol):
 
     def delete(self, files: Sequence[Path]) -> None: ...
 
+    def set_aside(self, files: Sequence[Path]) -> None:
+        """Put files out of use. They are deleted only if this change has installed them."""
+
 
 @dataclass(frozen=True, slots=True)
 class Venv:
@@ -39,6 +58,7 @@ class Venv:
 
     python: Path
     uv: Uv
+    prefix: Path
 
     def install(self, order: Order, changes: Changes) -> None:
         self.uv.install(self.python, order)
@@ -56,6 +76,9 @@ class Venv:
     def delete(self, files: Sequence[Path]) -> None:
         for path in files:
             path.unlink()
+
+    def set_aside(self, files: Sequence[Path]) -> None:
+        self.delete(files)
 
 
 def write_like(old: Path, new: Path, text: str) -> None:
@@ -76,4 +99,4 @@ def throwaway(uv: Uv, parent: Path, python: str | Path, over: Interpreter | None
         executable = uv.venv(venv, python)
         if over:
             uv.let_see(venv, over.site)
-        yield Venv(executable, uv)
+        yield Venv(executable, uv, venv)

@@ -1,5 +1,7 @@
 """Reads and writes the pair of lock files."""
 
+import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +11,10 @@ from gfxsmith.errors import ResolveError, UsageError
 from gfxsmith.files import json_digest, publishing
 from gfxsmith.model.lock import Lock, Locks
 from gfxsmith.model.pins import pylock_of
-from gfxsmith.tomlfile import MAX_TOML_BYTES, checked, read_toml
+from gfxsmith.tomlfile import checked, read_toml
 
 LOCK, PYLOCK = "gfxsmith.lock", "pylock.toml"
+MAX_LOCK_BYTES = 8 * 2**20
 _HEADING = "# Written by gfxsmith lock. Commit it, and do not edit it.\n"
 _AFRESH = f"take both files from one commit, or delete {LOCK} and run gfxsmith lock"
 
@@ -25,7 +28,7 @@ def _read_lock(folder: Path) -> Lock:
     if not path.exists():
         raise UsageError(f"there is no {LOCK} in {folder}", hint="write it with gfxsmith lock")
     try:
-        data = read_toml(path)
+        data = read_toml(path, MAX_LOCK_BYTES)
         if not (isinstance(data.get("schema"), int) and data["schema"] > 1):
             return checked(Lock, data, path)
     except UsageError as error:
@@ -56,7 +59,7 @@ def read_earlier(folder: Path) -> Locks | None:
 def _read_pylock(folder: Path) -> dict[str, Any]:
     path = folder / PYLOCK
     try:
-        return read_toml(path) if path.exists() else {}
+        return read_toml(path, MAX_LOCK_BYTES) if path.exists() else {}
     except UsageError as error:
         hint = f"take both files from one commit, or delete {PYLOCK} and run gfxsmith lock"
         raise UsageError(error.message, hint=hint) from error
@@ -78,15 +81,21 @@ def write_locks(folder: Path, locks: Locks) -> list[Path]:
         model.update({key: sorted(model[key]) for key in ("head-dims", "dtypes")})
     changed = {}
     for name, document in ((PYLOCK, pylock_of(locks.pins, lock.python)), (LOCK, own)):
-        path, data = folder / name, (_HEADING + tomli_w.dumps(document)).encode()
-        if len(data) > MAX_TOML_BYTES:
-            raise UsageError(f"{name} would be larger than 1 MiB", hint="lock fewer packages")
+        path, data = folder / name, (_HEADING + _toml(document)).encode()
+        if len(data) > MAX_LOCK_BYTES:
+            raise UsageError(f"{name} would be larger than 8 MiB", hint="lock fewer packages")
         if not path.is_file() or path.read_bytes() != data:
             changed[path] = data
     for path, data in changed.items():
         with publishing(path) as pending:
             pending.write_bytes(data)
     return list(changed)
+
+
+def _toml(document: Mapping[str, object]) -> str:
+    """A recipe's files keep their lines, unless they have line ends that TOML would change."""
+    text = tomli_w.dumps(document, multiline_strings=True)
+    return text if tomllib.loads(text) == document else tomli_w.dumps(document)
 
 
 def _digest(pins: object) -> str | None:

@@ -2,15 +2,24 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from gfxsmith.errors import ResolveError
 from gfxsmith.locks.files import LOCK
 from gfxsmith.model.catalog import TORCH
 from gfxsmith.model.lock import Lock, LockedStep, Locks
 from gfxsmith.model.pins import Pin, identity_of
+from gfxsmith.model.stack import Stack
 from gfxsmith.model.template import option_text
+from gfxsmith.reqfile import Requirements
 
 _CHANGES_SHOWN = 10
 _GROUND = {"archs", "gfx_override", "machine", "python", "stack", "kept"}
+
+
+class StaleLock(ResolveError):
+    """The request is no longer the one that was locked."""
 
 
 def refuse_stale(changes: Iterable[str]) -> None:
@@ -18,7 +27,7 @@ def refuse_stale(changes: Iterable[str]) -> None:
         return
     if len(found) > _CHANGES_SHOWN:
         found[_CHANGES_SHOWN:] = [f"and {len(found) - _CHANGES_SHOWN} more"]
-    raise ResolveError(
+    raise StaleLock(
         "\n  ".join([f"{LOCK} is stale:", *found]), hint="run gfxsmith lock, and commit both files"
     )
 
@@ -54,6 +63,35 @@ def plan_changes(old: Lock, new: Lock) -> Iterator[str]:
             yield from _step_changes(before, after)
         else:
             yield f"{name} is {'no longer' if before else 'now'} in the plan"
+
+
+def allowed_hashes(
+    wanted: Requirements, stack: Stack | None, python: str
+) -> dict[str, frozenset[str]]:
+    """Give, by name, the sha256 hashes that the user's requirements allow."""
+    return {
+        canonicalize_name(requirement.name): frozenset(each.partition(":")[2] for each in hashes)
+        for text, hashes in wanted.hashes_under(stack).items()
+        if _holds_for(requirement := Requirement(text), python)
+    }
+
+
+def violations(locks: Locks, wanted: Requirements, stack: Stack | None) -> Iterator[str]:
+    """Say which pins are outside the constraints and hashes of the user's requirements files."""
+    pins, python = {pin["name"]: pin for pin in locks.pins}, locks.lock.python
+    for requirement in map(Requirement, wanted.constraints):
+        version = pins.get(canonicalize_name(requirement.name), {}).get("version")
+        allows = not version or requirement.specifier.contains(version, prereleases=True)
+        if _holds_for(requirement, python) and not allows:
+            yield f"{requirement.name} {version} is outside the constraint {requirement.specifier}"
+    for name, allowed in allowed_hashes(wanted, stack, python).items():
+        if name in pins and not allowed.issuperset(identity_of(pins[name])):
+            yield f"{name} has a file whose hash the requirements do not list"
+
+
+def _holds_for(requirement: Requirement, python: str) -> bool:
+    markers = {"python_version": python, "python_full_version": f"{python}.0"}
+    return not requirement.marker or requirement.marker.evaluate(markers)
 
 
 def all_changes(old: Locks, new: Locks) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from gfxsmith.errors import UsageError, did_you_mean
 from gfxsmith.model.archtable import ArchTable
 from gfxsmith.model.recipe import Recipe
-from gfxsmith.model.stack import Stack
+from gfxsmith.model.stack import Publisher, Stack
 from gfxsmith.model.words import key_name
 
 SMOKE = "split-qkv"
@@ -43,12 +43,19 @@ class Recipes(Mapping[str, Recipe]):
     def mentioning(self, word: str) -> Iterator[Recipe]:
         """At least those that have this key or value, without reading all of the others."""
 
+    @abstractmethod
+    def replacing(self, recipes: Mapping[str, Recipe]) -> "Recipes":
+        """The same, with these in place of those of their names."""
+
 
 @dataclass(frozen=True, slots=True)
 class Catalog:
     recipes: Recipes
     stacks: Mapping[str, Stack]
     archs: ArchTable
+    publishers: tuple[Publisher, ...] = ()
+    # By distribution, and then by torch's minor version: the range that belongs to it.
+    companions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     def recipe(self, spelling: str) -> Recipe:
         if recipe := self.recipes.named(spelling):
@@ -69,6 +76,14 @@ class Catalog:
             if self.recipes.named(name) is recipe
         }
         return found | {name: why for v in recipe.variants for name, why in v.conflicts.items()}
+
+    def torch_companions(self) -> list[Recipe]:
+        """Return the recipes, such as torchvision's, that must come from where torch does."""
+        return [
+            recipe
+            for recipe in self.recipes.mentioning("from-stack")
+            if any(variant.from_stack and TORCH in variant.needs for variant in recipe.variants)
+        ]
 
     def stack(self, name: str) -> Stack:
         if stack := self.stacks.get(name) or self.stacks.get(f"rocm-{name}"):

@@ -11,7 +11,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from gfxsmith.model.needs import ModelNeeds
 from gfxsmith.model.pins import Pin, versions_of, whole
 from gfxsmith.model.plan import PinnedWheel
-from gfxsmith.model.schema import Commit, Name, OptionValue, RequirementText, Sha256
+from gfxsmith.model.schema import Commit, Inside, Name, OptionValue, RequirementText, Sha256
+from gfxsmith.model.stack import Stack
 
 
 def _is_sound(wheel: PinnedWheel) -> PinnedWheel:
@@ -69,8 +70,19 @@ class LockedToolchain(_Locked):
     packages: _Pins = ()
 
 
+class LockedRecipe(_Locked):
+    """A recipe's text files, by path. `own` says that it is the user's, and was not shipped."""
+
+    own: bool = False
+    files: Mapping[Inside, str]
+
+
 class Lock(_Locked):
-    """`kept` has the torch and companions that an environment named by --into must bring."""
+    """`kept` has the torch and companions that an environment named by --into must bring.
+
+    `build_tools` has what builds each package that has no wheel. `recipes` and `stack_definition`
+    are what the lock was made with.
+    """
 
     format: Literal[1] = Field(alias="schema")
     components: tuple[str, ...]
@@ -89,6 +101,9 @@ class Lock(_Locked):
     models: tuple[ModelNeeds, ...] = Field(default=(), alias="model")
     steps: tuple[LockedStep, ...] = Field(default=(), alias="component")
     toolchain: LockedToolchain = LockedToolchain()
+    build_tools: Mapping[str, _Pins] = Field(default_factory=dict)
+    stack_definition: Stack | None = None
+    recipes: Mapping[Name, LockedRecipe] = Field(default_factory=dict, alias="recipe")
 
     def step(self, name: str) -> LockedStep | None:
         return next((step for step in self.steps if step.name == name), None)

@@ -47,6 +47,15 @@ def is_direct(pin: Pin) -> bool:
     return "vcs" in pin or "archive" in pin
 
 
+def is_source(pin: Pin) -> bool:
+    """Tell whether it must be built."""
+    return not any(file_name(file).endswith(".whl") for file in files_of(pin))
+
+
+def source_key(pin: Pin) -> str:
+    return f"{pin['name']}-{identity_of(pin)[0][:12]}"
+
+
 def whole(pin: Pin) -> Pin:
     """Raises ValueError for one that would be installed unchecked, or could not be at all."""
     try:

@@ -25,7 +25,8 @@ class Installed(_Stored):
     which is not shipped, and `variant_index` counts the recipe's variants from 0. `sha256` is the
     wheel's, and `commit` and `listed` are as in a plan's step. `needs`, `wants` and `paths` are the
     recipe's at the time; a record may lack `needs`. `built_with` has the build requirements that a
-    lock pinned.
+    lock pinned. `requires` is the variant's at the time, and `made_with` a digest of the variables
+    that steered the build.
     """
 
     asked: str | None = None
@@ -45,10 +46,13 @@ class Installed(_Stored):
     wants: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
     built_with: Mapping[str, str] = Field(default_factory=dict)
+    requires: tuple[str, ...] = ()
+    made_with: str = ""
 
 
 class Record(_Stored):
-    """`ours` has the distributions that gfxsmith put there; all others are the user's.
+    """`ours` has the distributions that gfxsmith put there; all others are the user's. Those in
+    `upgraded` were the user's before gfxsmith changed their versions, and are never removed.
 
     `gpus` lists the visible GPUs at the time of the `checks`. `pins` has a digest of the files of
     each distribution that came from a lock. `compiler_variables` serve what compiles on first use.
@@ -62,6 +66,7 @@ class Record(_Stored):
     components: Mapping[str, Installed] = Field(default_factory=dict)
     packages: tuple[str, ...] = ()
     ours: Mapping[str, str] = Field(default_factory=dict)
+    upgraded: tuple[str, ...] = ()
     variables: Mapping[str, str] = Field(default_factory=dict)
     compiler_variables: Mapping[str, str] = Field(default_factory=dict)
     pins: Mapping[str, str] = Field(default_factory=dict)

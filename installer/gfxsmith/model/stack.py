@@ -1,11 +1,13 @@
 """A set of ROCm, torch and their companions that is known to work together."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from pydantic import Field, field_validator
 
 from gfxsmith.model.archinfo import ArchInfo
@@ -28,7 +30,9 @@ class Stack(Table):
 
     `tarball` is the URL of the same ROCm as an archive, and `tarball_sha256` has hashes by
     {family}. `driver` and `kernel` are ranges, in place of those in data/drivers.toml.
-    `download_mb` is that of torch and ROCm for one arch.
+    `download_mb` is that of torch and ROCm for one arch. A `flat` index is one page of files, and
+    `toolchain_index` has the toolchain where `index` does not. With `companions_of`, the version of
+    an installed torch, `pins` are ranges in which the builds with that torch's ROCm tag are meant.
     """
 
     name: str = ""
@@ -48,6 +52,9 @@ class Stack(Table):
     archs: Many[Name] = ()
     python: Many[VersionText] = ()
     download_mb: float | None = Field(default=None, gt=0)
+    flat: bool = False
+    toolchain_index: str | None = None
+    companions_of: VersionText | None = None
 
     @field_validator("packages", "pins", "toolchain")
     @classmethod
@@ -82,11 +89,22 @@ class Stack(Table):
             return release_of(tarball.hip) == self.hip_release
         return not tarball.rocm or release_of(tarball.rocm) == release_of(self.rocm)
 
+    def requirement_of(self, recipe: str) -> str | None:
+        """Return what it has for a recipe. One of `pins` or `owns` counts by its name."""
+        others = (text for text in (*self.pins, *self._owned_outright) if _name(text) == recipe)
+        return self.packages.get(recipe) or next(others, None)
+
+    @property
+    def for_toolchain(self) -> "Stack":
+        if not self.toolchain_index:
+            return self
+        return Stack(rocm=self.rocm, index=self.toolchain_index, owns=("rocm*",))
+
     def version_of(self, recipe: str) -> str | None:
         """The exact version that the stack pins for a recipe, if it pins one."""
-        if recipe not in self.packages:
+        if not (text := self.requirement_of(recipe)):
             return None
-        clauses = for_archs(self.packages[recipe], ["any"]).specifier
+        clauses = for_archs(text, ["any"]).specifier
         return next(
             (c.version for c in clauses if c.operator == "==" and "*" not in c.version), None
         )
@@ -96,17 +114,39 @@ class Stack(Table):
         return pinned is not None and pinned.specifier.contains(version, prereleases=True)
 
     def distribution_of(self, recipe: str) -> str:
-        return _name(self.packages[recipe])
+        return _name(self.requirement_of(recipe) or recipe)
 
     @property
     def listed(self) -> list[str]:
         """The distributions that it names outright, not by a pattern."""
-        exact = (name for name in self.owns if name.replace("-", "").isalnum())
-        return [_name(text) for text in (*self.packages.values(), *self.pins, *exact)]
+        return [_name(t) for t in (*self.packages.values(), *self.pins, *self._owned_outright)]
+
+    @property
+    def _owned_outright(self) -> list[str]:
+        return [name for name in self.owns if name.replace("-", "").isalnum()]
 
     def is_owner_of(self, distribution: str) -> bool:
         name = canonicalize_name(distribution)
         return name in self.listed or any(fnmatchcase(name, key_name(p)) for p in self.owns)
+
+
+class Publisher(Table):
+    """Where the ROCm torches whose version matches `version` come from.
+
+    The pattern's groups, and {family}, fill `index` and `toolchain`.
+    """
+
+    version: str
+    index: str
+    flat: bool = False
+    owns: Many[str] = ()
+    toolchain: str | None = None
+
+
+def rocm_tag(version: Version) -> str | None:
+    """Return rocm7.2.0 for 2.9.1+rocm7.2.0.lw.git7e1940d4."""
+    tag = re.search(r"rocm\d+(\.\d+)*((a|rc)\d+)?", version.local or "")
+    return tag[0] if tag else None
 
 
 def for_archs(text: str, archs: Sequence[str]) -> Requirement:

@@ -16,7 +16,8 @@ class Component:
 
     `options` is empty where the environment does not record how the component was built.
     `built` says that gfxsmith compiled it, so that missing device code is certainly a fault.
-    `seen_simulated` says that its recipe is known to pass on AMD's simulator.
+    `seen_simulated` says that its recipe is known to pass on AMD's simulator. `misfit` says why it
+    does not belong with this torch, and `fix` is the command that installs it again.
     """
 
     name: str
@@ -27,6 +28,8 @@ class Component:
     folder: Path
     built: bool = False
     seen_simulated: bool = False
+    misfit: str = ""
+    fix: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,15 @@
 
 from gfxsmith.net.client import Net
 from gfxsmith.net.failures import NETWORK_HINT, OFFLINE_HINT, HttpError, hint_for
-from gfxsmith.net.variables import for_git, for_uv
+from gfxsmith.net.variables import for_git, for_uv, is_secure
 
-__all__ = ["NETWORK_HINT", "OFFLINE_HINT", "HttpError", "Net", "for_git", "for_uv", "hint_for"]
+__all__ = [
+    "NETWORK_HINT",
+    "OFFLINE_HINT",
+    "HttpError",
+    "Net",
+    "for_git",
+    "for_uv",
+    "hint_for",
+    "is_secure",
+]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -20,10 +20,14 @@ if TYPE_CHECKING:
 CHUNK_BYTES = 2**16
 MAX_PAGE_BYTES = 64 * 2**20
 Headers = Mapping[str, str]
+_READING = ("GET", "HEAD")
 
 
 class Net:
-    """`mirrors` maps the start of a URL to what replaces it."""
+    """`mirrors` maps the start of a URL to what replaces it.
+
+    A wait for another process's download ends at `deadline`.
+    """
 
     def __init__(
         self,
@@ -34,7 +38,9 @@ class Net:
         timeout_s: float = STALL_S,
         backoff_s: float = 0.5,
         attempts: int = 4,
+        deadline: float | None = None,
     ) -> None:
+        self.deadline = deadline
         self.mirrors = {old.rstrip("/"): new.rstrip("/") for old, new in (mirrors or {}).items()}
         self.offline = offline
         self.emit = emit
@@ -57,6 +63,13 @@ class Net:
             except BrokenTransfer:
                 if not (attempts_left := attempts_left - 1):
                     raise
+
+    def validators(self, url: str) -> list[str]:
+        """Ask for the headers that change when a file does. Empty if the server gives none."""
+        with suppress(HttpError), self._open("HEAD", url, {}) as response:
+            marks = [response.headers.get(name, "") for name in ("ETag", "Last-Modified")]
+            return [*marks, response.headers.get("Content-Length", "")] if any(marks) else []
+        return []
 
     def send(self, method: str, url: str, body: bytes | IO[bytes], *, headers: Headers) -> None:
         with self._open(method, url, headers, body):
@@ -141,11 +154,11 @@ class Net:
                 verify=certificates(os.environ) or True,
                 stream=True,
                 timeout=self._timeout_s,
-                allow_redirects=method == "GET",  # a redirected PUT would come back as a GET
+                allow_redirects=method in _READING,  # a redirected PUT would come back as a GET
             )
         except (OSError, ValueError) as error:  # the roots of all that requests raises
             through = " through the proxy" if isinstance(error, ProxyError) else ""
-            verb = "fetch" if method == "GET" else "send to"
+            verb = "fetch" if method in _READING else "send to"
             message = redact(f"cannot {verb} {url}{through}: {root_cause(error)}")
             raise FetchError(message, hint=hint_for(message)) from error
         with response:

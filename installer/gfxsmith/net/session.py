@@ -38,12 +38,17 @@ class _Header(AuthBase):
 
     def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = self._value
+        if not self._value:
+            del request.headers["Authorization"]
         return request
 
 
 def credentials(url: str, header: str | None) -> AuthBase | None:
-    """What was given for this request. Left to itself, requests lets netrc overrule both."""
-    if header:
+    """What was given for this request. Left to itself, requests lets netrc overrule both.
+
+    An empty header keeps every credential back.
+    """
+    if header is not None:
         return _Header(header)
     if (user := urlsplit(url).username) is None:
         return None

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping
+from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 _BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE")
 # Of Debian and Arch, of Fedora and its kin, and of SUSE. OpenSSL's own default is of no use in a
@@ -18,6 +20,15 @@ def certificates(environ: Mapping[str, str]) -> str | None:
     """The file or folder of authorities to trust: the one that is named, or else the system's."""
     system = next(filter(os.path.isfile, _SYSTEM_BUNDLES), None)
     return _named_bundle(environ) or system
+
+
+def is_secure(url: str) -> bool:
+    """Tell whether a token may go there: over TLS, or to this machine."""
+    parts = urlsplit(url)
+    try:
+        return parts.scheme == "https" or ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        return parts.hostname == "localhost"
 
 
 def for_uv(environ: Mapping[str, str]) -> dict[str, str]:

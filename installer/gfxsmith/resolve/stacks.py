@@ -1,13 +1,17 @@
 """The stacks to try, in order."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from packaging.version import Version
 
 from gfxsmith.errors import ResolveError
 from gfxsmith.model.catalog import TORCH, Catalog
 from gfxsmith.model.interpreter import Torch
 from gfxsmith.model.plan import Request
-from gfxsmith.model.stack import LOCAL, ROCM, Stack
+from gfxsmith.model.stack import DEVICES, LOCAL, ROCM, Stack, rocm_tag
+from gfxsmith.model.toolchain import release_of
 from gfxsmith.resolve import local
 from gfxsmith.resolve.compiler import NO_TREE
 from gfxsmith.resolve.fit import fits
@@ -31,7 +35,7 @@ def candidates(request: Request, catalog: Catalog, reach: Reach) -> Iterator[Can
                 f"that environment has torch {torch.version}, which is not stack {named.name}'s",
                 hint="--into keeps a ROCm torch: leave out --stack, or uninstall torch there",
             )
-        stack = _around(torch, catalog, named)
+        stack = _around(torch, catalog, named, request.archs)
         if not (request.gfx_override or request.recorded_pose):  # its own files will tell
             stack = stack.model_copy(update={"archs": ()})
         elif not stack.archs and (posed := posing(request, catalog.archs)):
@@ -100,25 +104,42 @@ def _own_first(found: list[tuple[Stack, str]], request: Request) -> list[Candida
     return [*own, *(each for each in found if each[0].name != request.recorded_stack)]
 
 
-def _around(torch: Torch, catalog: Catalog, named: Stack | None) -> Stack:
+def _around(torch: Torch, catalog: Catalog, named: Stack | None, archs: Sequence[str]) -> Stack:
     """The stack that an installed torch stands for. A known one lends its index and compiler."""
     hip = _release(torch.hip or "")
     rocm = _release(torch.rocm or torch.version.partition("+rocm")[2]) or hip
     for known in catalog.stacks.values():
         if known is named or (not named and known.version_of(TORCH) == torch.version):
             return known.model_copy(update={"python": (), "hip": hip})
-    kin = next((k for k in catalog.stacks.values() if k.toolchain and k.rocm == rocm), None)
-    return Stack(
-        name=EXISTING,
-        rocm=rocm,
-        hip=hip,
-        index=kin.index if kin else None,
-        owns=kin.owns if kin else (),
-        toolchain=kin.toolchain if kin else None,
-        tarball=kin.tarball if kin else None,
-        packages={TORCH: f"torch=={torch.version}"},
-        bundled=catalog.recipes[TORCH].variants[0].needs,
-    )
+    stack = Stack(name=EXISTING, rocm=rocm, hip=hip)
+    minor = ".".join(map(str, release_of(torch.version)))
+    values: dict[str, object] = {
+        "packages": {TORCH: f"torch[{DEVICES}]=={torch.version}"},
+        "bundled": catalog.recipes[TORCH].variants[0].needs,
+        "pins": tuple(
+            f"{n}[{DEVICES}]{row.get(minor, '')}" for n, row in catalog.companions.items()
+        ),
+        "companions_of": torch.version,
+    }
+    families = {catalog.archs.info(arch).tarball for arch in archs}
+    for publisher in catalog.publishers:
+        if match := re.fullmatch(publisher.version, torch.version):
+            words = match.groupdict("") | {"family": min(filter(None, families), default="")}
+            fill = partial(
+                re.sub, r"\{(?!devices)(\w+)\}", lambda name, words=words: words[name[1]]
+            )
+            values |= {"index": fill(publisher.index), "flat": publisher.flat}
+            values |= {
+                "owns": publisher.owns,
+                "toolchain": publisher.toolchain and fill(publisher.toolchain),
+            }
+            break
+    stacks = sorted(catalog.stacks.values(), key=lambda known: known.rocm != rocm)
+    if kin := next((k for k in stacks if k.toolchain and k.hip_release == stack.hip_release), None):
+        values |= {"toolchain": kin.toolchain, "toolchain_index": kin.index, "tarball": kin.tarball}
+        if kin.rocm == rocm and rocm_tag(Version(torch.version)) == f"rocm{rocm}":
+            values |= {"index": kin.index, "owns": kin.owns, "flat": kin.flat, "env": kin.env}
+    return stack.model_copy(update=values)
 
 
 def _release(text: str) -> str:

@@ -16,6 +16,8 @@ from gfxsmith.resolve.cost import estimate
 from gfxsmith.resolve.options import choose_options
 from gfxsmith.resolve.variants import Ground, Refusal, choose_variant
 
+MAX_DEPTH = 64
+
 
 def asked_for(request: Request, catalog: Catalog) -> dict[str, Wanted]:
     """Earlier components, then this request's. A variant that was once named stays named."""
@@ -96,6 +98,9 @@ class StepMaker:
         if name in needed_by:
             circle = " -> ".join((*needed_by, name))
             raise UsageError(f"recipes need each other: {circle}", hint="remove one from `needs`")
+        if len(needed_by) > MAX_DEPTH:
+            message = f"{needed_by[0]} needs a chain of more than {MAX_DEPTH} recipes"
+            raise UsageError(message, hint="let it list them in its own `needs`")
         self._roots[name] = name if name in self._asked or not needed_by else needed_by[0]
         asked = self._asked.get(name)
         kept = request.kept.get(name)
@@ -138,7 +143,9 @@ class StepMaker:
 
     def _requirement(self, wanted: Wanted, variant: Variant) -> str | None:
         stack = self._ground.stack
-        text = stack.packages.get(wanted.name) if variant.from_stack and stack else variant.package
+        text = (
+            stack.requirement_of(wanted.name) if variant.from_stack and stack else variant.package
+        )
         if not text:
             return None
         requirement: Requirement = for_archs(text, self._request.archs)

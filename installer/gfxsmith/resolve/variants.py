@@ -100,7 +100,9 @@ def _problems(
         yield from misfits
         return
     stack = ground.stack
-    if variant.from_stack and not (stack and recipe.name in (*stack.packages, *stack.bundled)):
+    if variant.from_stack and not (
+        stack and (recipe.name in stack.bundled or stack.requirement_of(recipe.name))
+    ):
         yield "the stack does not have it"
     if variant.package and stack and recipe.name in stack.packages and _has_stacked(recipe):
         yield "the stack has its own"

@@ -7,7 +7,7 @@ from pathlib import Path
 from gfxsmith.errors import UsageError
 from gfxsmith.files import text_at
 from gfxsmith.net import Net
-from gfxsmith.redact import redact
+from gfxsmith.redact import redact_query, without_login
 from gfxsmith.system.facts import SYSTEM_FILE
 from gfxsmith.system.needs import Command, SigningKey, Source
 from gfxsmith.system.site import Site, Unpublished, under
@@ -52,7 +52,7 @@ def mirrored(url: str, site: Site) -> str:
 
 def without_credentials(url: str) -> str:
     """Everyone on the machine can read a repository's file, and a script gets passed on."""
-    return redact(url).replace("://****@", "://")
+    return redact_query(without_login(url))
 
 
 def key_commands(key: SigningKey, site: Site) -> Iterator[Command]:

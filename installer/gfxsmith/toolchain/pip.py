@@ -29,10 +29,11 @@ def provide(
     make_venv: Callable[[Path], None],
     environ: Mapping[str, str],
     emit: Sink,
+    deadline: float | None = None,
 ) -> Toolchain:
     """`make_venv` makes a venv that holds the requirement."""
     venv = folder / f"rocm-{json_digest(requirement)[:16]}"
-    with locked(venv.with_suffix(".lock"), "ROCm's development packages", emit):
+    with locked(venv.with_suffix(".lock"), "ROCm's development packages", emit, deadline):
         if not (venv / _READY).is_file():
             emit(Started("fetching", f"{requirement} (several GB, once)"))
             remove(venv)

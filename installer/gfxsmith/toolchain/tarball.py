@@ -30,6 +30,7 @@ class Tarballs:
     """`folder` has the trees, and a note for each URL or file with the hash it had at first."""
 
     folder: Path
+    deadline: float | None = None
 
     def named(self, text: str) -> Tarball:
         """What can be known of the user's URL or file without the network. It changes nothing."""
@@ -87,7 +88,7 @@ class Tarballs:
         unpack: Callable[[Path, Path], None],
         emit: Sink,
     ) -> RocmTree:
-        with locked(self._note(tarball).with_suffix(".lock"), tarball.name, emit):
+        with locked(self._note(tarball).with_suffix(".lock"), tarball.name, emit, self.deadline):
             if tree := self.unpacked(tarball):
                 return tree
             emit(Started("fetching", f"{tarball.name} (several GB, once)"))

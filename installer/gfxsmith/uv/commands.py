@@ -16,7 +16,7 @@ from gfxsmith import proc
 from gfxsmith.errors import FetchError, GfxsmithError, ResolveError
 from gfxsmith.events import Sink, discard
 from gfxsmith.files import read_text
-from gfxsmith.model.index import PYPI, PYTHONS
+from gfxsmith.model.index import PYPI, PYTHONS, Index
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.pins import Pin, pylock_of
 from gfxsmith.net import Net, for_uv
@@ -27,7 +27,7 @@ from gfxsmith.uv.order import Changes, Order, written
 _DROPPED = (
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME", "UV_PYTHON", "UV_SYSTEM_PYTHON"),
     *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_TORCH_BACKEND", "UV_NO_SOURCES"),
-    *("UV_INDEX_STRATEGY", "UV_INDEX_URL", "UV_REQUIRE_HASHES", "UV_VENV_SEED", "UV_NO_CONFIG"),
+    *("UV_INDEX_URL", "UV_REQUIRE_HASHES", "UV_VENV_SEED", "UV_NO_CONFIG"),
     *("UV_NO_SOURCES_PACKAGE", "UV_NO_VERIFY_HASHES", "UV_WORKING_DIR", "UV_PROJECT"),
 )
 _POLL_S = 0.01
@@ -37,12 +37,26 @@ _ANY_GLIBC = f"{platform.machine()}-manylinux_2_40"
 
 class Uv:
     def __init__(
-        self, environ: Mapping[str, str], *, cache: Path, net: Net, emit: Sink = discard
+        self,
+        environ: Mapping[str, str],
+        *,
+        cache: Path,
+        net: Net,
+        indexes: Sequence[Index] = (),
+        emit: Sink = discard,
     ) -> None:
+        """`indexes` are the user's own, which come before PyPI."""
+        self.indexes = indexes
         self._net = net
         self._emit = emit
         self._env = {name: value for name, value in environ.items() if name not in _DROPPED}
         self._env.setdefault("UV_CACHE_DIR", str(cache))
+        # An edit to a hard link would reach the cache and every other environment. A copy shares
+        # its blocks where the file system can.
+        self._env.setdefault("UV_LINK_MODE", "copy")
+        if indexes and all(index.path for index in indexes):
+            # A directory of wheels has some versions of public packages, and is not their owner.
+            self._env.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match")
         self._env |= for_uv(environ)
         if (index := net.mirrored(PYPI)) != PYPI:
             self._env["UV_DEFAULT_INDEX"] = index  # not in argv: it may hold a password
@@ -73,7 +87,10 @@ class Uv:
             *("--no-annotate", "--index-strategy=unsafe-first-match", "--only-binary=:all:"),
         ]
         from_sdist: set[str] = set()
-        with written(self._mirrored(order), index_has_others=True) as (folder, arguments):
+        with written(self._mirrored(order), self.indexes, index_has_others=True) as (
+            folder,
+            arguments,
+        ):
             while True:
                 flags = [*arguments, *(f"--no-binary={name}" for name in from_sdist)]
                 try:
@@ -102,25 +119,51 @@ class Uv:
         )
         return Changes(added, removed)
 
-    def pins(self, python: Interpreter, order: Order, preferred: Iterable[Pin]) -> list[Pin]:
-        """Every file that the order leads to. A `preferred` version or commit stays if it can."""
+    def pins(
+        self,
+        python: Interpreter,
+        order: Order,
+        preferred: Iterable[Pin],
+        *,
+        wheels_only: Sequence[str] = (),
+        remote: bool = False,
+    ) -> list[Pin]:
+        """Every file that the order leads to. A `preferred` version or commit stays if it can.
+
+        With `remote`, the user's indexes on this machine are left out.
+        """
+        indexes = [index for index in self.indexes if not (remote and index.path)]
         keys = ("name", "version", "vcs")
         earlier = pylock_of([{key: pin[key] for key in keys if key in pin} for pin in preferred])
         command: proc.Argv = [
             *("pip", "compile", "--quiet", "--python", python.executable, "-o", "pylock.toml"),
             *("--python-version", python.version, "--python-platform", _ANY_GLIBC),
             *([] if self._net.offline else ["--refresh"]),
+            *(f"--only-binary={name}" for name in wheels_only),
         ]
-        with written(self._mirrored(order)) as (folder, arguments):
+        with written(self._mirrored(order), indexes) as (folder, arguments):
             (folder / "pylock.toml").write_text(tomli_w.dumps(earlier), encoding="utf-8")
             self._run([*command, *arguments], "resolve packages", folder)
             found: list[Pin] = tomllib.loads(read_text(folder / "pylock.toml")).get("packages", [])
         return found
 
-    def wheel_of(self, python: Path, source: Path, out: Path) -> None:
-        """Builds somebody's sdist or folder, in an environment of uv's making."""
-        command: proc.Argv = ["build", "--wheel", "--python", python, "--out-dir", out, source]
-        self._run(command, f"build {source.name}")
+    def versions(self, python: Path, order: Order) -> dict[str, str]:
+        """What the order resolves to today, whatever is installed."""
+        command: proc.Argv = [
+            "pip",
+            "compile",
+            "--python",
+            python,
+            "--no-header",
+            "--no-annotate",
+            "--refresh",
+        ]
+        with written(self._mirrored(order), self.indexes) as (folder, arguments):
+            lines = self._run([*command, *arguments], "resolve packages", folder).splitlines()
+        return dict(line.partition("==")[::2] for line in lines if "==" in line)
+
+    def forget(self, names: Sequence[str]) -> None:
+        self._run(["cache", "clean", *names], "clean uv's cache")
 
     def install(self, python: Path, order: Order) -> None:
         self._install(python, order, [])
@@ -141,7 +184,7 @@ class Uv:
         ]
 
     def _install(self, python: Path, order: Order, flags: Sequence[str]) -> str:
-        with written(self._mirrored(order)) as (folder, arguments):
+        with written(self._mirrored(order), self.indexes) as (folder, arguments):
             flags = [*flags, "--verify-hashes"]  # whatever the user's uv.toml says
             command: proc.Argv = ["pip", "install", "--python", python, *flags, "-r", *arguments]
             if order.pinned and not self._net.offline:

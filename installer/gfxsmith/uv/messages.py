@@ -2,6 +2,8 @@
 
 import re
 
+from packaging.utils import canonicalize_name
+
 from gfxsmith.errors import FetchError, GfxsmithError, InstallError, ResolveError
 from gfxsmith.events import Downloading
 from gfxsmith.net import OFFLINE_HINT, hint_for
@@ -17,7 +19,9 @@ _NETWORK_FAILURE = re.compile(
 _NOT_ON_INDEX = re.compile(r"there is no version of|not found in the package registry")
 _BEGUN = re.compile(r"^Downloading (\S+) \(([\d.]+)([KMG])iB\)$", re.MULTILINE)
 _DONE = re.compile(r"^ Downloaded (\S+)$", re.MULTILINE)
-_FAILED_FILE = re.compile(r"Failed to download `([\w.-]+)")
+_FAILED_FILE = re.compile(
+    r"Failed to download `([\w.-]+)|Failed to (?:read metadata: \S*/|unzip wheel: )([\w.]+)-\d"
+)
 _NEVER_BEGAN = re.compile(r"HTTP status|Hash mismatch|error sending request|disabled")
 _FORBIDDEN = re.compile(r"\b40[13] (Unauthorized|Forbidden)")
 _MOST_LINES = 20
@@ -41,7 +45,9 @@ def downloads(output: str) -> Downloading | None:
 def broken_download(message: str) -> str | None:
     """The package whose file began to arrive, and broke off."""
     failed = _FAILED_FILE.search(message)
-    return failed[1] if failed and not _NEVER_BEGAN.search(message) else None
+    if not failed or _NEVER_BEGAN.search(message):
+        return None
+    return canonicalize_name(failed[1] or failed[2])
 
 
 def failure(purpose: str, output: str, *, offline: bool) -> GfxsmithError:

@@ -10,6 +10,7 @@ import tomli_w
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gfxsmith.model.index import Index
 from gfxsmith.model.pins import Pin, pylock_of
 
 PROJECT = "gfxsmith-order"
@@ -21,7 +22,8 @@ class Order:
 
     `sources` ties further names to an index each, and `ignored` lists, by distribution, the
     requirements of it that are not followed. `upgrade` is as in the settings. With `pinned`, which
-    has packages as pylock.toml does, nothing else counts and nothing is resolved.
+    has packages as pylock.toml does, nothing else counts and nothing is resolved. `hashes` has
+    lines of a requirements file with --hash, and `files` the wheels that are on this machine.
     """
 
     requirements: Sequence[str]
@@ -33,6 +35,9 @@ class Order:
     ignored: Mapping[str, Sequence[str]] = field(default_factory=dict)
     upgrade: Sequence[str] | None = None
     pinned: Sequence[Pin] = ()
+    hashes: Sequence[str] = ()
+    files: Mapping[str, Path] = field(default_factory=dict)
+    index_is_flat: bool = False
 
     @property
     def names(self) -> set[str]:
@@ -48,38 +53,52 @@ class Changes:
 
 
 @contextmanager
-def written(order: Order, *, index_has_others: bool = False) -> Iterator[tuple[Path, list[str]]]:
+def written(
+    order: Order, extra: Sequence[Index], *, index_has_others: bool = False
+) -> Iterator[tuple[Path, list[str]]]:
     """A folder with the files of an order, and the arguments that name them.
 
-    The first argument is the file with the requirements.
+    The first argument is the file with the requirements. `extra` are the user's own indexes.
     """
-    name, document = "pyproject.toml", _project(order, index_has_others)
-    if order.pinned:
-        name, document = "pylock.toml", pylock_of(order.pinned)
     with tempfile.TemporaryDirectory(prefix="gfxsmith-") as scratch:
         folder = Path(scratch)
-        (folder / name).write_text(tomli_w.dumps(document), encoding="utf-8")
-        arguments = [name]
-        if order.constraints:
-            (folder / "constraints").write_text("\n".join(order.constraints), encoding="utf-8")
+        documents = {"pyproject.toml": _project(order, extra, index_has_others)}
+        if order.pinned:
+            documents["pylock.toml"] = pylock_of(order.pinned)
+        for name, document in documents.items():
+            (folder / name).write_text(tomli_w.dumps(document), encoding="utf-8")
+        arguments = [list(documents)[-1]]
+        if lines := [*order.constraints, *order.hashes]:
+            (folder / "constraints").write_text("\n".join(lines), encoding="utf-8")
             arguments += ["--constraints", "constraints"]
         if order.upgrade is not None:
             arguments += [f"--upgrade-package={name}" for name in order.upgrade] or ["--upgrade"]
         yield folder, arguments
 
 
-def _project(order: Order, index_has_others: bool) -> dict[str, object]:
+def _project(order: Order, extra: Sequence[Index], index_has_others: bool) -> dict[str, object]:
     """Only a project file can tie a name to one index, and only for a direct requirement."""
     tied = dict.fromkeys(order.owned, order.index) if order.index else {}
     tied |= order.sources
+    flat = {order.index} if order.index_is_flat else set()
+    for name, path in order.files.items():
+        tied[name] = path.parent.as_uri()
+        flat.add(tied[name])
     urls = dict.fromkeys(filter(None, (order.index, *tied.values())))
     titles = {url: f"index-{number}" for number, url in enumerate(urls)}
-    indexes = [
+    indexes: list[dict[str, object]] = [
         # AMD's and PyTorch's indexes are buckets, which answer 403 for a name that they lack.
-        {"name": title, "url": url, "ignore-error-codes": [403]}
+        # AMD's gives no upload times, so that the user's exclude-newer would hide all of it.
+        {"name": title, "url": url, "ignore-error-codes": [403], "exclude-newer": False}
         | {"explicit": not (index_has_others and url == order.index)}
+        | {"format": "flat" if url in flat else "simple"}
         for url, title in titles.items()
     ]
+    indexes += (
+        {"name": index.name or f"own-{number}", "url": index.url, "default": index.default}
+        | {"format": "flat" if index.flat else "simple"}
+        for number, index in enumerate(extra)
+    )
     sources = {name: {"index": titles[tied[name]]} for name in sorted(tied.keys() & order.names)}
     scoped = [
         {"package": {"name": name}, "dependencies": list(ignored)}

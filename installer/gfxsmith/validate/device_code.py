@@ -18,7 +18,7 @@ def check_code(
     if not files:
         missing = failed(
             f"no file matches {pattern}, so this is not a ROCm build of {component.name} (a CPU or "
-            f"CUDA one?). To fix it, run `gfxsmith install {component.name}`"
+            f"CUDA one?). To fix it, run `{_fix(component)}`"
         )
         return dict.fromkeys(archs, missing)
     inspection = scan_files(files, root=root)
@@ -47,4 +47,8 @@ def _judged(component: Component, pattern: str, arch: str, verdict: Verdict) -> 
         evidence = f"{pattern} holds no gfx code at all"
         if not component.built:
             return skipped(f"{evidence}, so it does not show which GPUs it serves")
-    return failed(f"{evidence}. To fix it, run `gfxsmith install {component.name} --arch {arch}`")
+    return failed(f"{evidence}. To fix it, run `{_fix(component)} --arch {arch}`")
+
+
+def _fix(component: Component) -> str:
+    return component.fix or f"gfxsmith install {component.name}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 from gfxsmith.errors import ValidationError
@@ -10,6 +11,7 @@ from gfxsmith.model.archtable import ArchTable
 from gfxsmith.model.host import Gpu
 from gfxsmith.model.report import Check, FusedOpCaps, Level, Report
 from gfxsmith.model.subject import Component, Subject
+from gfxsmith.redact import redact
 from gfxsmith.validate.device_code import check_code
 from gfxsmith.validate.emulated import check_emulated
 from gfxsmith.validate.imports import check_imports
@@ -43,6 +45,7 @@ def validate(subject: Subject, table: ArchTable, emit: Sink) -> Report:
     checks += _check_simulated(subject, kernels, on_gpus.usable, emit)
     for name, why in subject.unchecked.items():
         checks += (skipped(why).as_check(name, arch, Level.GPU) for arch in subject.archs)
+    checks = [replace(check, detail=redact(check.detail)) for check in checks]
     present = {gpu.runs_as for gpu in subject.detection.gpus if gpu.visible}
     return Report(tuple(checks), FusedOpCaps.shown_by(checks), tuple(sorted(present)))
 
@@ -78,6 +81,8 @@ def _of_files(
         level = Level.COMPILED if code else Level.RESOLVED
         for arch in subject.archs:
             parts = [imported[module] for module in wanted.imports] + [each[arch] for each in code]
+            if component.misfit:
+                parts.insert(0, failed(f"{component.misfit}. To fix it, run `{component.fix}`"))
             if parts:
                 yield fold(parts).as_check(component.name, arch, level)
 

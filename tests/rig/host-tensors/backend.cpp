@@ -129,8 +129,9 @@ void fallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
 namespace at {
 
-struct HostHooks final : CUDAHooksInterface {
-    HostHooks(CUDAHooksArgs) {}
+// torch looks for it by this name.
+struct CUDAHooks final : CUDAHooksInterface {
+    CUDAHooks(CUDAHooksArgs) {}
     void init() const override {}
     bool isBuilt() const override { return true; }
     bool isAvailable() const override { return true; }
@@ -145,7 +146,7 @@ struct HostHooks final : CUDAHooksInterface {
     Allocator* getPinnedMemoryAllocator() const override { return c10::GetCPUAllocator(); }
     const Generator& getDefaultGenerator(DeviceIndex) const override { return cuda::detail::getDefaultCUDAGenerator(); }
 };
-REGISTER_CUDA_HOOKS(HostHooks);
+REGISTER_CUDA_HOOKS(CUDAHooks);
 C10_REGISTER_GUARD_IMPL(CUDA, Guard);
 
 CUDAGeneratorImpl::CUDAGeneratorImpl(DeviceIndex)

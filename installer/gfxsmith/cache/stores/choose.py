@@ -8,7 +8,8 @@ from gfxsmith.cache.stores.base import Store
 from gfxsmith.cache.stores.folder import FolderStore
 from gfxsmith.cache.stores.http import HttpStore
 from gfxsmith.errors import UsageError
-from gfxsmith.events import Sink
+from gfxsmith.events import Caution, Sink
+from gfxsmith.net import is_secure
 from gfxsmith.redact import redact
 
 TOKEN_VARIABLE = "GFXSMITH_CACHE_TOKEN"
@@ -20,9 +21,17 @@ def needs_network(url: str) -> bool:
 
 
 def open_store(
-    url: str, environ: Mapping[str, str], emit: Sink, *, must_exist: bool = False
+    url: str,
+    environ: Mapping[str, str],
+    emit: Sink,
+    *,
+    must_exist: bool = False,
+    is_named: bool = True,
 ) -> Store:
-    """It does not look yet whether the store is there."""
+    """It does not look yet whether the store is there.
+
+    One that the user has not named comes from a project's file, and gets no token.
+    """
     if "://" not in url:
         return FolderStore(Path(url), must_exist=must_exist)
     try:
@@ -35,18 +44,22 @@ def open_store(
         case "file" if parts.netloc in ("", "localhost"):
             return FolderStore(Path(unquote(parts.path)), must_exist=must_exist)
         case "http" | "https" if parts.hostname:
-            return HttpStore(url, _token(environ), emit)
+            return HttpStore(url, _token(url, environ, is_named, emit), emit)
         case "s3" if parts.hostname and "@" not in parts.netloc:
             return _s3(url, environ, emit)
     raise UsageError(f"{redact(url)} cannot be a shared cache", hint=_FORMS)
 
 
-def _token(environ: Mapping[str, str]) -> str:
+def _token(url: str, environ: Mapping[str, str], is_named: bool, emit: Sink) -> str | None:
     token = environ.get(TOKEN_VARIABLE, "").strip()
     # A header that is refused would be quoted, token and all.
     if not (token.isascii() and token.isprintable()):
         raise UsageError(f"{TOKEN_VARIABLE} holds characters that no token has", hint="check it")
-    return token
+    if token and not (is_named and is_secure(url)):
+        fix = "name it with --cache or GFXSMITH_CACHE" if is_secure(url) else "use https"
+        emit(Caution(f"{TOKEN_VARIABLE} is not sent to the shared cache {redact(url)}: {fix}"))
+        token = ""
+    return token or (None if is_named or is_secure(url) or urlsplit(url).username else "")
 
 
 def _s3(url: str, environ: Mapping[str, str], emit: Sink) -> Store:

@@ -17,10 +17,11 @@ class HttpStore:
     def __init__(
         self, url: str, token: str | None, emit: Sink, timeout_s: float = TIMEOUT_S
     ) -> None:
+        """With no `token`, the URL's login or netrc is used. With an empty one, nothing is."""
         self._url = url.rstrip("/")
         # Manifests and claims change, and a proxy on the way must not answer from memory.
         self._headers = {"Cache-Control": "no-cache"}
-        self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        self._headers |= {} if token is None else {"Authorization": token and f"Bearer {token}"}
         self._net = Net(timeout_s=timeout_s, attempts=ATTEMPTS, backoff_s=0.05)
         self._shown = Net(timeout_s=timeout_s, attempts=ATTEMPTS, backoff_s=0.05, emit=emit)
         # A server may say nothing for long while it stores a large file.
