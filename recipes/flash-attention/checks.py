@@ -16,6 +16,7 @@ interface: Any = import_module("flash_attn.flash_attn_interface")
 CUSTOM_OPS = ("forward", "varlen_forward", "backward", "varlen_backward")
 ENTRY_POINTS = ("fwd", "varlen_fwd", "bwd", "varlen_bwd", "fwd_kvcache")
 TRITON_SWITCH = "FLASH_ATTENTION_TRITON_AMD_ENABLE"
+PER_HEAD = "_for_each_sequence"  # from triton-alibi-per-head.patch
 
 
 def prepare(interpreted: bool) -> str | None:
@@ -76,6 +77,10 @@ def _arguments(
     slopes: Tensor | None = None,
     **own: Any,
 ) -> dict[str, Any]:
+    is_triton = getattr(interface, "USE_TRITON_ROCM", False)
+    if slopes is not None and is_triton and not hasattr(interface.flash_attn_gpu, PER_HEAD):
+        # A lock may pin such a wheel. The call would end in a bare AssertionError.
+        raise NotImplementedError("this wheel lacks the patch for one ALiBi slope per head")
     window_size = (-1, -1) if window is None else (window, 0 if causal else -1)
     return {
         "causal": causal,

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -81,7 +82,9 @@ def test_a_kill_while_files_move_in_is_undone_by_the_next_python(tmp_path, pypi)
 def test_an_undo_that_is_killed_too(tmp_path, pypi):
     upgrade = Upgrade(tmp_path / "world", pypi, into=True)
     points = points_of(upgrade.install, upgrade.folders)
-    commit = [p for p in points if p.what.startswith("os.remove") and "journal.json" in p.what][-1]
+    opened = max(p.step for p in points if re.match(r"os.rename .*/journal.json", p.what))
+    closings = (p for p in points if re.fullmatch(r"os.remove .*/journal.json", p.what))
+    commit = next(p for p in closings if p.step > opened)
     upgrade.reset()
     kill_at(commit, upgrade.install, upgrade.folders)
     upgrade.save(tmp_path / "killed")

@@ -11,7 +11,7 @@ import pytest
 
 from gfxsmith.model.simulator import named_simulator
 from gfxsmith.validate.simulated import has_fault
-from gfxsmith.validate.simulation import Simulation
+from gfxsmith.validate.simulation import Simulation, known_faults
 from tests.support import ck
 from tests.support.building import real_user, timed, venv_with
 from tests.support.paths import RECIPES, RIG_DATA
@@ -84,11 +84,12 @@ def run_everything(user, venv, arch):
 
 def expect_ck_to_pass(checks, labels, tmp_path):
     simulation = Simulation.of(named_simulator(Path(SIMULATOR)), "gfx942", os.environ, tmp_path)
-    faulty = has_fault(simulation, make_subject(None, tmp_path), "v_pk_mov_b32")
+    faults = [has_fault(simulation, make_subject(None, tmp_path), name) for name in known_faults()]
+    assert None not in faults
     for kind in (*FORWARD, "_kvcache", "_paged", "_alibi", *BACKWARD):
         check = checks[f"flash_attention{kind}"]
-        if faulty and kind in BACKWARD and check["status"] == "skipped":
-            assert "v_pk_mov_b32" in check["detail"]
+        if any(faults) and kind in BACKWARD and check["status"] == "skipped":
+            assert "inconclusive, as this simulator" in check["detail"]
         else:
             assert check["status"] == "passed"
             assert [label for label in labels if label not in check["detail"]] == []

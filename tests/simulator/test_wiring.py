@@ -118,6 +118,8 @@ def test_a_known_fault_of_the_simulator_excuses_only_the_checks_that_name_it(ins
     monkeypatch.setattr(simulated, "has_fault", lambda *_: True)
     assert "v_pk_mov_b32" in detail(install(**wrong))
     install("--require", "simulated", expect=43, status=6)
+    monkeypatch.setattr(simulated, "has_fault", lambda *_: None)
+    assert "cannot tell whether" in detail(install("--require", "simulated", status=6, **wrong))
     monkeypatch.setattr(simulated, "has_fault", lambda *_: False)
     assert install("--require", "simulated", status=6, **wrong).checks[OP] == "failed"
 

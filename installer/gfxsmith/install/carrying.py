@@ -89,7 +89,10 @@ def carry(old: Path, new: Path, names: Iterable[str], files: Snapshot) -> None:
     """Put these files of `old` in `new`, in place of what is there."""
     for name in names:
         if name in files and _mark(target := _counterpart(name, new)) != files[name]:
-            _put(old / name, target, files[name], share="/" in name)
+            if "/" not in name and _has_the_same_bytes(old / name, target):
+                shutil.copystat(old / name, target)  # a rollback must work on a full disk
+            else:
+                _put(old / name, target, files[name], share="/" in name)
 
 
 def catch_up(old: Path, new: Path, before: Snapshot | None) -> Snapshot:
@@ -119,7 +122,7 @@ def catch_up(old: Path, new: Path, before: Snapshot | None) -> Snapshot:
             continue
         with suppress(FileNotFoundError):
             if there not in (None, before.get(name)):
-                if not mark or (target.is_file() and filecmp.cmp(old / name, target, False)):
+                if not mark or _has_the_same_bytes(old / name, target):
                     continue
                 target = target.with_name(f"{target.name}.from-generation-{old.name}")
             _put(old / name, target, mark, share="/" in name)
@@ -216,6 +219,11 @@ def _mark(path: Path) -> str | None:
         return _mark_of(path, path.lstat())
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def _has_the_same_bytes(one: Path, other: Path) -> bool:
+    are_files = all(path.is_file() and not path.is_symlink() for path in (one, other))
+    return are_files and filecmp.cmp(one, other, shallow=False)
 
 
 def _put(source: Path, target: Path, mark: str, *, share: bool) -> None:

@@ -73,14 +73,15 @@ def load_code_object_manager(folder: Path) -> None:
             ctypes.CDLL(str(path))
 
 
-def compile_source(hip: Hip, source: bytes) -> bytes:
-    """hiprtc lies beside HIP's library, and compiles for the current device."""
+def compile_source(hip: Hip, source: bytes, arch: str) -> bytes:
+    """hiprtc lies beside HIP's library."""
     hip.reply(call="hiprtc")
     beside = sorted(Path(hip.path).parent.glob("libhiprtc.so*"))
     rtc = ctypes.CDLL(str(beside[0]) if beside else find_library("hiprtc"))
     program, size = c_void_p(), c_size_t()
     rtc.hiprtcCreateProgram(byref(program), source, b"probe.hip", 0, None, None)
-    if rtc.hiprtcCompileProgram(program, 0, None) or rtc.hiprtcGetCodeSize(program, byref(size)):
+    options = (ctypes.c_char_p * 1)(f"--offload-arch={arch}".encode())
+    if rtc.hiprtcCompileProgram(program, 1, options) or rtc.hiprtcGetCodeSize(program, byref(size)):
         hip.stop(call="hiprtc", error="a compile error")
     code = ctypes.create_string_buffer(size.value)
     rtc.hiprtcGetCode(program, code)
@@ -118,8 +119,8 @@ def main(folder: Path) -> None:
     hip("hipInit", 0)
     hip("hipSetDevice", request["device"])
     image, module = (folder / "code").read_bytes(), c_void_p()
-    if not image.startswith(b"\x7fELF"):
-        image = compile_source(hip, image)
+    if arch := request["compile_for"]:
+        image = compile_source(hip, image, arch)
     hip("hipModuleLoadData", byref(module), image)
     for call in request["launches"]:
         launch(hip, module, call, folder)

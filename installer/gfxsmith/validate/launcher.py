@@ -48,7 +48,10 @@ def find_hip_library(subject: Subject) -> Path | None:
 
 
 class HipRun:
-    """Starts at once. Leaving the `with` block ends the child and removes its files."""
+    """Starts at once. Leaving the `with` block ends the child and removes its files.
+
+    `code` is a code object, or HIP source if `compile_for` names an arch.
+    """
 
     def __init__(
         self,
@@ -57,10 +60,11 @@ class HipRun:
         env: Mapping[str, str],
         code: bytes,
         launches: Sequence[Launch],
+        compile_for: str = "",
     ) -> None:
         self._launches = launches
         self._folder = Path(tempfile.mkdtemp(prefix="hip-", dir=subject.scratch))
-        self._write_request(find_hip_library(subject), device, code)
+        self._write_request(find_hip_library(subject), device, code, compile_for)
         argv: proc.Argv = [subject.python, "-I", "-S", "-B", proc.PROBES / "hip.py", self._folder]
         self.child = proc.Child(argv, env=env, cwd=self._folder)
 
@@ -94,7 +98,7 @@ class HipRun:
         )
         return Ran(reply["library"], buffers, bool(reply["simulated"]))
 
-    def _write_request(self, library: Path | None, device: int, code: bytes) -> None:
+    def _write_request(self, library: Path | None, device: int, code: bytes, arch: str) -> None:
         calls = []
         for number, launch in enumerate(self._launches):
             files = {f"{number}-{name}": data for name, data in launch.buffers.items()}
@@ -103,7 +107,7 @@ class HipRun:
             geometry = {"grid": launch.grid, "block": launch.block}
             calls.append({"kernel": launch.kernel, "buffers": list(files), **geometry})
         (self._folder / "code").write_bytes(code)
-        target = {"library": library and str(library), "device": device}
+        target = {"library": library and str(library), "device": device, "compile_for": arch}
         write_json(self._folder / "request.json", {**target, "launches": calls})
 
 

@@ -164,22 +164,24 @@ def _check_component(
         )
 
 
-def _excused(result: Result, spec: Spec, has: Callable[[str], bool]) -> Result:
+def _excused(result: Result, spec: Spec, has: Callable[[str], bool | None]) -> Result:
     """A wrong number is inconclusive if the simulator has a fault that this check meets."""
     if result.status is Status.FAILED and result.mismatch:
-        for name in filter(has, spec.params.simulator_faults):
-            why = f"inconclusive, as this simulator {known_faults()[name].summary}"
-            return Result(Status.SKIPPED, f"{why}: {result.detail}", result.case)
+        for name in spec.params.simulator_faults:
+            if (found := has(name)) is not False:
+                whose = "this simulator" if found else "hiprtc cannot tell whether this simulator"
+                why = f"inconclusive, as {whose} {known_faults()[name].summary}"
+                return Result(Status.SKIPPED, f"{why}: {result.detail}", result.case)
     return result
 
 
-def has_fault(simulation: Simulation, subject: Subject, name: str) -> bool:
-    """Try the simulator for one of its known faults. A probe that cannot run does not clear it."""
-    launch = Launch("probe", (1, 1, 1), 1, {"right": bytes(4)})
+def has_fault(simulation: Simulation, subject: Subject, name: str) -> bool | None:
+    """Try the simulator for one of its known faults. None means that the probe could not run."""
+    launch = Launch("probe", (1, 1, 1), 64, {"right": bytes(4)})
     source = known_faults()[name].probe.encode()
-    with HipRun(subject, 0, simulation.env, source, [launch]) as run:
+    with HipRun(subject, 0, simulation.env, source, [launch], simulation.arch) as run:
         ran = run.read(simulation.wait(run.child, SMOKE_TIMEOUT_S)[0])
-    return not (isinstance(ran, Ran) and any(ran.buffers[0]["right"]))
+    return not any(ran.buffers[0]["right"]) if isinstance(ran, Ran) else None
 
 
 def _spread(specs: Sequence[Spec]) -> list[Case]:
