@@ -2,8 +2,8 @@
 
 Run it in the rig. The torch is the rig's, on a loopback index, and flash-attention is the CK slice
 of a Llama-style model; the first run builds it. Each contender makes a new venv, installs the same
-wheels and imports torch and flash_attn. gfxsmith also validates. It copies files from the cache, and
-so does the uv that it is held against; uv by default links them.
+wheels and imports torch and flash_attn. gfxsmith also validates. It copies files from the cache,
+and so does the uv that it is held against; uv by default links them.
 """
 
 import argparse

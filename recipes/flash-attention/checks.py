@@ -75,12 +75,15 @@ def _arguments(
     window: int | None,
     softcap: float,
     slopes: Tensor | None = None,
+    batch: int = 1,
     **own: Any,
 ) -> dict[str, Any]:
     is_triton = getattr(interface, "USE_TRITON_ROCM", False)
     if slopes is not None and is_triton and not hasattr(interface.flash_attn_gpu, PER_HEAD):
-        # A lock may pin such a wheel. The call would end in a bare AssertionError.
-        raise NotImplementedError("this wheel lacks the patch for one ALiBi slope per head")
+        # A lock may pin such a wheel. It wants slopes for each sequence, and on a GPU.
+        if not slopes.is_cuda:
+            raise NotImplementedError("this wheel lacks the patch for ALiBi in the interpreter")
+        slopes = slopes.expand(batch, -1)
     window_size = (-1, -1) if window is None else (window, 0 if causal else -1)
     return {
         "causal": causal,
@@ -93,7 +96,7 @@ def _arguments(
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, **settings: Any) -> Tensor:
-    return flash_attn.flash_attn_func(q, k, v, **_arguments(**settings))
+    return flash_attn.flash_attn_func(q, k, v, **_arguments(batch=len(q), **settings))
 
 
 def attention_varlen(q: Tensor, k: Tensor, v: Tensor, starts: Tensor, **settings: Any) -> Tensor:

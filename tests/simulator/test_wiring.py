@@ -113,6 +113,19 @@ def test_a_crash_fails_only_code_that_has_passed_before_and_hides_no_other_check
     assert "untried" in detail(untried, "next")
 
 
+def test_an_error_fails_only_code_that_has_passed_before(install):
+    raises = {"set": {"act": "raise LookupError('no such device')"}}
+    assert install(status=6, **raises).checks[OP] == "failed"
+    assert "inconclusive" in detail(install(tried="compiled", **raises))
+    assert install(tried="compiled", expect=43, status=6).checks[OP] == "failed"
+
+
+def test_a_check_with_no_gfx_code_is_waived(install):
+    ran = install("--require", "simulated", expect=43, simulated=False)
+    assert ran.checks[OP] == "skipped"
+    assert "no gfx code" in detail(ran)
+
+
 def test_a_known_fault_of_the_simulator_excuses_only_the_checks_that_name_it(install, monkeypatch):
     wrong = {"expect": 43, "simulator-faults": "v_pk_mov_b32"}
     monkeypatch.setattr(simulated, "has_fault", lambda *_: True)
@@ -190,6 +203,8 @@ def test_a_preloaded_simulator_is_no_gpu(user, rocm, tmp_path):
     )
     assert (ran.checks[SMOKE], ran.checks["split_qkv", "gfx942", "gpu"]) == ("passed", "skipped")
     assert not any(ran.json["caps"].values())
+    for command in ("doctor", "system"):
+        assert "hides this machine's" in user.waits_for(command, status=2, **preloaded).err
 
 
 def test_it_cannot_answer_for_a_gpu_that_is_there(user, rocm, tmp_path):

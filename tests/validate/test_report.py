@@ -7,6 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from gfxsmith.model.report import Check, FusedOpCaps, Level, Report, Status
+from gfxsmith.validate.components.judge import Result, summary
 from gfxsmith.validate.reports import junit, markdown
 from gfxsmith.validate.require import unmet
 
@@ -69,6 +70,17 @@ def test_which_requirements_are_met(checks, met):
     levels = (Level.COMPILED, Level.EMULATED, Level.SIMULATED, Level.GPU)
     report = Report(tuple(checks))
     assert [level for level in levels if not unmet(report, level, ["gfx942"])] == met.split()
+
+
+def test_one_components_pass_does_not_cover_anothers_skip():
+    checks = (check("gpu"), check("gpu", name="gemm"), check("gpu", "skipped", name="gemm"))
+    assert "gemm on gfx942 was skipped" in unmet(Report(checks), Level.GPU, ["gfx942"])
+
+
+def test_a_check_that_every_build_has_is_not_waived_when_all_its_cases_are_refused():
+    refused = Result(Status.SKIPPED, "not built", "f16 d64", waived=True, essential=True)
+    assert not summary([refused, refused]).waived
+    assert summary([refused, Result(Status.PASSED, "", "f16 d128", 0.0)]).status == "passed"
 
 
 def test_gpu_is_required_of_the_archs_that_the_machine_has():

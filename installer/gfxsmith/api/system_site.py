@@ -11,6 +11,7 @@ from gfxsmith.catalog.archs import load_archs
 from gfxsmith.config.settings import Settings
 from gfxsmith.detect.chips import AMD_VENDOR, chip_of_id
 from gfxsmith.detect.kfd import read_topology
+from gfxsmith.detect.preloaded import preloaded_simulator
 from gfxsmith.detect.pci import read_cards
 from gfxsmith.errors import UsageError
 from gfxsmith.model.interpreter import Interpreter
@@ -33,6 +34,11 @@ def site_for(settings: Settings, recipe_folders: Iterable[Path] = ()) -> Site:
 
 def cards_of(root: Path) -> list[Card]:
     """Beside a driver that works, only a known chip that nothing has taken is left out."""
+    if root == Path("/") and preloaded_simulator():
+        raise UsageError(
+            "AMD's simulator is preloaded, and hides this machine's driver and cards",
+            hint="run this command without the simulator in LD_PRELOAD",
+        )
     table, topology = load_archs(), read_topology(root)
     cards = [Card(gpu.name, table.info(gpu.arch).integrated, served=True) for gpu in topology.gpus]
     for card in read_cards(root):

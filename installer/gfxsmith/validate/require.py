@@ -33,8 +33,11 @@ def _shortfalls(report: Report, level: Level, arch: str) -> Iterator[str]:
     if not any(map(_counts, smoke)):
         yield _why_not(smoke[0]) if smoke else f"{NAME} was not checked that far on {arch}"
     elif level in (Level.SIMULATED, Level.GPU):
-        met = {check.name for check in checks if _counts(check) or check.waived}
-        first = {check.name: check for check in reversed(checks) if check.name not in met}
+        # Two components may have checks of one name, and one's pass is nothing to the other.
+        short = [check for check in checks if not (_counts(check) or check.waived)]
+        whole = {(c.name, c.level) for c in checks} - {(c.name, c.level) for c in short}
+        met = {name for name, _ in whole}
+        first = {check.name: check for check in reversed(short) if check.name not in met}
         yield from map(_why_not, reversed(first.values()))
 
 

@@ -27,9 +27,11 @@ from gfxsmith.validate.trouble import Trouble, ending
 BUDGET_S = 30.0  # for all archs together, unless the level is required
 SMOKE_TIMEOUT_S = 300.0
 CALL_TIMEOUT_S = 900
+PROBE_TIMEOUT_S = 20.0
 _ONLY_BUILT = "only code that this command built is simulated; --require simulated runs every check"
 _NO_TIME = f"not reached in {BUDGET_S:g} s; --require simulated runs every check"
 _TOO_LARGE = f"stopped, as the simulator needed over {MAX_MEMORY_BYTES // 10**9} GB of memory"
+_NO_CODE = "it runs no gfx code that the simulator could check"
 _UNTRIED = "untried on the simulator until now"
 
 Case = tuple[Spec, Op]
@@ -70,7 +72,8 @@ def _is_wanted(subject: Subject, component: Component | None) -> bool:
     wanted = subject.simulating
     if component is None:
         return wanted.everything or SMOKE in wanted.built
-    return bool(_device_specs(component)) and (wanted.everything or component.name in wanted.built)
+    has_checks = any(not spec.not_built for spec in _device_specs(component))
+    return has_checks and (wanted.everything or component.name in wanted.built)
 
 
 def _none_of(subject: Subject, arch: str, smoke: Outcome, why: str) -> Iterator[Check]:
@@ -86,7 +89,8 @@ def _skipped(component: Component, arch: str, why: str) -> Iterator[Check]:
 
 
 def _device_specs(component: Component) -> list[Spec]:
-    return [spec for spec in specs_of(component) if "gpu" in spec.params.on]
+    specs = (spec for spec in specs_of(component) if "gpu" in spec.params.on)
+    return [spec if spec.params.simulated else replace(spec, not_built=_NO_CODE) for spec in specs]
 
 
 def _on(simulation: Simulation, subject: Subject, kernel: Kernel, emit: Sink) -> Iterator[Check]:
@@ -180,7 +184,7 @@ def has_fault(simulation: Simulation, subject: Subject, name: str) -> bool | Non
     launch = Launch("probe", (1, 1, 1), 64, {"right": bytes(4)})
     source = known_faults()[name].probe.encode()
     with HipRun(subject, 0, simulation.env, source, [launch], simulation.arch) as run:
-        ran = run.read(simulation.wait(run.child, SMOKE_TIMEOUT_S)[0])
+        ran = run.read(simulation.wait(run.child, PROBE_TIMEOUT_S)[0])
     return not any(ran.buffers[0]["right"]) if isinstance(ran, Ran) else None
 
 
@@ -211,7 +215,8 @@ def _try_cases(
                 return
             done = len(session.replies)
             for number, (spec, op) in enumerate(cases[:done]):
-                yield spec, _weighed(_judged(spec, op, session, number), simulation.arch)
+                result = _judged(spec, op, session, number, is_tried=component.seen_simulated)
+                yield spec, _weighed(result, simulation.arch)
             cases = cases[done:]
             # Earlier calls may have left the memory that a call was stopped for.
             if cases and not simulation.is_late and not (session.too_large and done):
@@ -234,19 +239,26 @@ def _why_unusable(session: Session) -> str:
     return ""
 
 
-def _judged(spec: Spec, op: Op, session: Session, number: int) -> Result:
-    """As on a GPU, but for the errors of a device, where the advice for a GPU does not help."""
+def _judged(spec: Spec, op: Op, session: Session, number: int, *, is_tried: bool) -> Result:
+    """Judge as on a GPU, but without a GPU's advice, and without blame for what may be no fault.
+
+    An untried component may raise because it wants something that the simulator does not have.
+    """
     reply = session.replies[number]
     trouble = trouble_of(reply)
-    if trouble is None:
-        return judge(spec, op, SEED, session, number)
     said = quoted(reply.error.strip().partition("\n")[0])
-    if trouble in (Trouble.NO_CODE, Trouble.CRASH):
-        return Result(Status.FAILED, f"{trouble.summary} ({said})", op.label)
-    why = (
-        trouble.summary if trouble is Trouble.NO_COMPILER else "the simulator cannot run this call"
-    )
-    return Result(Status.SKIPPED, f"{why} ({said})", op.label)
+    if trouble is None:
+        result = judge(spec, op, SEED, session, number)
+    elif trouble in (Trouble.NO_CODE, Trouble.CRASH):
+        result = Result(Status.FAILED, f"{trouble.summary} ({said})", op.label)
+    else:
+        cannot = "the simulator cannot run this call"
+        why = trouble.summary if trouble is Trouble.NO_COMPILER else cannot
+        result = Result(Status.SKIPPED, f"{why} ({said})", op.label)
+    is_to_blame = is_tried or result.mismatch or trouble is Trouble.NO_CODE
+    if result.status is Status.FAILED and not is_to_blame:
+        return Result(Status.SKIPPED, f"inconclusive: {result.detail}", result.case)
+    return result
 
 
 def _died(session: Session, component: Component) -> Result:

@@ -26,9 +26,10 @@ _PLAIN_LAUNCH = {
     "& s, fmha_bwd_args a)": "& s, const fmha_bwd_args& a)",
     "& s, fmha_fwd_splitkv_args a)": "& s, const fmha_fwd_splitkv_args& a)",
 }
+# With a space after --set, the checks would take it for a kernel that the user left out.
 UNFORESEEN = (
     'throw std::runtime_error("flash-attn was built without the kernel for this call. '
-    'Run gfxsmith install again, and add --set flash-attention.builder=upstream");'
+    'Run gfxsmith install again, and add --set=flash-attention.builder=upstream");'
 )
 
 

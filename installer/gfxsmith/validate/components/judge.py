@@ -17,7 +17,8 @@ class Result:
     """Only tensors that were compared have an `nmse`; any other pass has a `detail`.
 
     `waived` marks a skip of what the build is not meant to have, and `mismatch` a call that
-    returned wrong numbers.
+    returned wrong numbers. An `essential` case is of a check that every build has, so that some
+    case of it must run.
     """
 
     status: Status
@@ -27,6 +28,7 @@ class Result:
     backend: str | None = None
     waived: bool = False
     mismatch: bool = False
+    essential: bool = False
 
 
 def judge(spec: Spec, op: Op, seed: int, session: Session, number: int) -> Result:
@@ -34,7 +36,9 @@ def judge(spec: Spec, op: Op, seed: int, session: Session, number: int) -> Resul
     if refusal := refusal_of(session, number):
         params = spec.params
         if spec.outside and spec.outside in refusal:
-            return Result(Status.SKIPPED, refusal, op.label, waived=True)
+            return Result(
+                Status.SKIPPED, refusal, op.label, waived=True, essential=not params.needs
+            )
         if params.if_refused == "skip" and params.refusal in refusal:
             return Result(Status.SKIPPED, f"refused, so no kernel ran: {refusal}", waived=True)
     if stop := stop_of(session, number):
@@ -85,7 +89,8 @@ def summary(results: Sequence[Result]) -> Result:
     counted = [result for result in results if not result.waived] or results
     for status in (Status.FAILED, Status.SKIPPED):
         if found := [result for result in counted if result.status is status]:
-            return Result(status, _first_of(found), waived=found[0].waived)
+            waived = found[0].waived and not found[0].essential
+            return Result(status, _first_of(found), waived=waived)
     matched = [result for result in counted if result.nmse is not None]
     worst = max((result.nmse or 0.0 for result in matched), default=None)
     backends = _listed(result.backend for result in matched)

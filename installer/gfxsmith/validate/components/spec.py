@@ -39,6 +39,7 @@ class Params(Table):
     refusal: str = ""
     alone: bool = False
     interpreted: bool = False
+    simulated: bool = True
     simulator_faults: Many[str] = ()
     bench: bool = False
     on: Annotated[Many[Literal["gpu", "cpu"]], Field(min_length=1)] = ("gpu",)

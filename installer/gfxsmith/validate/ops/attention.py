@@ -46,10 +46,10 @@ class Attention(Op):
         return self.model_copy(update={"batch": 1, "tokens": 70, "head_dim": 16})
 
     def for_simulator(self) -> Self:
-        """A tile of 128 takes about a second. One head gets two tiles; a group of heads, one."""
+        """A tile of 128 takes about a second. One head gets two tiles; grouped heads, one each."""
         if self.heads == self.kv_heads:
             return self.model_copy(update={"batch": 1, "tokens": 140, "heads": 1, "kv_heads": 1})
-        return self.model_copy(update={"batch": 1, "tokens": 45, "heads": 2, "kv_heads": 1})
+        return self.model_copy(update={"batch": 1, "tokens": 45, "heads": 4, "kv_heads": 2})
 
     @property
     def slopes(self) -> Array:
@@ -133,7 +133,8 @@ class AttentionKvCache(Attention):
         return super().small().model_copy(update={"batch": 2})
 
     def for_simulator(self) -> Self:
-        return super().for_simulator().model_copy(update={"batch": 2, "tokens": 140})
+        tokens = max(140, (self.page or 0) + 2)  # the new tokens cross into a second page
+        return super().for_simulator().model_copy(update={"batch": 2, "tokens": tokens})
 
     def arrange(self, rng: np.random.Generator, q: Array, k: Array, v: Array) -> Tensors:
         page = self.page or self.tokens + 5
