@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -14,8 +14,9 @@ HIDDEN = "****"
 _URL = re.compile(r"\b((?:https?|s3)://(?:[^/\s]+@)?)([^/\s\"'`<>]+)(/[^\s?#\"'`<>]*)")
 # The user name of an ssh address is no secret, and it cannot do without it.
 _LOGIN = re.compile(r"(?<=://)(?<!ssh://)[^/\s]+@|(?<=ssh://)[^/\s]*:[^/\s]*@")
-# What comes before a token in a path, as at anaconda.org and packagecloud.
-_BEFORE_TOKEN = ("t", "token", "tokens", "secret", "private-token")
+_CODE = re.compile(r"(?=.*\d.*[A-Za-z].*\d)(?:[\w-]*[A-Za-z\d]{12}[\w-]*)")
+# What comes before a token in a path. So does a path's first part /t/, as at anaconda.org.
+_BEFORE_TOKEN = ("token", "tokens", "secret", "private-token")
 # The words of which the paths of common index servers are made.
 _PLAIN = frozenset(
     {"simple", "pypi", "index", "api", "artifactory", "repository", "repo", "remote", "proxy"}
@@ -33,6 +34,9 @@ _SIGNED = re.compile(
     re.IGNORECASE,
 )
 _KNOWN_TOKEN = re.compile(r"(?:hf_|gh[pousr]_|github_pat_|glpat-|pypi-Ag|sk-|AKIA)[\w-]{16,}")
+_ASSIGNED = re.compile(
+    r"((?:TOKEN|SECRET|PASSWORD|(?:API|ACCESS|SECRET)_KEY)[\"'\]]*\s*[=:]\s*[\"'])[^\s\"'{$]{6,}"
+)
 _SECRET = re.compile(
     r"(?i)((?:token|secret|passw(?:or)?d|(?:api|access|secret)[_-]?key|signature|credential)s?"
     r"[\"']?(?:=|: ?(?=[\"']))[\"']?|authorization[\"']?: [\"']?(?:\w+ )?|bearer "
@@ -41,11 +45,16 @@ _SECRET = re.compile(
 )
 
 
-def conceal(url: str) -> None:
+def conceal(url: str, *, but: Collection[str] = ()) -> None:
     """From now on, hide whatever in the path of this address of the user's own could be a token."""
     if found := _URL.search(url):
-        parts = (part for part in found[3].split("/") if not _is_plain(part))
+        parts = (part for part in found[3].split("/") if not (_is_plain(part) or part in but))
         _private.setdefault(found[2], set()).update(parts)
+
+
+def conceal_tokens(url: str) -> None:
+    """Do so for an address that a project shares, where only a long code counts as a token."""
+    conceal(url, but=[part for part in url.split("/") if not _CODE.fullmatch(part)])
 
 
 def redact(text: str) -> str:
@@ -75,6 +84,12 @@ def without_secrets(text: str) -> str:
     return _URL.sub(_without_tokens, without_login(text))
 
 
+def without_literal_secrets(source: str) -> str:
+    """Hide the secrets that a recipe or a script spells out, and leave the rest of it as it is."""
+    source = _ASSIGNED.sub(rf"\1{HIDDEN}", re.sub(rf"\b{_KNOWN_TOKEN.pattern}", HIDDEN, source))
+    return re.sub(r"\b[\w+]+://[^\s\"']+", lambda u: redact_query(without_secrets(u[0])), source)
+
+
 def redact_file(path: Path) -> None:
     """Redact a log that other programs have written."""
     with (
@@ -94,11 +109,11 @@ def _is_plain(part: str) -> bool:
 
 def _without_tokens(url: re.Match[str]) -> str:
     known, parts = _private.get(url[2], ()), url[3].split("/")
+    announced = {part for before, part in pairwise(parts[:-1]) if before in _BEFORE_TOKEN}
+    announced.update(parts[2:3] if parts[1] == "t" and parts[3:] else ())
     shown = (
-        HIDDEN
-        if part in known or _looks_random(part) or (before in _BEFORE_TOKEN and rest and part)
-        else part
-        for rest, (before, part) in zip(range(len(parts) - 2, -1, -1), pairwise(parts), strict=True)
+        HIDDEN if part and (part in known or part in announced or _looks_random(part)) else part
+        for part in parts[1:]
     )
     return "/".join([url[1] + url[2], *shown])
 

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from gfxsmith.errors import UsageError
 from gfxsmith.events import Caution, Sink
 from gfxsmith.files import read_text
-from gfxsmith.model.index import Index, index_at, is_for_cuda
+from gfxsmith.model.index import Index, index_at, is_vendor_index
 from gfxsmith.redact import redact
 from gfxsmith.tomlfile import MAX_TOML_BYTES, read_toml
 
@@ -39,6 +39,7 @@ class Requirements:
     hashes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     indexes: tuple[Index, ...] = ()
     files: tuple[Path, ...] = ()
+    requires_hashes: bool = False
 
     def hashes_under(self, stack: "Stack | None") -> dict[str, tuple[str, ...]]:
         """Leave out the hashes of PyPI's builds of the names that come from the stack."""
@@ -53,7 +54,7 @@ def read_requirements(texts: Sequence[str], paths: Sequence[Path], emit: Sink) -
     """Join these requirements with those in the files, and in the files that they include."""
     pending = [(path, False) for path in paths]
     seen = {(path.resolve(), False) for path in paths}
-    lines, indexes = list(texts), []
+    lines, indexes, requires_hashes = list(texts), [], False
     constraints: list[str] = []
     hashes: dict[str, tuple[str, ...]] = {}
     for file, constrains in pending:
@@ -67,19 +68,25 @@ def read_requirements(texts: Sequence[str], paths: Sequence[Path], emit: Sink) -
                 continue
             name, value = _LONG.get(option[1], option[1]), option[2].strip("\"'")
             if name in ("--requirement", "--constraint"):
+                if "://" in value:
+                    message = f"{where}: {redact(value)} is a URL, and only files can be included"
+                    raise UsageError(message, hint="download it, and name the file")
                 other = ((file.parent / value).resolve(), constrains or name == "--constraint")
                 if other not in seen:
                     seen.add(other)
                     pending.append(other)
-            elif name in _INDEX_OPTIONS and not is_for_cuda(value):
+            elif name in _INDEX_OPTIONS and not is_vendor_index(value):
                 flat, default = name == "--find-links", name == "--index-url"
                 indexes.append(index_at(value, file.parent, flat=flat, default=default))
-            elif name != "--require-hashes":
+            elif name == "--require-hashes":
+                requires_hashes = True
+            else:
                 emit(Caution(f"{where}: {name} is ignored"))
         if len(pending) > MAX_FILES:
             raise UsageError(f"{paths[0]} includes over {MAX_FILES} files", hint="merge some")
     files = tuple(dict.fromkeys(file for file, _ in pending))
-    return Requirements(tuple(dict.fromkeys(lines)), (*constraints,), hashes, (*indexes,), files)
+    unique = tuple(dict.fromkeys(lines))
+    return Requirements(unique, (*constraints,), hashes, (*indexes,), files, requires_hashes)
 
 
 def read_project(path: Path, extras: Sequence[str]) -> list[str]:

@@ -60,6 +60,16 @@ def test_hashes_and_constraints_hold(user, pypi, tmp_path, into):
 
 
 @pytest.mark.long
+def test_require_hashes_covers_what_the_lines_lead_to(user, pypi):
+    mine, sympy = pypi.add("mine", "1.0", requires=["sympy"]), pypi.add("sympy", "3.0")
+    text = f"--require-hashes\nmine==1.0 --hash=sha256:{sha256(mine)}\n"
+    ran = user.asks("install", "split-qkv", *requirements(user, text), status=3)
+    assert "no hash for sympy" in ran.err
+    requirements(user, f"{text}sympy==3.0 --hash=sha256:{sha256(sympy)}")
+    user.asks("install", "split-qkv", "--requirements", "requirements.txt")
+
+
+@pytest.mark.long
 def test_a_lock_keeps_to_hashes_and_constraints(user, amd, pypi):
     fill_like_amd(amd)
     right = sha256(pypi.add("mine", "1.0"))

@@ -89,6 +89,13 @@ def test_the_systems_certificates_are_trusted(company, fetches, client, monkeypa
     fetches(client, company.tls.url)
 
 
+@pytest.mark.parametrize("client", ["ours", "uv"])
+def test_pips_certificate_and_trusted_host_hold(company, fetches, client):
+    fetches(client, company.tls.url, PIP_CERT=company.ca)
+    fetches(client, company.tls.url, PIP_TRUSTED_HOST="127.0.0.1")
+    refused(fetches, client, company.tls.url, PIP_TRUSTED_HOST="elsewhere.example")
+
+
 @clients
 @pytest.mark.parametrize("name", ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY"])
 def test_a_proxy_with_a_password(company, fetches, client, name):

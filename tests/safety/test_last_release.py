@@ -89,6 +89,7 @@ def test_an_environment_of_the_users_own(release, user, amd, tmp_path):
     theirs = venv(tmp_path / "theirs")
     run(release, user, "install", "gadget", "--into", theirs)
     assert set(user.asks("install", "gadget", "--into", theirs).actions.values()) == {"present"}
+    assert "torchvision==" in (theirs / "gfxsmith-constraints.txt").read_text()
     user.asks("verify", "--into", theirs)
     user.asks("remove", "gadget", "--into", theirs)
 

@@ -174,6 +174,11 @@ def test_run_never_falls_through_to_another_python(user, tmp_path):
     path = f"{other}/bin:{os.environ['PATH']}"
     for command in ("tool", "pip"):
         assert "which is not of" in user.waits_for("run", command, status=2, PATH=path).err
+    for name in ("shims", "versions"):
+        (tmp_path / "pyenv" / name).mkdir(parents=True)
+    (tmp_path / "pyenv/versions/3").symlink_to(other)
+    shutil.copy(other / "bin/pip", tmp_path / "pyenv/shims/tool")
+    user.waits_for("run", "tool", status=2, PATH=f"{tmp_path}/pyenv/shims")
     assert user.waits_for("run", other / "bin/tool").out.strip() == str(other)
 
     (user.env / "bin/tool").write_text("#!/gone/interpreter\n")
@@ -183,6 +188,10 @@ def test_run_never_falls_through_to_another_python(user, tmp_path):
     assert "colon" in user.asks("install", "gadget", "--env", "12:30", status=2).err
     shutil.copytree(user.env, user.folder / "12:30", symlinks=True)
     assert "colon" in user.types("run", "--env", "12:30", "--", "python", status=2).err
+
+    (user.env / "bin/python").unlink()
+    (user.env / "bin/python").symlink_to("/gone/python3")
+    assert "is gone" in user.waits_for("run", "python", status=2, VIRTUAL_ENV=str(other)).err
 
 
 def test_an_edit_reaches_no_other_environment_and_naming_the_component_undoes_it(user):
@@ -211,8 +220,62 @@ def test_into_takes_no_file_from_a_running_program_unasked(user, tmp_path):
         install(user, 1, "--into", theirs)
         ran = user.asks("remove", "gadget", "--into", theirs, status=5)
         assert f"process {program.process.pid}" in ran.err
+        gadget(user, code="ANSWER = 2")
+        assert "would replace" in user.asks("install", "gadget", "--into", theirs, status=5).err
         assert program("__import__('gadget').ANSWER") == 1
         user.asks("remove", "gadget", "--into", theirs, "--yes")
+
+
+@pytest.mark.parametrize("into", [False, True])
+def test_a_package_writes_over_nothing_of_the_users(user, pypi, tmp_path, into):
+    prefix = venv(tmp_path / "theirs") if into else user.env
+    flags = ["--into", prefix] if into else []
+    pypi.add("mylib", "1", {"mylib.py": ""})
+    pypi.add("headless", "1", {"cv2.py": "WHOSE = 2", "loose.py": ""}, requires=["sympy", "mylib"])
+    install(user, 1, *flags, run={"requires": ["mylib"]})
+    uv_installs(prefix, wheel(tmp_path, "opencv", "1", {"cv2.py": "WHOSE = 1"}))
+    uv_installs(prefix, "-e", library(tmp_path / "fork"))
+    (checkout := tmp_path / "checkout").mkdir()
+    (checkout / "__init__.py").write_text("MINE = 1")
+    (site_of(prefix) / "sympy").symlink_to(checkout)
+    (site_of(prefix) / "loose.py").write_text("MINE = 1")
+    gadget(user, run={"requires": ["headless"]})
+    for name in ("sympy", "loose.py"):
+        assert f"{name}, which is yours" in user.asks("install", "gadget", *flags, status=3).err
+        assert python_says(prefix, "import loose, cv2; print(loose.MINE, cv2.WHOSE)") == "1 1"
+        (site_of(prefix) / name).unlink()
+    assert (checkout / "__init__.py").read_text() == "MINE = 1"
+    user.asks("install", "gadget", *flags)
+    user.asks("remove", "gadget", *flags)
+    assert "fork" in python_says(prefix, "import cv2, mylib; print(mylib.WHERE)")
+
+
+def test_edits_come_along_and_clearing_an_old_generation_costs_nothing(user, tmp_path):
+    install(user, 1)
+    uv_installs(user.env, tool(tmp_path))
+    write_all(user.env)
+    for answer in (2, 3):
+        install(user, answer)
+    shutil.rmtree(user.env / "generations/1/share")
+    for path, old, new in (
+        (site_of(user.env) / "tool.py", "import sys", "import sys; EDITED = 1"),
+        (user.env / "current/pyvenv.cfg", "site-packages = false", "site-packages = true"),
+    ):
+        subprocess.run(["sed", "-i", f"s/{old}/{new}/", path], check=True)
+    user.asks("rollback")
+    check_all(user.env)
+    python_says(user.env, "from tool import EDITED")
+    assert "site-packages = true" in (user.env / "pyvenv.cfg").read_text()
+
+
+def test_any_environment_that_was_copied_with_its_sources_uses_the_copies(user, tmp_path):
+    install(user, 1, "--env", "envs/gpu")
+    uv_installs(user.folder / "envs/gpu", "-e", library(user.folder / "lib"))
+    (site_of(user.folder / "envs/gpu") / "far.pth").write_text(str(far := tmp_path / "far"))
+    subprocess.run(["cp", "-a", user.folder, copy := tmp_path / "copy"], check=True)
+    user.asks("verify", "--env", env := copy / "envs/gpu")
+    assert python_says(env, "import mylib; print(mylib.WHERE)") == str(copy / "lib/mylib.py")
+    assert (site_of(env) / "far.pth").read_text() == str(far)
 
 
 def test_a_package_that_was_there_before_is_never_removed(user, pypi, tmp_path):

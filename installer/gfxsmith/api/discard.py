@@ -35,6 +35,6 @@ def doomed(settings: Settings) -> Doomed:
 
 def remove_environment(environment: Doomed, settings: Settings, emit: Sink = discard) -> None:
     """The caller has the user's consent. The caches stay."""
-    discarding.discard_environment(environment.path, emit)
+    discarding.discard_environment(environment.path, emit, settings.limits.deadline)
     for shell in environment.startup:
         remove_from_startup(settings, shell)

@@ -54,7 +54,7 @@ def undo(settings: Settings, emit: Sink = discard) -> Path:
         message = f"a fix in {target.path} is a generation of its own"
         raise UsageError(message, hint=f"run gfxsmith rollback{flag_for(target)}")
     kept = target.path / UNDO
-    with into.held(target.python, emit):
+    with into.held(target.python, emit, settings.limits.deadline):
         if not Journal(kept).is_open:
             hint = "only the last gfxsmith doctor --fix is kept"
             raise UsageError(f"there is no fix to undo in {target.path}", hint=hint)

@@ -18,6 +18,7 @@ from gfxsmith.export.origins import noted_by_installer, pinned_by_lock
 from gfxsmith.export.sbom import Json, Origin, Package, cyclonedx
 from gfxsmith.fetch.packages import name_of
 from gfxsmith.files import json_digest
+from gfxsmith.install import keeping
 from gfxsmith.install.requirements import needs_of
 from gfxsmith.locks.files import read_earlier
 from gfxsmith.model.catalog import Catalog
@@ -57,7 +58,7 @@ def _package(
     archs: set[str],
 ) -> Package:
     installed, needs = PathDistribution(found.metadata), set(_needs(python, found))
-    is_ours = record.ours.get(found.name) == found.version
+    is_ours = keeping.is_ours(found, record.ours)
     origin = pinned_by_lock(installed, pin) if pin and is_ours else noted_by_installer(installed)
     stack = known.stacks.get(record.stack or "")
     if is_ours and stack and found.name in record.stack_distributions:

@@ -1,5 +1,6 @@
 """Detect, resolve, fetch, build, install, validate."""
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -209,6 +210,9 @@ def _is_settled(planned: Planned, packages: Sequence[str]) -> bool:
     if broken_constraints(python, planned.requirements.constraints):
         return False
     refuse_unmet(plan, planned.requirements, python)
+    pins, root = guard.pins_for(python, plan.stack, record, planned.catalog), planned.target.path
+    if os.access(root, os.W_OK) and not guard.is_written(python, root, pins):
+        return False
     asked = {step.name: str(step.asked) for step in plan.steps if step.asked}
     return (
         asked.items() <= {name: kept.asked for name, kept in record.components.items()}.items()

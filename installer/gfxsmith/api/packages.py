@@ -70,12 +70,30 @@ def order_for(
     if others := sorted(map(name_of, wanted.hashes.keys() - hashes.keys())):
         emit(Note(f"The stack has its own {listed(others)}, to which your hashes do not apply."))
     tied = {n: url for n, url in tools.indexes.tied.items() if not (stack and stack.is_owner_of(n))}
-    return replace(
+    order = replace(
         order,
         constraints=[*order.constraints, *wanted.constraints],
         hashes=[" --hash=".join([text, *allowed]) for text, allowed in hashes.items()],
         sources=tied | dict(order.sources),
     )
+    if wanted.requires_hashes:
+        _refuse_unhashed(planned, order, python, tools)
+    return order
+
+
+def _refuse_unhashed(planned: Planned, order: Order, python: Interpreter, tools: Tools) -> None:
+    """Under --require-hashes, all that the user's lines lead to has a hash, or is the stack's."""
+    wanted, stack = planned.requirements, planned.plan.stack
+    ours = {*built_by(planned.plan), *(stack.listed if stack else ())}
+    lines = [text for text in wanted.lines if name_of(text) not in ours]
+    own = replace(order, requirements=lines, excluded=frozenset(ours), upgrade=None)
+    names = tools.uv.versions(python.executable, own).keys() if lines else set()
+    by_url = {name_of(text) for text in lines if Requirement(text).url}
+    if bare := sorted({*names, *by_url} - set(map(name_of, wanted.hashes))):
+        raise ResolveError(
+            f"your requirements have --require-hashes, and no hash for {listed(bare)}",
+            hint="list every package with its hashes, as uv pip compile --generate-hashes does",
+        )
 
 
 def unowned_in(planned: Planned, extra: Sequence[str], tools: Tools) -> frozenset[str]:

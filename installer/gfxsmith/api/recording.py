@@ -46,8 +46,9 @@ def record_of(
     users = {d.name: d.version for d in keeping.users_own(before, planned.target.ours)}
     pins = planned.locks.pins if planned.locks else ()
     own = (d for d in python.distributions.values() if d.own)
-    ours = {d.name: d.version for d in own if users.get(d.name) != d.version}
     replaced = {kept.distribution for kept in components.values() if kept.key}
+    built = {components[name].distribution for name in wheels if name in components}
+    ours = {d.name: d.version for d in own if users.get(d.name) != d.version or d.name in built}
     return Record(
         archs=plan.build_for,
         arch_is_default=isinstance(plan.arch, Default),

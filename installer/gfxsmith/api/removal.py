@@ -10,6 +10,7 @@ from gfxsmith.api import libraries
 from gfxsmith.api.holdings import Holding, holdings
 from gfxsmith.api.target import Target
 from gfxsmith.errors import ResolveError
+from gfxsmith.install import keeping
 from gfxsmith.install.interpreter import look_at
 from gfxsmith.install.orphans import Need, reached
 from gfxsmith.install.requirements import needs_of
@@ -134,7 +135,7 @@ def _packages(
     if not all(each.variant for each in staying):  # nothing says what that one needs
         brought &= {each.kept.distribution for each in leaving}
     own = {name: found for name, found in python.distributions.items() if found.own}
-    ours = {n for n in brought if n in own and target.ours.get(n) == own[n].version} - {"pip"}
+    ours = {n for n in brought if n in own and keeping.is_ours(own[n], target.ours)} - {"pip"}
     ours -= set(record.upgraded) - {each.kept.distribution for each in leaving if each.kept.asked}
 
     roots = [(need, each.name) for each in staying for need in _needs(each, stacks)]

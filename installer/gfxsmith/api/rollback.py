@@ -31,7 +31,7 @@ class RolledBack:
 def rollback(settings: Settings, emit: Sink = discard, *, to: int | None = None) -> RolledBack:
     """It runs nothing in the environment, so it works however broken the current generation is."""
     root = _root(settings)
-    with locked(generation.claim(root), str(root), emit):
+    with locked(generation.claim(root), str(root), emit, settings.limits.deadline):
         if not (before := generation.current(root)):
             raise _nothing_at(root)
         wanted = _choose(generation.kept(root), before, to)
@@ -106,6 +106,7 @@ def _bring_along(before: Path, wanted: Path, *, agreed: bool) -> None:
         for found in map(source.distributions.__getitem__, sorted(names))
         if text_at(found.metadata / "RECORD")
         != text_at(target.purelib / found.metadata.name / "RECORD")
+        or carrying.differs(found.metadata, before, wanted)
     ]
     is_same_python = (before / target.purelib.relative_to(wanted)).is_dir()
     stuck = [d for d in moving if not (is_same_python or keeping.is_portable(d))]

@@ -62,7 +62,8 @@ def _refuse_another_python(program: Path, target: Target) -> None:
     """A command that is found by name must not work on some other environment in silence."""
     python = program if re.fullmatch(r"(python|pip)[\d.]*", program.name) else None
     with suppress(OSError):  # a program need not be readable
-        python = relocating.interpreter_of(program) or python
+        scripts = (program, *_behind_shim(program))
+        python = next(filter(None, map(relocating.interpreter_of, scripts)), python)
     own = (target.python.executable.parent, target.python.scripts)
     if not python or any(python.parent.resolve() == folder.resolve() for folder in own):
         return
@@ -70,3 +71,11 @@ def _refuse_another_python(program: Path, target: Target) -> None:
         f"{program.name} would run {python}, which is not of {target.path}",
         hint=f"use python -m, install it in this environment, or name it as {program}",
     )
+
+
+def _behind_shim(program: Path) -> list[Path]:
+    """Find the scripts that a shim of pyenv, asdf or mise may start."""
+    if program.parent.name != "shims":
+        return []
+    folders = (*program.parents[1].glob("versions/*"), *program.parents[1].glob("installs/*/*"))
+    return [script for folder in folders if (script := folder / "bin" / program.name).is_file()]

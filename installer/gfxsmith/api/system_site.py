@@ -11,8 +11,8 @@ from gfxsmith.catalog.archs import load_archs
 from gfxsmith.config.settings import Settings
 from gfxsmith.detect.chips import AMD_VENDOR, chip_of_id
 from gfxsmith.detect.kfd import read_topology
-from gfxsmith.detect.preloaded import preloaded_simulator
 from gfxsmith.detect.pci import read_cards
+from gfxsmith.detect.preloaded import preloaded_simulator
 from gfxsmith.errors import UsageError
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.plan import Plan

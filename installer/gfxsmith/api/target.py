@@ -73,10 +73,9 @@ def find_target(settings: Settings) -> Target:
 
 def open_target(settings: Settings, emit: Sink = discard) -> Target:
     """For commands that change nothing: it exists, and --env may name any environment."""
-    is_ours = generation.is_managed(settings.env)
-    if settings.into or (
-        (is_ours or settings.env_was_named) and (settings.env / "bin/python").exists()
-    ):
+    is_ours = generation.is_managed(settings.env) and generation.current(settings.env)
+    is_named = settings.env_was_named and (settings.env / "bin/python").exists()
+    if settings.into or is_ours or is_named:
         return _settled(settings.into or settings.env, settings, emit)
     if not settings.env_was_named and (active := active_environment(settings)):
         emit(Note(f"gfxsmith has made no environment here; using the active one, {active}"))
@@ -94,7 +93,9 @@ def open_for_use(settings: Settings, emit: Sink, *, trusting: bool) -> Target:
     if not (target.managed and generation.needs_repair(target.path, trusting=trusting)):
         return target
     try:
-        with locked(generation.claim(target.path), str(target.path), emit):
+        with locked(
+            generation.claim(target.path), str(target.path), emit, settings.limits.deadline
+        ):
             generation.repair(target.path, trusting=trusting)
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT):
@@ -118,7 +119,7 @@ def active_environment(settings: Settings) -> Path | None:
 def _settled(path: Path, settings: Settings, emit: Sink) -> Target:
     """Never half way through an install that was killed."""
     target = _existing(path, settings)
-    was_undone = not target.managed and into.settle(target.python, emit)
+    was_undone = not target.managed and into.settle(target.python, emit, settings.limits.deadline)
     return _existing(path, settings) if was_undone else target
 
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from string import Template
 
 from packaging.requirements import Requirement
 
@@ -15,7 +14,6 @@ from gfxsmith.api.toolchains import Toolchains
 from gfxsmith.builder.wheel import WheelBuilder
 from gfxsmith.cache.downloads import Downloads
 from gfxsmith.cache.wheels import wheel_cache
-from gfxsmith.config.load import INDEX_LISTS
 from gfxsmith.config.settings import Settings
 from gfxsmith.errors import UsageError
 from gfxsmith.events import Sink, discard
@@ -25,7 +23,7 @@ from gfxsmith.fetch.indexes import Indexes, configured_indexes
 from gfxsmith.fetch.pins import Pins
 from gfxsmith.fetch.resuming import Resuming
 from gfxsmith.fetch.sources import Sources
-from gfxsmith.model.index import PYPI
+from gfxsmith.model.index import PYPI, VARIABLE, expanded
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.model.lock import Locks
 from gfxsmith.model.pins import Pin, source_key
@@ -48,12 +46,12 @@ class Tools:
         wanted = _requirements(remembered(settings, locks.lock)[0] if locks else settings)
         prefix = settings.into or settings.env
         found = self.indexes = configured_indexes(environ, settings.project, prefix, wanted.indexes)
-        named = next((index.url for index in wanted.indexes if index.default), None)
-        mirrors = ({PYPI: found.default} if found.default else {}) | dict(settings.mirrors)
-        mirrors |= {PYPI: found.default} if named and found.default else {}
-        deadline = settings.limits.deadline
         net = self.net = Net(
-            mirrors=mirrors, offline=settings.offline, emit=emit, deadline=deadline
+            mirrors=_mirrors(wanted, found, settings),
+            offline=settings.offline,
+            emit=emit,
+            deadline=settings.limits.deadline,
+            tls=found.tls.joined(environ, settings.cache_dir / "certificates"),
         )
         git = Git(store / "git", net, environ)
         self.downloads = Downloads(store / "downloads", net)
@@ -149,13 +147,22 @@ def _requirements(settings: Settings) -> Requirements:
     return Requirements(settings.packages)
 
 
+def _mirrors(wanted: Requirements, found: Indexes, settings: Settings) -> dict[str, str]:
+    """A requirements file's index wins over a mirror of PyPI, and that over pip's and uv's."""
+    mirrors = dict(settings.mirrors)
+    if found.before_pypi and found.before_pypi == mirrors.get(PYPI):
+        del mirrors[PYPI]
+    if found.default and (PYPI not in mirrors or any(index.default for index in wanted.indexes)):
+        mirrors[PYPI] = found.default
+    return mirrors
+
+
 def _addresses(wanted: Requirements, found: Indexes, net: Net, settings: Settings) -> Addresses:
     """Gather the URLs that may have secrets. As uv does, put in the variables that they name."""
     environ = settings.environ
     direct = (Requirement(text).url for text in wanted.lines)
     of_stacks = (stack.index for stack in settings.stacks.values())
     own = [*(index.url for index in (*wanted.indexes, *found.extra)), *found.tied.values()]
-    own += " ".join(environ.get(name, "") for name in INDEX_LISTS).split()
-    urls = [Template(url.removeprefix("git+")) for url in (*direct, *of_stacks, *own) if url]
-    variables = {n: environ[n] for url in urls for n in url.get_identifiers() if environ.get(n)}
-    return Addresses(net.mirrors, [url.safe_substitute(environ) for url in urls], variables)
+    urls = [url.removeprefix("git+") for url in (*direct, *of_stacks, *own) if url]
+    variables = {n: environ[n] for url in urls for n in VARIABLE.findall(url) if environ.get(n)}
+    return Addresses(net.mirrors, [expanded(url, environ) for url in urls], variables)

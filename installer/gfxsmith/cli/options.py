@@ -40,7 +40,11 @@ _OPTIONS: dict[str, tuple[object, str | None, str]] = {
     "recipes": (Texts, "DIR", "More recipes; they win over the shipped ones."),
     "jobs": (Text, "N", "The most compilers to run at once."),
     "memory": (Text, "SIZE", "The most memory that a build may use, such as 16G."),
-    "time_limit": (Text, "DURATION", "Stop building after this long, such as 50m (status 7)."),
+    "time_limit": (
+        Text,
+        "DURATION",
+        "Stop work or waiting after a time such as 50m (status 7).",
+    ),
     "scheduler": (Text, "ADDRESS", "Compile on the workers of this Dask scheduler."),
     "require": (Text, "LEVEL", "Fail unless checks reach compiled, emulated, simulated or gpu."),
     "simulator": (Text, "PATH", "AMD's GPU simulator, librocjitsu.so, or none. Default: ROCm's."),

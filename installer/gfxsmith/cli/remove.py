@@ -11,7 +11,7 @@ from gfxsmith.cli.text import table, wrapped
 from gfxsmith.errors import UsageError
 
 
-@command(*ENVIRONMENT)
+@command(*ENVIRONMENT, "time_limit")
 def main(
     call: Call,
     names: Annotated[

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gfxsmith.api.rollback import RolledBack
 
 
-@command("env", "into")
+@command("env", "into", "time_limit")
 def main(
     call: Call,
     to: Annotated[

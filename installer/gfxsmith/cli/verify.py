@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gfxsmith.api.verify import Verified
 
 
-@command(*ARCH, *ENVIRONMENT, "rocm", *CHECKS)
+@command(*ARCH, *ENVIRONMENT, "rocm", *CHECKS, "time_limit")
 def main(call: Call, junit: Junit = None, markdown: Markdown = None) -> None:
     """Check an environment again, whoever made it."""
     from gfxsmith.api.verify import verify

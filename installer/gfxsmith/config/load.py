@@ -9,7 +9,7 @@ from typing import Any
 from gfxsmith.config import values
 from gfxsmith.config.settings import Settings
 from gfxsmith.errors import UsageError
-from gfxsmith.model.index import PYPI, is_for_cuda
+from gfxsmith.model.index import PYPI, is_vendor_index, name_and_url
 from gfxsmith.model.toolchain import Limits
 from gfxsmith.model.words import key_name, truth
 from gfxsmith.redact import conceal
@@ -18,7 +18,6 @@ MANIFEST = "gfxsmith.toml"
 ROCM_WORDS = ("auto", "pip", "system", "tarball", "embedded")
 NO_SIMULATOR = "none"
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
-INDEX_LISTS = ("UV_INDEX", "UV_EXTRA_INDEX_URL")
 _READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("strict", "keep_failed", "training", "offline", "yes"), truth),
     **dict.fromkeys(("gfx_override", "cache_read_only", "locked"), truth),
@@ -59,11 +58,11 @@ def load_settings(
     options: dict[str, dict[str, object]] = {}
     for component, option, value in (entry for layer in layers for entry in layer.get("set", ())):
         options.setdefault(key_name(component), {})[key_name(option)] = value
-    index = next(filter(None, map(environ.get, _INDEX_VARIABLES)), None)
-    mirrors = {PYPI: index} if index and not is_for_cuda(index) else {}
+    _, index = name_and_url(next(filter(None, map(environ.get, _INDEX_VARIABLES)), ""))
+    mirrors = {PYPI: index} if index and not is_vendor_index(index) else {}
     own = [*mirrors.values(), *layers[0].get("mirrors", {}).values()]
     own += (stack.index or "" for stack in layers[0].get("stacks", {}).values())
-    for url in (*own, *" ".join(environ.get(name, "") for name in INDEX_LISTS).split()):
+    for url in own:
         conceal(url)
     for layer in layers:
         mirrors |= layer.get("mirrors", {})

@@ -4,11 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from posixpath import commonpath
-from string import Template
 from urllib.parse import urlsplit
 
 from gfxsmith.errors import UsageError
-from gfxsmith.model.index import PYPI
+from gfxsmith.model.index import PYPI, expanded
 from gfxsmith.redact import redact, without_login, without_secrets
 
 _SSH_USER = re.compile(r"(?<=ssh://)[^/\s:]+@")
@@ -62,7 +61,7 @@ class Addresses:
 
     def with_login(self, url: str) -> str:
         """That of the nearest address: one host may take another token for each repository."""
-        parts = urlsplit(url := Template(url).safe_substitute(self.variables))
+        parts = urlsplit(url := expanded(url, self.variables))
         known = map(urlsplit, (*self.mirrors.values(), *self.private))
         fitting = [
             each

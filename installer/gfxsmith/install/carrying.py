@@ -30,6 +30,7 @@ _OURS = re.compile(
     rf"|{_SITE}/(_virtualenv\.\w+|_gfxsmith_\w+\.py|~?gfxsmith-(?!doctor)[^/]+\.pth)"
 )
 _ACTIVATION = re.compile(r"bin/activate(\.\w+)?")
+_SEES_SYSTEM = re.compile(r"^include-system-site-packages *= *\w+", re.MULTILINE)
 _METADATA = re.compile(rf"{_SITE}/[^/]+\.(dist-info|egg-info|egg-link)(/RECORD)?|pip\.conf")
 
 
@@ -65,6 +66,22 @@ def carry_users_files(old: Path, new: Path) -> None:
     """Give `new` every file of `old` that is the user's. Its Python may be another."""
     files = snapshot(old)
     carry(old, new, [*users_files(old, files), *filter(_ACTIVATION.fullmatch, files)], files)
+    text, chosen = text_at(new / "pyvenv.cfg"), _SEES_SYSTEM.search(text_at(old / "pyvenv.cfg"))
+    if chosen and chosen[0] not in text:
+        with publishing(new / "pyvenv.cfg") as pending:
+            pending.write_text(_SEES_SYSTEM.sub(chosen[0], text))
+
+
+def loose_files(old: Path, new: Path, files: Snapshot) -> dict[Path, Path]:
+    """Map the user's files in the site-packages of `new` to those in `old`."""
+    names = (name for name in users_files(old, files) if files[name] and re.match(_SITE, name))
+    return {_counterpart(name, new): old / name for name in names}
+
+
+def differs(info: Path, old: Path, new: Path) -> bool:
+    """Tell whether a package's modules are not the same in both, as after an edit."""
+    names = (name for name in files_of(info, old) if re.match(_SITE, name) and name[-4:] != ".pyc")
+    return any(_mark(old / name) != _mark(_counterpart(name, new)) for name in names)
 
 
 def carry_packages(old: Path, new: Path, infos: Sequence[Path]) -> None:
@@ -95,11 +112,12 @@ def carry(old: Path, new: Path, names: Iterable[str], files: Snapshot) -> None:
                 _put(old / name, target, files[name], share="/" in name)
 
 
-def catch_up(old: Path, new: Path, before: Snapshot | None) -> Snapshot:
+def catch_up(old: Path, new: Path, before: Snapshot | None, *, deleting: bool) -> Snapshot:
     """Repeat in `new` what has changed in `old` since `before`, and return the new snapshot.
 
     Where both have changed a file of the user's, both versions are kept. Without `before`, nothing
-    is known to have been carried over, and no file is deleted.
+    is known to have been carried over. `deleting` is for an `old` that was current a moment ago.
+    What is deleted from an earlier one was deleted to make room, and may have no other copy.
     """
     now = snapshot(old)
     if before is None:
@@ -109,7 +127,7 @@ def catch_up(old: Path, new: Path, before: Snapshot | None) -> Snapshot:
         return now
     foreign = {path.name for path in users_directories(old)}
     replaced = _files_of_replaced_packages(old, new, before)
-    for name in sorted(before.keys() - now.keys(), reverse=True):
+    for name in sorted(before.keys() - now.keys(), reverse=True) if deleting else ():
         target = _counterpart(name, new)
         if not _OURS.fullmatch(name) and _mark(target) == before[name]:
             with suppress(OSError):

@@ -24,10 +24,10 @@ def others_in(root: Path) -> list[Path]:
     return sorted(found)
 
 
-def discard_environment(root: Path, emit: Sink) -> None:
+def discard_environment(root: Path, emit: Sink, deadline: float | None) -> None:
     """While anything is left, so is the marker, and the folder can be installed into again."""
     generations = root / "generations"
-    with locked(generation.claim(root), str(root), emit):
+    with locked(generation.claim(root), str(root), emit, deadline):
         if any(map(generation.is_in_use, generation.kept(root))):
             raise InstallError(
                 f"a program is still running in {root}",

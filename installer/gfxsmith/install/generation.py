@@ -166,7 +166,7 @@ def gather(root: Path) -> None:
                 pending.symlink_to(f"current/{name}")
     for folder in reversed(kept(root)):
         if folder != now:
-            _catch_up(folder, now, carrying.last_carried(folder))
+            _catch_up(folder, now, carrying.last_carried(folder), deleting=False)
 
 
 def switch(root: Path, folder: Path) -> None:
@@ -207,13 +207,14 @@ def next_generation(
     try:
         before = _start(folder, previous, uv, python, inherit=inherit)
         relocating.repoint_scripts(folder / "bin", _is_in(root), folder / "bin")
-        yield Venv(folder / "bin/python", uv, root)
+        loose = carrying.loose_files(previous, folder, before) if previous else {}
+        yield Venv(folder / "bin/python", uv, root, loose)
         _name_the_root(folder, root, root)
         if previous:
             now = carrying.snapshot(previous)
             if carrying.packages_in(now) != carrying.packages_in(before):
                 raise ChangedMeanwhile(root)
-            before = carrying.catch_up(previous, folder, before)
+            before = carrying.catch_up(previous, folder, before, deleting=True)
             carrying.note_carried(previous, before)
         _point_at(folder, root)
     except BaseException as error:
@@ -224,7 +225,7 @@ def next_generation(
         raise
     with suppress(OSError):  # the install is done, and the next one does all this too
         if previous:
-            _catch_up(previous, folder, before)
+            _catch_up(previous, folder, before, deleting=True)
         earlier.sort(key=lambda each: not is_rolled_back(each))
         for old in earlier[: 1 - KEPT_GENERATIONS]:
             _retire(old, folder)
@@ -277,6 +278,11 @@ def _repair(folder: Path, root: Path, was: Path | None) -> None:
         old, new = (was.parent, root.parent) if in_project else (was, root)
         relocating.repoint_settings(folder, old, new)
         relocating.repoint_packages(folder, old, new)
+        # Another may have moved with them. Then they are at the same place beside it.
+        while old.name == new.name and old != old.parent:
+            old, new = old.parent, new.parent
+        if not in_project:
+            relocating.repoint_packages(folder, old, new, if_there=True)
     _name_the_root(folder, was or root, root)
     _furnish(folder)
     if _is_a_copy(root) and (carried := carrying.last_carried(folder)):
@@ -303,8 +309,8 @@ def _stamp(root: Path) -> dict[str, object]:
     return {}
 
 
-def _catch_up(old: Path, new: Path, before: carrying.Snapshot | None) -> None:
-    if (now := carrying.catch_up(old, new, before)) != before:
+def _catch_up(old: Path, new: Path, before: carrying.Snapshot | None, *, deleting: bool) -> None:
+    if (now := carrying.catch_up(old, new, before, deleting=deleting)) != before:
         carrying.note_carried(old, now)
 
 
@@ -329,7 +335,7 @@ def _retire(folder: Path, now: Path) -> None:
     carried = folder / carrying.CARRIED
     is_recent = carried.exists() and time.time() - carried.stat().st_mtime < SHARED_GRACE_S
     if not (is_in_use(folder) or (is_recent and not is_local(folder))):
-        _catch_up(folder, now, carrying.last_carried(folder))
+        _catch_up(folder, now, carrying.last_carried(folder), deleting=False)
         _leave_links(folder)
 
 

@@ -5,7 +5,7 @@ from an environment, so activation names the file in UV_CONSTRAINT.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gfxsmith.install import companions
@@ -52,31 +52,43 @@ def pins_for(
 
 
 def write(staging: Staging, python: Interpreter, versions: Mapping[str, str]) -> None:
+    for path, text in _files(python, staging.prefix, versions):
+        staging.write(path, text)
+
+
+def is_written(python: Interpreter, root: Path, versions: Mapping[str, str]) -> bool:
+    """Tell whether the environment at `root` has the guard that `write` would give it."""
+    return all(_read(path) == text for path, text in _files(python, root, versions))
+
+
+def _files(
+    python: Interpreter, root: Path, versions: Mapping[str, str]
+) -> Iterator[tuple[Path, str]]:
     prefix = python.prefix
     if not (versions or (prefix / PINS).exists()):
         return
     pins = (f"{name}=={version}\n" for name, version in sorted(versions.items()))
-    staging.write(prefix / PINS, HEADING + "".join(pins))
-    staging.write(prefix / FOR_PIP, f"--constraint {PINS}\n")
+    yield prefix / PINS, HEADING + "".join(pins)
+    yield prefix / FOR_PIP, f"--constraint {PINS}\n"
     conf = prefix / "pip.conf"
-    staging.write(conf, with_requirement(_read(conf), (staging.prefix / FOR_PIP).as_uri()))
+    yield conf, with_requirement(_read(conf), (root / FOR_PIP).as_uri())
 
     # Both tools split their lists at spaces, and a URL has none; nor has it quotes.
-    url = (staging.prefix / PINS).as_uri()
+    url = (root / PINS).as_uri()
     add = f'export {VARIABLE}="${{{VARIABLE}:+${VARIABLE} }}{url}"{_TAG}'
     take_back = (
         f'case "${{{VARIABLE}-}}" in {url}) unset {VARIABLE};; '
         f'*" {url}") {VARIABLE}="${{{VARIABLE}% *}}";; esac{_TAG}'
     )
     if (prefix / "conda-meta").is_dir():
-        staging.write(prefix / "etc/conda/activate.d/gfxsmith.sh", add)
-        staging.write(prefix / "etc/conda/deactivate.d/gfxsmith.sh", take_back)
+        yield prefix / "etc/conda/activate.d/gfxsmith.sh", add
+        yield prefix / "etc/conda/deactivate.d/gfxsmith.sh", take_back
     elif (prefix / "pyvenv.cfg").is_file():
         script = python.scripts / "activate"
         theirs = "".join(s for s in _read(script).splitlines(True) if not s.endswith(_TAG))
         before, opening, after = theirs.partition("deactivate () {\n")
         if opening:
-            staging.write(script, f"{before}{opening}    {take_back}{_ended(after)}{add}")
+            yield script, f"{before}{opening}    {take_back}{_ended(after)}{add}"
 
 
 def variables(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:

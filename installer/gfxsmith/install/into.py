@@ -3,6 +3,7 @@
 Everything is built and checked in a preview of it. The files then move in under a journal.
 """
 
+import filecmp
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -49,11 +50,11 @@ def is_unsettled(prefix: Path) -> bool:
     return Journal(prefix / _JOURNAL).is_open
 
 
-def settle(python: Interpreter, emit: Sink) -> bool:
+def settle(python: Interpreter, emit: Sink, deadline: float | None) -> bool:
     """For readers: wait for a running install, or undo a killed one. True if there was either."""
     if not is_unsettled(python.prefix):
         return False
-    with held(python, emit):
+    with held(python, emit, deadline):
         return True
 
 
@@ -141,14 +142,17 @@ def _new_journal(target: Interpreter) -> Journal:
 
 
 def _refuse_while_in_use(target: Interpreter, preview: Preview) -> None:
+    """A program that went on to import from another version would mix the two."""
     lost = (
         path
-        for path in preview.deleted - preview.added.keys()
+        for path in sorted(preview.deleted)
         if path.suffix not in (".pyc", ".pth") and ".dist-info/" not in str(path)
+        if not (path in preview.added and filecmp.cmp(path, preview.added[path], shallow=False))
     )
-    if (example := min(lost, default=None)) and (pids := _programs_of(target)):
+    if preview.deleted and (pids := _programs_of(target)) and (example := next(lost, None)):
+        verb = "replace" if example in preview.added else "delete"
         raise InstallError(
-            f"this would delete {example} while process {', '.join(map(str, pids))} runs there",
+            f"this would {verb} {example} while process {', '.join(map(str, pids))} runs there",
             hint="nothing was changed; run the command again when that has ended, or add --yes",
         )
 

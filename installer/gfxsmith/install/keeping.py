@@ -18,7 +18,13 @@ _SEEDED = ("setuptools", "wheel")
 
 
 def users_own(python: Interpreter, ours: Mapping[str, str]) -> list[Distribution]:
-    return [d for d in python.distributions.values() if d.own and ours.get(d.name) != d.version]
+    return [d for d in python.distributions.values() if d.own and not is_ours(d, ours)]
+
+
+def is_ours(distribution: Distribution, ours: Mapping[str, str]) -> bool:
+    """One that was installed from a directory is the user's fork, whatever its version."""
+    is_recorded = ours.get(distribution.name) == distribution.version
+    return is_recorded and '"dir_info"' not in text_at(distribution.metadata / "direct_url.json")
 
 
 def constraints(

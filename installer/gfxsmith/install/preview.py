@@ -4,9 +4,10 @@ It starts as a link to each of the environment's entries. A directory is made re
 below it changes.
 """
 
+import filecmp
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import PathDistribution
 from pathlib import Path
@@ -16,6 +17,7 @@ from packaging.utils import canonicalize_name
 
 from gfxsmith.errors import InstallError
 from gfxsmith.files import remove, remove_empty_parents
+from gfxsmith.install import collisions
 from gfxsmith.install.interpreter import distributions_in
 from gfxsmith.install.staging import write_like
 from gfxsmith.model.interpreter import Interpreter
@@ -48,9 +50,13 @@ class Preview:
 
     def uninstall(self, distributions: Sequence[str]) -> None:
         installed = distributions_in([self._site], own=[self._site])
-        for name in map(canonicalize_name, distributions):
-            if name in installed:
-                self.delete(_files_of(installed[name].metadata, self._venv))
+        names = map(canonicalize_name, distributions)
+        leaving = [installed[name].metadata for name in names if name in installed]
+        shared = collisions.shared_with_others(leaving, self._site)
+        for info in leaving:
+            files = [path for path in _files_of(info, self._venv) if path not in shared]
+            linked = self._links_to(files)
+            self.delete([path for path in files if not linked[path.parent]])
 
     def write(self, path: Path, text: str) -> None:
         if not (path.is_file() and path.read_bytes() == text.encode(errors="surrogateescape")):
@@ -101,12 +107,36 @@ class Preview:
         (stage / ".lock").unlink(missing_ok=True)
         self.uninstall(replaced)
         files = {self._venv / path.relative_to(stage): path for path in _files(stage)}
+        self._refuse_collisions(files)
         for path, staged in files.items():
             self._put(staged, path)
         inside = (p.relative_to(self._site) for p in files if p.is_relative_to(self._site))
         for name in {path.parts[0] for path in inside}:
             self._make_real(self._site / name)
         remove(stage)
+
+    def _refuse_collisions(self, files: Mapping[Path, Path]) -> None:
+        site = self._target.purelib
+        for link in filter(None, self._links_to(files).values()):
+            raise collisions.in_the_way(link)
+        places = {self._place(path): staged for path, staged in files.items()}
+        taken = [
+            place
+            for place, staged in places.items()
+            if place not in self.deleted and place not in self.added and place.is_file()
+            if site in place.parents and place.suffix != ".pyc"
+            if not filecmp.cmp(place, staged, shallow=False)
+        ]
+        listed = collisions.listed_by(site.glob("*.dist-info")) if taken else set()
+        for place in taken:
+            if str(place.relative_to(site)) not in listed:
+                raise collisions.in_the_way(place)
+
+    def _links_to(self, files: Iterable[Path]) -> dict[Path, Path | None]:
+        """By directory, the user's link through which its files would be reached."""
+        places = {path.parent: path for path in files}
+        site = self._target.purelib
+        return {k: collisions.link_on_the_way(self._place(v), site) for k, v in places.items()}
 
     def _put(self, staged: Path, path: Path) -> None:
         self._open_up(path.parent)

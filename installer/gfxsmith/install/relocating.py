@@ -7,7 +7,7 @@ import shlex
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from gfxsmith.files import publishing
 
@@ -52,13 +52,16 @@ def repoint_settings(venv: Path, old: Path, new: Path) -> None:
         _replace(path, old, new)
 
 
-def repoint_packages(venv: Path, old: Path, new: Path) -> None:
-    """Replace a path in editable installs, the record and Jupyter's kernels."""
+def repoint_packages(venv: Path, old: Path, new: Path, *, if_there: bool = False) -> None:
+    """Replace a path in editable installs, the record and Jupyter's kernels.
+
+    With `if_there`, a longer path is changed only if what it then names exists.
+    """
     patterns = [f"lib/python*/site-packages/{pattern}" for pattern in _NAMING_PATHS]
     patterns += ["gfxsmith.json", "share/jupyter/kernels/*/kernel.json"]
     for path in _small_files(found for pattern in patterns for found in venv.glob(pattern)):
         if path.resolve().is_relative_to(venv.resolve()):
-            _replace(path, old, new)
+            _replace(path, old, new, if_there)
 
 
 def _python_in(head: re.Match[bytes] | None) -> Path | None:
@@ -78,13 +81,16 @@ def _small_files(paths: Iterable[Path]) -> Iterator[Path]:
             yield path
 
 
-def _replace(path: Path, old: Path, new: Path) -> None:
+def _replace(path: Path, old: Path, new: Path, if_there: bool = False) -> None:
     def spelt(place: Path) -> str:
         if path.suffix == ".json":
             return json.dumps(str(place), ensure_ascii=False)[1:-1]
         return str(place).replace("'", "'\"'\"'" if path.stem == "activate" else "'")
 
     def replacement(match: re.Match[str]) -> str:
+        rest = re.split(r"[\n\"']", match.string[match.end() :], maxsplit=1)[0]
+        if if_there and not os.path.lexists(f"{new}{unquote(rest)}"):
+            return match[0]
         return f"file://{quote(str(new))}" if match[0].startswith("file://") else spelt(new)
 
     spellings = "|".join(map(re.escape, (f"file://{quote(str(old))}", spelt(old))))

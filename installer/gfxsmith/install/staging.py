@@ -2,15 +2,19 @@
 
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Protocol
 
+from packaging.utils import canonicalize_name
+
 from gfxsmith.errors import InstallError
 from gfxsmith.files import publishing
+from gfxsmith.install import collisions
+from gfxsmith.install.interpreter import distributions_in
 from gfxsmith.model.interpreter import Interpreter
 from gfxsmith.uv.commands import Uv
 from gfxsmith.uv.order import Changes, Order
@@ -54,20 +58,36 @@ class Staging(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Venv:
-    """A venv that nobody uses yet, so that it can simply be written to."""
+    """A venv that nobody uses yet, so that it can simply be written to.
+
+    `loose` maps the files in its site-packages that belong to no package to their originals.
+    """
 
     python: Path
     uv: Uv
     prefix: Path
+    loose: Mapping[Path, Path] = field(default_factory=dict)
 
     def install(self, order: Order, changes: Changes) -> None:
-        self.uv.install(self.python, order)
+        with collisions.sparing(self.loose):
+            self.uv.install(self.python, order)
 
     def add_wheel(self, distribution: str, wheel: Path) -> None:
-        self.uv.install_exactly(self.python, Order([f"{distribution} @ {wheel.as_uri()}"]))
+        with collisions.sparing(self.loose):
+            self.uv.install_exactly(self.python, Order([f"{distribution} @ {wheel.as_uri()}"]))
 
     def uninstall(self, distributions: Sequence[str]) -> None:
-        self.uv.uninstall(self.python, distributions)
+        (site,) = self.python.parents[1].glob("lib/python*/site-packages")
+        found = distributions_in([site], own=[site])
+        infos = (found[n].metadata for n in map(canonicalize_name, distributions) if n in found)
+        shared = list(filter(Path.is_file, collisions.shared_with_others(infos, site)))
+        with collisions.sparing(self.loose), TemporaryDirectory(dir=site.parent) as aside:
+            for number, path in enumerate(shared):
+                path.rename(f"{aside}/{number}")
+            self.uv.uninstall(self.python, distributions)
+            for number, path in enumerate(shared):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                Path(aside, str(number)).rename(path)
 
     def write(self, path: Path, text: str) -> None:
         with publishing(path) as pending:  # it may be a hard link into another generation

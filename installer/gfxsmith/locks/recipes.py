@@ -1,6 +1,5 @@
 """The recipes and the stack that a lock carries, so that it outlives the gfxsmith that made it."""
 
-import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +8,7 @@ from gfxsmith.files import json_digest, publishing, recipe_files, remove, tree_d
 from gfxsmith.model.lock import LockedRecipe
 from gfxsmith.model.recipe import Recipe
 from gfxsmith.model.stack import Stack
-from gfxsmith.redact import redact_query, without_secrets
+from gfxsmith.redact import without_literal_secrets
 
 IN_BUNDLE = "recipes"
 
@@ -22,13 +21,13 @@ def carried(recipe: Recipe) -> LockedRecipe:
             text = (recipe.folder / name).read_bytes().decode()
         except (OSError, ValueError):  # then the recipe's own directory is needed for a build
             continue
-        files[name] = text if recipe.bundled else _without_secrets(text)
+        files[name] = text if recipe.bundled else without_literal_secrets(text)
     return LockedRecipe(own=not recipe.bundled, files=files)
 
 
 def carried_stack(stack: Stack) -> Stack:
     places = {key: getattr(stack, key) for key in ("index", "tarball", "toolchain_index")}
-    return stack.model_copy(update={k: _without_secrets(v) for k, v in places.items() if v})
+    return stack.model_copy(update={k: without_literal_secrets(v) for k, v in places.items() if v})
 
 
 def is_carried_as_it_is(locked: LockedRecipe, recipe: Recipe) -> bool:
@@ -69,7 +68,3 @@ def _named(recipe: Recipe) -> Iterator[str]:
     for variant in recipe.variants:
         yield from filter(None, (variant.checks.script, variant.build.hook))
         yield from variant.source.patches if variant.source else ()
-
-
-def _without_secrets(text: str) -> str:
-    return re.sub(r"\b[\w+]+://[^\s\"']+", lambda url: redact_query(without_secrets(url[0])), text)

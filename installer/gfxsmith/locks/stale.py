@@ -12,6 +12,7 @@ from gfxsmith.model.lock import Lock, LockedStep, Locks
 from gfxsmith.model.pins import Pin, identity_of
 from gfxsmith.model.stack import Stack
 from gfxsmith.model.template import option_text
+from gfxsmith.redact import without_secrets
 from gfxsmith.reqfile import Requirements
 
 _CHANGES_SHOWN = 10
@@ -50,7 +51,10 @@ def plan_changes(old: Lock, new: Lock) -> Iterator[str]:
     yield from _changed("Python", old.python, new.python)
     yield from _changed("the stack", old.stack, new.stack)
     if old.stack == new.stack:
-        yield from _changed("the stack's index", old.index, new.index)
+        # An earlier release hid less of an address.
+        yield from _changed(
+            "the stack's index", old.index and without_secrets(old.index), new.index
+        )
         if old.stack_digest != new.stack_digest:
             yield f"the versions or variables of stack {new.stack} have changed"
     if old.toolchain.rocm and new.toolchain.rocm:

@@ -2,13 +2,14 @@
 
 from gfxsmith.net.client import Net
 from gfxsmith.net.failures import NETWORK_HINT, OFFLINE_HINT, HttpError, hint_for
-from gfxsmith.net.variables import for_git, for_uv, is_secure
+from gfxsmith.net.variables import Tls, for_git, for_uv, is_secure
 
 __all__ = [
     "NETWORK_HINT",
     "OFFLINE_HINT",
     "HttpError",
     "Net",
+    "Tls",
     "for_git",
     "for_uv",
     "hint_for",

@@ -11,7 +11,7 @@ from gfxsmith.errors import FetchError
 from gfxsmith.events import Downloading, Sink, discard
 from gfxsmith.files import file_digest
 from gfxsmith.net.failures import OFFLINE_HINT, BrokenTransfer, HttpError, hint_for, root_cause
-from gfxsmith.net.variables import STALL_S, certificates
+from gfxsmith.net.variables import STALL_S, Tls, certificates
 from gfxsmith.redact import redact
 
 if TYPE_CHECKING:
@@ -39,7 +39,9 @@ class Net:
         backoff_s: float = 0.5,
         attempts: int = 4,
         deadline: float | None = None,
+        tls: Tls | None = None,
     ) -> None:
+        self.tls = tls or Tls()
         self.deadline = deadline
         self.mirrors = {old.rstrip("/"): new.rstrip("/") for old, new in (mirrors or {}).items()}
         self.offline = offline
@@ -144,6 +146,7 @@ class Net:
 
         from gfxsmith.net.session import credentials
 
+        authorities = self.tls.authorities or certificates(os.environ)
         try:
             response = self._session.request(
                 method,
@@ -151,7 +154,8 @@ class Net:
                 headers=headers,
                 data=body,
                 auth=credentials(url, headers.get("Authorization")),
-                verify=certificates(os.environ) or True,
+                verify=self.tls.verifies(url) and (authorities or True),
+                cert=self.tls.client or None,
                 stream=True,
                 timeout=self._timeout_s,
                 allow_redirects=method in _READING,  # a redirected PUT would come back as a GET

@@ -1,5 +1,6 @@
 """requests, as we set it up. It takes a tenth of a second to import, which few commands need."""
 
+import warnings
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -9,6 +10,8 @@ from requests.auth import AuthBase, HTTPBasicAuth
 from requests.utils import get_auth_from_url
 
 RETRIED = (408, 429, 500, 502, 503, 504)
+# Only a host that the user has named in pip's trusted-host goes unverified.
+warnings.filterwarnings("ignore", "Unverified HTTPS request")
 
 
 def new_session(attempts: int, backoff_s: float) -> requests.Session:

@@ -1,9 +1,14 @@
 """One set of proxies and certificates for our requests, uv and git, which each read their own."""
 
+import hashlib
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from ipaddress import ip_address
+from pathlib import Path
 from urllib.parse import urlsplit
+
+from gfxsmith.files import publishing
 
 _BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE")
 # Of Debian and Arch, of Fedora and its kin, and of SUSE. OpenSSL's own default is of no use in a
@@ -14,6 +19,41 @@ _SYSTEM_BUNDLES = (
     "/etc/ssl/ca-bundle.pem",
 )
 STALL_S = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Tls:
+    """What pip is set up with: more authorities, a client's certificate, and unverified hosts."""
+
+    authorities: str = ""
+    client: str = ""
+    trusted_hosts: tuple[str, ...] = ()
+
+    def joined(self, environ: Mapping[str, str], store: Path) -> "Tls":
+        """Put the usual authorities in one file with pip's, since AMD's servers need them."""
+        usual = certificates(environ)
+        if self.authorities == usual or not Path(self.authorities).is_file():
+            return replace(self, authorities="")
+        files = (Path(name) for name in (usual, self.authorities) if name)
+        both = b"\n".join(path.read_bytes() for path in files if path.is_file())
+        if not (path := store / f"{hashlib.sha256(both).hexdigest()}.pem").exists():
+            with publishing(path) as pending:
+                pending.write_bytes(both)
+        return replace(self, authorities=str(path))
+
+    def verifies(self, url: str) -> bool:
+        parts = urlsplit(url)
+        return {parts.hostname, f"{parts.hostname}:{parts.port}"}.isdisjoint(self.trusted_hosts)
+
+    def for_uv(self, environ: Mapping[str, str]) -> dict[str, str]:
+        wanted = {
+            "SSL_CERT_FILE": self.authorities,
+            "SSL_CLIENT_CERT": environ.get("SSL_CLIENT_CERT") or self.client,
+            "UV_INSECURE_HOST": " ".join(
+                [*environ.get("UV_INSECURE_HOST", "").split(), *self.trusted_hosts]
+            ),
+        }
+        return {name: value for name, value in wanted.items() if value}
 
 
 def certificates(environ: Mapping[str, str]) -> str | None:

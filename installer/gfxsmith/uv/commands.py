@@ -28,6 +28,7 @@ _DROPPED = (
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME", "UV_PYTHON", "UV_SYSTEM_PYTHON"),
     *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_TORCH_BACKEND", "UV_NO_SOURCES"),
     *("UV_INDEX_URL", "UV_REQUIRE_HASHES", "UV_VENV_SEED", "UV_NO_CONFIG"),
+    *("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX"),  # they come back among `indexes`
     *("UV_NO_SOURCES_PACKAGE", "UV_NO_VERIFY_HASHES", "UV_WORKING_DIR", "UV_PROJECT"),
 )
 _POLL_S = 0.01
@@ -57,7 +58,7 @@ class Uv:
         if indexes and all(index.path for index in indexes):
             # A directory of wheels has some versions of public packages, and is not their owner.
             self._env.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match")
-        self._env |= for_uv(environ)
+        self._env |= for_uv(environ) | net.tls.for_uv(environ)
         if (index := net.mirrored(PYPI)) != PYPI:
             self._env["UV_DEFAULT_INDEX"] = index  # not in argv: it may hold a password
         if (pythons := net.mirrored(PYTHONS)) != PYTHONS:
@@ -156,7 +157,7 @@ class Uv:
             python,
             "--no-header",
             "--no-annotate",
-            "--refresh",
+            *([] if self._net.offline else ["--refresh"]),
         ]
         with written(self._mirrored(order), self.indexes) as (folder, arguments):
             lines = self._run([*command, *arguments], "resolve packages", folder).splitlines()

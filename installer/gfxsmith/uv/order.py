@@ -95,7 +95,7 @@ def _project(order: Order, extra: Sequence[Index], index_has_others: bool) -> di
         for url, title in titles.items()
     ]
     indexes += (
-        {"name": index.name or f"own-{number}", "url": index.url, "default": index.default}
+        {"name": f"own-{number}", "url": index.url, "default": index.default}
         | {"format": "flat" if index.flat else "simple"}
         for number, index in enumerate(extra)
     )
