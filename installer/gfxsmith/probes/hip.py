@@ -76,7 +76,7 @@ def load_code_object_manager(folder: Path) -> None:
 def compile_source(hip: Hip, source: bytes, arch: str) -> bytes:
     """hiprtc lies beside HIP's library."""
     hip.reply(call="hiprtc")
-    beside = sorted(Path(hip.path).parent.glob("libhiprtc.so*"))
+    beside = sorted(Path(hip.path).resolve().parent.glob("libhiprtc.so*"))
     rtc = ctypes.CDLL(str(beside[0]) if beside else find_library("hiprtc"))
     program, size = c_void_p(), c_size_t()
     rtc.hiprtcCreateProgram(byref(program), source, b"probe.hip", 0, None, None)
