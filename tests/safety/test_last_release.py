@@ -72,8 +72,8 @@ def test_an_environment_and_its_cache(release, user, pypi):
     assert set(user.asks("install", "gadget").actions.values()) == {"present"}
     assert set(user.asks("install", "gadget", "--env", "second").actions.values()) == {"cached"}
     assert "EDITED" not in (site_of(user.folder / "second") / "sympy/__init__.py").read_text()
-    assert (site_of(user.env) / "tool.py").stat().st_nlink == 2
-    user.asks("rollback")
+    assert (site_of(user.env) / "tool.py").stat().st_nlink == 1
+    user.asks("rollback", "--to", "1")
     assert python_says(user.env, "import gadget; print(gadget.ANSWER)") == "1"
     for answer in range(3, 7):
         gadget(user, code=f"ANSWER = {answer}")

@@ -63,7 +63,8 @@ class Upgrade:
         """Every file, but for those that may differ between two runs of the same install."""
         varying = {"__pycache__", "gfxsmith.json", "RECORD", "uv_cache.json", "variables.py"}
         varying |= {HOOK, f"{HOOK}.gfxsmith-partial"}
-        varying |= {".gfxsmith-lock", ".gfxsmith-journal"}
+        varying |= {".gfxsmith-lock", ".gfxsmith-journal", ".gfxsmith-carried"}
+        varying |= {path.name for path in self.env.glob("current/.pending-*")}
         files = contents(self.env if self.into else (self.env / "current").resolve())
         return {path: data for path, data in files.items() if varying.isdisjoint(path.parts)}
 
@@ -82,6 +83,7 @@ class Upgrade:
         self.install()
         assert self.state() == self.new
         assert not [*self.env.glob(".gfxsmith-[jl]*"), *self.env.glob("generations/lock")]
+        assert not list(self.env.glob("current/.pending-*"))
 
     def _recipe(self, number, helper):
         code = f"import helper\nassert helper.VERSION == {helper}\nNUMBER = {number}\n"

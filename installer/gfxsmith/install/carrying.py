@@ -50,7 +50,7 @@ def clone(old: Path, new: Path, *, share: bool) -> Snapshot:
     With `share` the files are hard links, which cost no space. Installers replace files, and never
     edit them. The files at the top are settings, and are always copied.
     """
-    skipped = {CARRIED, *(path.name for path in users_directories(old))}
+    skipped = {CARRIED, *(path.name for path in (*users_directories(old), *old.glob(".pending-*")))}
     files = {}
     for name, mark in _scan(old, "", with_bytecode=True):
         if name.partition("/")[0] not in skipped:
