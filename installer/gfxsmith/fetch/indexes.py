@@ -172,14 +172,14 @@ def _pip_settings(files: list[Path], environ: Mapping[str, str]) -> dict[str, st
     parser.optionxform = lambda key: key_name(key).removeprefix("--")  # type: ignore[assignment, method-assign]
     for path in filter(Path.is_file, files):
         try:
-            parser.read_string(read_text(path))
+            parser.read_file(read_text(path).splitlines())
         except configparser.Error as error:
             message = f"{path} is not a valid pip.conf, so its indexes are not known"
             raise UsageError(message, hint="pip config list shows what is wrong") from error
     sections = (parser[name] for name in ("global", "install") if name in parser)
     values = {key: text for section in sections for key, text in section.items()}
     return {
-        key: environ.get(f"PIP_{key.upper().replace('-', '_')}") or values.get(key, "")
+        key: environ.get(f"PIP_{key.upper().replace('-', '_')}") or values.get(key, "").strip("\"'")
         for key in _PIP_KEYS
     }
 
