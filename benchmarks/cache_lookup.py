@@ -7,12 +7,12 @@ import tempfile
 import timeit
 from pathlib import Path
 
-from gfxsmith.cache.prune import Rule, prune_local
-from gfxsmith.cache.shared import Shared
-from gfxsmith.cache.stores.folder import FolderStore
+from gfxsmith.base.events import discard
+from gfxsmith.base.files import json_digest, remove
+from gfxsmith.cache.prune import PruneRule, prune_local
+from gfxsmith.cache.shared import SharedCache
+from gfxsmith.cache.store import DirectoryStore
 from gfxsmith.cache.wheels import WheelCache
-from gfxsmith.events import discard
-from gfxsmith.files import json_digest, remove
 
 SIZES = (500, 50_000)
 WHEEL_BYTES = 2_000
@@ -24,7 +24,7 @@ def inputs(number: int) -> dict[str, object]:
 
 def measure(folder: Path, entries: int) -> dict[str, float]:
     folder.mkdir()
-    shared = Shared(FolderStore(folder / "shared"), "shared", discard)
+    shared = SharedCache(DirectoryStore(folder / "shared"), "shared", discard)
     full = WheelCache(folder / "cache/wheels", discard)
     for number in range(entries):
         (wheel := folder / "toy-1-py3-none-any.whl").write_bytes(bytes(WHEEL_BYTES))
@@ -45,7 +45,7 @@ def measure(folder: Path, entries: int) -> dict[str, float]:
     }
     shutil.copytree(folder / "cache", folder / "copy")
     deleting = {
-        "prune --all": lambda: prune_local(folder / "cache", Rule(everything=True)),
+        "prune --all": lambda: prune_local(folder / "cache", PruneRule(everything=True)),
         "baseline: shutil.rmtree": lambda: shutil.rmtree(folder / "copy"),
     }
     return times | {name: timeit.timeit(call, number=1) for name, call in deleting.items()}

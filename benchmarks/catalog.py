@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 import gfxsmith
-from gfxsmith import proc
+from gfxsmith.base import proc
 from gfxsmith.catalog.load import BUNDLED, recipe_folders
 
 PLAN = ["plan", "flash-attention", "--arch", "gfx942"]

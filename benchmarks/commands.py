@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from gfxsmith import proc
+from gfxsmith.base import proc
 
 GFXSMITH = str(Path(sys.executable).with_name("gfxsmith"))
 # name: argv, and the target in seconds

@@ -18,8 +18,8 @@ from pathlib import Path
 import tomli_w
 from uv import find_uv_bin
 
-from gfxsmith import proc
-from gfxsmith.files import remove
+from gfxsmith.base import proc
+from gfxsmith.base.files import remove
 from tests.support.index import index
 from tests.support.paths import RIG_DATA
 

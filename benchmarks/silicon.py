@@ -16,12 +16,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from gfxsmith.events import discard
-from gfxsmith.model.subject import Component
-from gfxsmith.validate.bench.measure import Effort, measure
-from gfxsmith.validate.components.child import Place, Runner
-from gfxsmith.validate.components.judge import summary
+from gfxsmith.base.events import discard
+from gfxsmith.validate.bench import Effort, measure
+from gfxsmith.validate.judge import summary
 from gfxsmith.validate.ops.table import OPS
+from gfxsmith.validate.runner import Place, Runner
+from gfxsmith.validate.subject import Component
 from tests.support import components as support
 
 

@@ -15,8 +15,7 @@ from pathlib import Path
 from urllib.parse import urljoin
 from urllib.request import urlopen
 
-from gfxsmith.model.index import PYPI
-
+PYPI = "https://pypi.org/simple"
 PIP_WHEEL = "pip-25.3-py3-none-any.whl"
 PIP_SHA256 = "9655943313a94722b7774661c21049070f6bbb0a1516bf02f7c8d5d9201514cd"
 OLDEST_PYTHON = (3, 11)

@@ -10,8 +10,8 @@ from pathlib import Path
 from benchmarks.ck_build import both_ways, full, slices, upstream
 from benchmarks.ck_build.report import report
 from benchmarks.ck_build.state import State, default_folder
-from gfxsmith.builder.engine.budget import measure
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.base.proc import Limits
+from gfxsmith.engine.resources import measure_resources
 
 STAGES = ("upstream", "full", "cold", "changes", "both-ways")
 
@@ -25,7 +25,7 @@ def main() -> None:
     add("--heavy", type=_positive, default=4, help="upstream files of each of the 3 costly kinds")
     add("--light", type=_positive, default=2, help="upstream files of each other kind")
     add("--batches", type=_positive, default=2, help="our batches of each direction")
-    add("--jobs", type=_positive, default=measure(Limits()).cores, help="for the samples")
+    add("--jobs", type=_positive, default=measure_resources(Limits()).cores, help="for the samples")
     add("--seed", type=int, default=1)
     options = parser.parse_args()
     stages = STAGES if options.stages is None else options.stages

@@ -2,11 +2,11 @@
 
 from benchmarks.ck_build import upstream
 from benchmarks.ck_build.state import ARCH, TORCH_PYTHON, State
-from gfxsmith.builder.engine.run import compile_units
-from gfxsmith.builder.hook import describe
-from gfxsmith.events import discard
-from gfxsmith.files import remove
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.base.events import discard
+from gfxsmith.base.files import remove
+from gfxsmith.base.proc import Limits
+from gfxsmith.builder.backends import describe
+from gfxsmith.engine.run import compile_units
 from tests.support import ck
 from tests.support.engine import manifests
 

@@ -10,20 +10,15 @@ from contextlib import closing
 import numpy
 
 from benchmarks.ck_build.state import ARCH, TORCH_PYTHON, State
-from gfxsmith.builder.engine.batches import plan
-from gfxsmith.builder.engine.budget import Budget, measure
-from gfxsmith.builder.engine.compiler import Tools
-from gfxsmith.builder.engine.journal import Journal
-from gfxsmith.builder.engine.keys import identify
-from gfxsmith.builder.engine.local import LocalMachine
-from gfxsmith.builder.engine.schedule import Scheduler, usable
-from gfxsmith.builder.engine.simulate import Cost, finish_time
-from gfxsmith.builder.engine.work import Batch
-from gfxsmith.builder.hook import describe
-from gfxsmith.events import discard
-from gfxsmith.files import remove
-from gfxsmith.model.job import BuildJob
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.base.events import discard
+from gfxsmith.base.files import remove
+from gfxsmith.base.proc import Limits
+from gfxsmith.builder.backends import describe
+from gfxsmith.engine.batching import BatchCost, finish_time, plan_batches
+from gfxsmith.engine.local import CompilerTools, LocalMachine
+from gfxsmith.engine.resources import ResourceBudget, measure_resources
+from gfxsmith.engine.scheduler import BuildLog, Scheduler, usable
+from gfxsmith.engine.units import Batch, BuildJob, identify
 from tests.support import ck
 
 GIB_PER_CORE = 4
@@ -40,7 +35,7 @@ def sample(state: State, *, batches: int, seed: int, jobs: int) -> None:
     state.record("full", "kernels", sum(group.kernels for group in groups))
 
     strata = defaultdict(list)
-    for batch in plan(groups, _machine(SAMPLED_CORES)):
+    for batch in plan_batches(groups, _machine(SAMPLED_CORES)):
         strata[_stratum(batch)].append(batch)
     chosen: dict[str, list[Batch]] = {}
     for name, planned in strata.items():
@@ -63,10 +58,10 @@ def sample(state: State, *, batches: int, seed: int, jobs: int) -> None:
 
 
 def _compile(state: State, batches: Sequence[Batch], job: BuildJob, jobs: int) -> None:
-    tools = Tools(job.toolchain, job.env, job.work / "compiling")
-    machine = LocalMachine(tools, measure(Limits(jobs=jobs)))
+    tools = CompilerTools(job.toolchain, job.env, job.work / "compiling")
+    machine = LocalMachine(tools, measure_resources(Limits(jobs=jobs)))
     missing = {batch.key: batch for batch in batches if batch.key not in state["batches"]}
-    with closing(Scheduler(missing.values(), machine, Journal(job.log, print))) as scheduler:
+    with closing(Scheduler(missing.values(), machine, BuildLog(job.log, print))) as scheduler:
         while scheduler.busy:
             for batch, outcome in scheduler.step():
                 facts = {
@@ -97,9 +92,11 @@ def _simulate(
         ratios = (m["peak_bytes"] / b.memory_bytes for m, b in zip(measured, batches, strict=True))
         fits[name] = (weights, max(ratios))
     costs = []
-    for batch in plan(groups, _machine(cores)):
+    for batch in plan_batches(groups, _machine(cores)):
         weights, memory_ratio = fits[_stratum(batch)]
-        costs.append(Cost(float(weights @ _parts(batch)), int(batch.memory_bytes * memory_ratio)))
+        costs.append(
+            BatchCost(float(weights @ _parts(batch)), int(batch.memory_bytes * memory_ratio))
+        )
     facts = {
         "batches": len(costs),
         "cpu_s": sum(cost.seconds for cost in costs),
@@ -108,8 +105,8 @@ def _simulate(
     state.record("simulation", str(cores), facts)
 
 
-def _machine(cores: int) -> Budget:
-    return usable(Budget(cores, cores * GIB_PER_CORE * 2**30))
+def _machine(cores: int) -> ResourceBudget:
+    return usable(ResourceBudget(cores, cores * GIB_PER_CORE * 2**30))
 
 
 def _stratum(batch: Batch) -> str:

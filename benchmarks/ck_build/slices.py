@@ -9,11 +9,11 @@ import venv
 from pathlib import Path
 
 from benchmarks.ck_build.state import ARCH, TORCH_PYTHON, State
-from gfxsmith import proc
-from gfxsmith.builder.engine.budget import measure
-from gfxsmith.errors import TimeLimitReached
-from gfxsmith.files import remove
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.base import proc
+from gfxsmith.base.errors import TimeLimitReached
+from gfxsmith.base.files import remove
+from gfxsmith.base.proc import Limits
+from gfxsmith.engine.resources import measure_resources
 from tests.support.engine import manifests
 
 LLAMA = {
@@ -71,7 +71,7 @@ def _measure(
         "peak": re.findall(r"this machine's peak was (.*)", log.read_text())[-1],
         "cpu_s": finished.cpu_s,
         "wall_s": wall_s,
-        "cores": measure(Limits()).cores,
+        "cores": measure_resources(Limits()).cores,
         "batches": [each.model_dump(include={"group", "names", "usage"}) for each in made],
     }
     state.record("slices", case, facts)

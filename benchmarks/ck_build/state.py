@@ -9,8 +9,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from gfxsmith.builder import engine
-from gfxsmith.files import json_digest, tree_digests, write_json
+import gfxsmith.engine
+from gfxsmith.base.files import json_digest, tree_digests, write_json
 from tests.support.ck import RECIPE
 from tests.support.paths import RIG_DATA
 from tests.support.toolchains import system
@@ -20,7 +20,7 @@ TORCH_PYTHON = RIG_DATA / "rocm-torch/bin/python"
 
 
 def default_folder() -> Path:
-    measured = [tree_digests(path) for path in (RECIPE, *map(Path, engine.__path__))]
+    measured = [tree_digests(path) for path in (RECIPE, *map(Path, gfxsmith.engine.__path__))]
     digest = json_digest([system().identity, *measured])
     return Path(tempfile.gettempdir(), f"gfxsmith-ck-benchmark-{digest[:12]}")
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.ck_build.state import ARCH, TORCH_PYTHON, State
-from gfxsmith import proc
-from gfxsmith.files import remove, write_json
+from gfxsmith.base import proc
+from gfxsmith.base.files import remove, write_json
 from tests.support import ck
 
 # These kinds are over nine tenths of the time, so they get the larger sample.

@@ -7,34 +7,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gfxsmith.api.call import call as call
-    from gfxsmith.api.caps import fused_op_caps as fused_op_caps
-    from gfxsmith.api.detect import features_of as features_of
-    from gfxsmith.errors import GfxsmithError as GfxsmithError
-    from gfxsmith.model.arch import Default as Default
-    from gfxsmith.model.arch import GpuArch as GpuArch
-    from gfxsmith.model.arch import Known as Known
-    from gfxsmith.model.features import ElemType as ElemType
-    from gfxsmith.model.features import Features as Features
-    from gfxsmith.model.features import Scalar as Scalar
-    from gfxsmith.model.metadata import MetadataBinding as MetadataBinding
-    from gfxsmith.model.report import FusedOpCaps as FusedOpCaps
-    from gfxsmith.model.split_qkv import SplitQkvOp as SplitQkvOp
+    from gfxsmith.api import call as call
+    from gfxsmith.api import fused_op_caps as fused_op_caps
+    from gfxsmith.base.errors import GfxsmithError as GfxsmithError
+    from gfxsmith.environment.report import FusedOpCaps as FusedOpCaps
+    from gfxsmith.hardware.arch import Default as Default
+    from gfxsmith.hardware.arch import GpuArch as GpuArch
+    from gfxsmith.hardware.arch import Known as Known
+    from gfxsmith.hardware.features import ElemType as ElemType
+    from gfxsmith.hardware.features import Features as Features
+    from gfxsmith.hardware.features import Scalar as Scalar
+    from gfxsmith.operations.detect import features_of as features_of
+    from gfxsmith.validate.split_qkv import MetadataBinding as MetadataBinding
+    from gfxsmith.validate.split_qkv import SplitQkvOp as SplitQkvOp
 
 _MODULES = {
-    "call": "api.call",
-    "fused_op_caps": "api.caps",
-    "features_of": "api.detect",
-    "GfxsmithError": "errors",
-    "Default": "model.arch",
-    "GpuArch": "model.arch",
-    "Known": "model.arch",
-    "ElemType": "model.features",
-    "Features": "model.features",
-    "Scalar": "model.features",
-    "MetadataBinding": "model.metadata",
-    "FusedOpCaps": "model.report",
-    "SplitQkvOp": "model.split_qkv",
+    "call": "api",
+    "fused_op_caps": "api",
+    "features_of": "operations.detect",
+    "GfxsmithError": "base.errors",
+    "Default": "hardware.arch",
+    "GpuArch": "hardware.arch",
+    "Known": "hardware.arch",
+    "ElemType": "hardware.features",
+    "Features": "hardware.features",
+    "Scalar": "hardware.features",
+    "MetadataBinding": "validate.split_qkv",
+    "FusedOpCaps": "environment.report",
+    "SplitQkvOp": "validate.split_qkv",
 }
 __all__ = list(_MODULES)
 

@@ -12,12 +12,12 @@ import psutil
 import pydantic
 import pytest
 
-from gfxsmith.builder.application import build_application
-from gfxsmith.errors import BuildError, TimeLimitReached
-from gfxsmith.files import file_digest
-from gfxsmith.install.generation import MARKER
-from gfxsmith.model.app import App
-from gfxsmith.model.job import BuildJob
+from gfxsmith.base.errors import BuildError, TimeLimitReached
+from gfxsmith.base.files import file_digest
+from gfxsmith.builder.backends import build_application
+from gfxsmith.catalog.recipe import App
+from gfxsmith.engine.units import BuildJob
+from gfxsmith.environment.managed import MARKER
 
 TELLS = "import json, os, sys; print(json.dumps([sys.argv[1:], os.getcwd(), os.getenv('HOLD')]))"
 COMMAND = ["{python}", "-S", "{source}/main.py", "{data}"]

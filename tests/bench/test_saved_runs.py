@@ -4,26 +4,25 @@ import json
 
 import pytest
 
-from gfxsmith.errors import UsageError
-from gfxsmith.validate.bench import record
-from gfxsmith.validate.bench.changes import changes
-from gfxsmith.validate.bench.workloads import FULL, attention_to_time, workloads
-from gfxsmith.validate.components.spec import specs_of
+from gfxsmith.base.errors import UsageError
+from gfxsmith.validate import bench
+from gfxsmith.validate.bench import FULL, attention_to_time, changes, workloads
+from gfxsmith.validate.checks import specs_of
 from tests.support.components import shipped
 
 
 def run_of(*samples):
-    rate = record.Rate.of(samples) if samples else None
+    rate = bench.Rate.of(samples) if samples else None
     status = "measured" if rate else "skipped"
-    row = record.Row(name="gemm", case="f16", unit="TFLOP/s", status=status, rate=rate)
-    device = record.Device(name="Card", arch="gfx942", torch="2.13", hip="7.2")
-    return record.Run(
+    row = bench.Row(name="gemm", case="f16", unit="TFLOP/s", status=status, rate=rate)
+    device = bench.BenchDevice(name="Card", arch="gfx942", torch="2.13", hip="7.2")
+    return bench.BenchRun(
         bench_format=1, device=device, quick=False, warmup=1, repeats=3, results=[row]
     )
 
 
 def test_one_slow_sample_moves_neither_the_median_nor_the_spread():
-    assert record.Rate.of([1, 99, 100, 101, 102]) == record.Rate(
+    assert bench.Rate.of([1, 99, 100, 101, 102]) == bench.Rate(
         median=100, low=99, high=101, spread=0.02
     )
 
@@ -50,9 +49,9 @@ def test_what_was_not_measured_before_is_not_compared():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_run_reads_back_however_it_was_saved(tmp_path, encoding):
     path = tmp_path / "run.json"
-    record.save(run_of(1, 2, 3), path)
+    bench.save_run(run_of(1, 2, 3), path)
     path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
-    assert record.load(path) == run_of(1, 2, 3)
+    assert bench.load(path) == run_of(1, 2, 3)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +69,7 @@ def test_a_run_reads_back_however_it_was_saved(tmp_path, encoding):
 def test_another_file_is_refused(tmp_path, text, words):
     (tmp_path / "run.json").write_text(text)
     with pytest.raises(UsageError, match=words):
-        record.load(tmp_path / "run.json")
+        bench.load(tmp_path / "run.json")
 
 
 def test_the_work_of_a_call():

@@ -3,10 +3,9 @@ import struct
 
 import pytest
 
-from gfxsmith.binaries import bundles, span, wheels
-from gfxsmith.binaries.scan import scan
-from gfxsmith.binaries.verdict import Fit
-from gfxsmith.errors import UsageError
+from gfxsmith.base.errors import UsageError
+from gfxsmith.binaries import bundles, elf, scan
+from gfxsmith.binaries.targets import CodeFit
 from tests.support import binaries as make
 
 PLAIN = make.bundle("gfx942", "gfx1100")
@@ -90,13 +89,13 @@ def test_past_the_checked_amount_only_the_index_is_expanded(scanned, monkeypatch
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(bundles, "MAX_EXPANDED_BYTES"), (wheels, "MAX_UNPACKED_BYTES"), (span, "MAX_RECORDS")],
+    [(bundles, "MAX_EXPANDED_BYTES"), (scan, "MAX_UNPACKED_BYTES"), (elf, "MAX_RECORDS")],
 )
 def test_limits(tmp_path, monkeypatch, module, limit):
     wheel = make.write_wheel(tmp_path / "a.whl", {"a.so": make.library(PACKED, PACKED)})
     monkeypatch.setattr(module, limit, 1)
     with pytest.raises(UsageError, match=r"a\.whl .* the limit of"):
-        scan(wheel)
+        scan.scan(wheel)
 
 
 def test_a_damaged_file_in_a_folder_is_listed_and_counts_against_it(tmp_path):
@@ -104,7 +103,7 @@ def test_a_damaged_file_in_a_folder_is_listed_and_counts_against_it(tmp_path):
     found = scan(make.write_tree(tmp_path, {"good.so": library, "cut.so": library[:-9]}))
     assert [file.path for file in found.files] == ["good.so"]
     verdict = found.verdict("gfx942")
-    assert (verdict.fit, verdict.lacking) == (Fit.NO, ("cut.so",))
+    assert (verdict.fit, verdict.lacking) == (CodeFit.NO, ("cut.so",))
     assert "cut.so is truncated or damaged" in verdict.evidence
 
 

@@ -8,8 +8,7 @@ import pytest
 
 from gfxsmith.binaries.extract import code_objects, kernel_names
 from gfxsmith.binaries.scan import scan
-from gfxsmith.binaries.targets import GENERICS, MACHINES
-from gfxsmith.binaries.verdict import Fit
+from gfxsmith.binaries.targets import GENERICS, MACHINES, CodeFit
 from tests.support.downloads import pypi_wheel
 
 pytestmark = pytest.mark.rig
@@ -95,13 +94,13 @@ def test_rocblas():
     assert "gfx1100" in archs
     assert library.targets == kernels.targets == archs
     for found in (library, kernels):
-        assert found.verdict("gfx90a:xnack-").fit is Fit.YES
-        assert found.verdict("gfx1032").fit is Fit.NO
+        assert found.verdict("gfx90a:xnack-").fit is CodeFit.YES
+        assert found.verdict("gfx1032").fit is CodeFit.NO
 
 
 def test_bitsandbytes():
     found = scan(pypi_wheel("bitsandbytes==0.50.2"))
     assert len(found.files) == 6
     assert all("_rocm" in file.path for file in found.files)
-    assert found.verdict("gfx942").fit is Fit.YES
+    assert found.verdict("gfx942").fit is CodeFit.YES
     assert "bitsandbytes/libbitsandbytes_rocm64.so" in found.verdict("gfx1032").lacking

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from gfxsmith.validate.components.child import Place, Runner
-from gfxsmith.validate.components.judge import summary
+from gfxsmith.validate.judge import summary
+from gfxsmith.validate.runner import Place, Runner
 from tests.support.components import results_of, shipped
 
 HEAD = "import torch, torch.nn.functional as F\nWRONG = {}\n"

@@ -8,9 +8,9 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.catalog.recipes import read_recipe
-from gfxsmith.reqfile import read_requirements
+from gfxsmith.catalog.load import read_recipe
+from gfxsmith.hardware.arch import load_archs
+from gfxsmith.packages.requirements import read_requirements
 from tests.support.downloads import pypi_wheel, sdist
 from tests.support.paths import RECIPES
 

@@ -2,8 +2,8 @@ import subprocess
 
 import pytest
 
-from gfxsmith.builder.variables import build_variables, ccache_variables
-from gfxsmith.model.toolchain import Toolchain
+from gfxsmith.builder.workspace import build_variables, ccache_variables
+from gfxsmith.toolchain.toolchain import Toolchain
 
 
 @pytest.mark.rig

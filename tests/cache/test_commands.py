@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gfxsmith.builder.engine.objects import ObjectCache
+from gfxsmith.engine.objects import ObjectCache
 from tests.support.engine import Project
 from tests.support.servers import nobody_home
 from tests.support.user import Ran, User, contents, python_says

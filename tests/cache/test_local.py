@@ -8,12 +8,11 @@ import time
 
 import pytest
 
-from gfxsmith.cache.contents import Life, local_entries
+from gfxsmith.base.events import discard
 from gfxsmith.cache.local import using_cache
 from gfxsmith.cache.manifest import WheelManifest
-from gfxsmith.cache.misses import explain
-from gfxsmith.cache.prune import Rule, prune_local
-from gfxsmith.events import discard
+from gfxsmith.cache.prune import Life, PruneRule, local_entries, prune_local
+from gfxsmith.cache.wheels import explain_miss
 
 KEYS = [letter * 64 for letter in "abc"]
 DAY = 86400
@@ -90,7 +89,7 @@ THEN = {
 )
 def test_a_miss_is_explained_by_the_nearest_build(change, told):
     far = THEN | {"python": "cp39", "host": KEYS[2], "format": 0}
-    assert explain(THEN | change, [far, THEN] if change else [THEN]) == told
+    assert explain_miss(THEN | change, [far, THEN] if change else [THEN]) == told
 
 
 @pytest.fixture
@@ -109,11 +108,11 @@ def left(node):
 @pytest.mark.parametrize(
     ("rule", "kept"),
     [
-        (Rule(older_than_s=25 * DAY), "bc"),
-        (Rule(max_bytes=15_000), "c"),
-        (Rule(max_bytes=10**6, older_than_s=15 * DAY), "c"),
-        (Rule(everything=True), ""),
-        (Rule(everything=True, dry_run=True), "abc"),
+        (PruneRule(older_than_s=25 * DAY), "bc"),
+        (PruneRule(max_bytes=15_000), "c"),
+        (PruneRule(max_bytes=10**6, older_than_s=15 * DAY), "c"),
+        (PruneRule(everything=True), ""),
+        (PruneRule(everything=True, dry_run=True), "abc"),
     ],
 )
 def test_prune_takes_what_was_used_longest_ago(stocked, rule, kept):
@@ -123,7 +122,7 @@ def test_prune_takes_what_was_used_longest_ago(stocked, rule, kept):
 
 def test_use_makes_an_entry_young(stocked):
     stocked.wheels.get(KEYS[0])
-    prune_local(stocked.settings.cache_dir, Rule(older_than_s=DAY))
+    prune_local(stocked.settings.cache_dir, PruneRule(older_than_s=DAY))
     assert left(stocked) == ["a"]
 
 
@@ -134,12 +133,12 @@ def test_prune_spares_what_a_running_command_uses(stocked):
         age(cache / name, 40)
     with using_cache(stocked.settings, discard):
         stocked.wheels.get(KEYS[0])
-        spared = prune_local(cache, Rule(everything=True)).spared
+        spared = prune_local(cache, PruneRule(everything=True)).spared
     assert sorted(entry.kind for entry in spared) == ["leftovers", "packages", "wheels"]
     assert left(stocked) == ["a"]
     (killed := cache / "running" / f"{int(time.time()) - DAY}-0").touch()
     age(killed, 0.5)
-    prune_local(cache, Rule(everything=True))
+    prune_local(cache, PruneRule(everything=True))
     assert list(local_entries(cache, *Life)) == []
 
 
@@ -158,6 +157,6 @@ def test_prune_leaves_what_is_not_ours_or_is_needed(stocked, tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     (cache / "wheels" / ("d" * 64)).symlink_to(tmp_path / "elsewhere")
-    prune_local(cache, Rule(everything=True), packages_are_linked=True)
+    prune_local(cache, PruneRule(everything=True), packages_are_linked=True)
     assert all(path.exists() for path in kept)
     assert left(stocked) == []

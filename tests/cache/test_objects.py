@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from gfxsmith.builder.engine import run
-from gfxsmith.builder.engine.sharing import SharedObjects
-from gfxsmith.builder.hook import batch_layout
-from gfxsmith.errors import TimeLimitReached
-from gfxsmith.events import Note
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.base.errors import TimeLimitReached
+from gfxsmith.base.events import Note
+from gfxsmith.base.proc import Limits
+from gfxsmith.builder.backends import batch_layout
+from gfxsmith.engine import run
+from gfxsmith.engine.objects import SharedObjects
 from tests.support.engine import Project, eventually, manifests, unruly_env
 from tests.support.servers import nobody_home
 from tests.support.stores import Place

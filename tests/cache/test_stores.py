@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gfxsmith.cache import claims
-from gfxsmith.errors import TimeLimitReached
-from gfxsmith.events import Started
+from gfxsmith.base.errors import TimeLimitReached
+from gfxsmith.base.events import Started
+from gfxsmith.cache import shared
 
 KEY, OTHER = "a" * 64, "b" * 64
 ENTRY = f"gfxsmith-v1/wheels/{KEY}"
@@ -141,8 +141,8 @@ def test_of_eight_machines_one_builds(place, machine):
 
 @pytest.mark.long
 def test_a_claim_lasts_while_its_holder_lives(place, machine, monkeypatch):
-    monkeypatch.setattr(claims, "BEAT_S", 0.05)
-    monkeypatch.setattr(claims, "SILENCE_S", 1.5)
+    monkeypatch.setattr(shared, "BEAT_S", 0.05)
+    monkeypatch.setattr(shared, "SILENCE_S", 1.5)
     builds, first, second = [], machine(place), machine(place)
     building = threading.Thread(target=build_once, args=[first, builds, 3])
     building.start()
@@ -161,10 +161,10 @@ def test_a_claim_lasts_while_its_holder_lives(place, machine, monkeypatch):
 @pytest.mark.long
 @pytest.mark.parametrize("here", [True, False])
 def test_the_claim_of_a_dead_build_is_taken_over(place, machine, monkeypatch, here):
-    monkeypatch.setattr(claims, "SILENCE_S", 600 if here else 0.3)
+    monkeypatch.setattr(shared, "SILENCE_S", 600 if here else 0.3)
     with subprocess.Popen([sys.executable, "-IS", "-c", ""]) as ended:
         pass
-    claim = {"host": "a", "pid": ended.pid, "processes": claims._process_space() if here else "x"}
+    claim = {"host": "a", "pid": ended.pid, "processes": shared._process_space() if here else "x"}
     place.store.write(f"{ENTRY}/claim", json.dumps(claim).encode())
     node, builds = machine(place), []
     build_once(node, builds, 0)

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from gfxsmith.base.errors import UsageError
 from gfxsmith.cache import shared as shared_module
-from gfxsmith.cache.shared import Shared
-from gfxsmith.cache.stores.http import HttpStore
+from gfxsmith.cache.shared import SharedCache
+from gfxsmith.cache.store import HttpStore
 from gfxsmith.cache.wheels import WheelCache
-from gfxsmith.errors import UsageError
 from tests.support.servers import basic, nobody_home
 from tests.support.stores import PASSWORD, Place, allowed_only
 
@@ -87,14 +87,14 @@ def test_an_upload_is_sent_whole_the_second_time(http, machine):
 @long
 @pytest.mark.parametrize("how", [200, 503, "silent"])
 def test_an_s3_endpoint_that_misbehaves(s3, http, machine, how):
-    from gfxsmith.cache.stores.s3 import S3Store
+    from gfxsmith.cache.s3 import S3Store
 
     http.server.authorization = None
     http.server.fails(how, methods=("GET", "HEAD", "PUT", "DELETE"))
     node = machine()
     environ = s3.environ | {"AWS_ENDPOINT_URL": http.server.url}
     store = S3Store(s3.url, environ, node.events.append, timeout_s=0.3)
-    shared = Shared(store, s3.url, node.events.append)
+    shared = SharedCache(store, s3.url, node.events.append)
     assert shared.entries("wheels") == []
     node.wheels = WheelCache(node.home / "wheels", node.events.append, shared)
     assert installs(node, KEY) == [KEY]
@@ -107,7 +107,7 @@ def test_a_server_that_is_down_is_asked_once(http, machine, how):
     http.server.fails(how)
     node = machine()
     store = HttpStore(http.url, "sesame", node.events.append, timeout_s=0.3)
-    shared = Shared(store, http.url, node.events.append)
+    shared = SharedCache(store, http.url, node.events.append)
     node.wheels = WheelCache(node.home / "wheels", node.events.append, shared)
     assert installs(node, KEY, OTHER) == [KEY, OTHER]
     assert len(node.cautions) == 1

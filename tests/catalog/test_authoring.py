@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from gfxsmith.catalog.lines import Lines
+from gfxsmith.catalog.draft import Lines
 from tests.support.index import sha256, tarball
 from tests.support.paths import CHECKOUT, RECIPES
 

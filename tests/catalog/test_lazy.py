@@ -1,19 +1,19 @@
 import pytest
 
-from gfxsmith.catalog import lazy
+from gfxsmith.catalog import load
 from gfxsmith.catalog.load import BUNDLED, load_catalog, recipe_folders
 
 
 @pytest.fixture
 def read(monkeypatch):
     """The names of the shipped recipes that have been read."""
-    names, real = [], lazy.read_recipe
+    names, real = [], load.read_recipe
 
     def noting(folder, *arguments, **keywords):
         names.append(folder.name)
         return real(folder, *arguments, **keywords)
 
-    monkeypatch.setattr(lazy, "read_recipe", noting)
+    monkeypatch.setattr(load, "read_recipe", noting)
     return names
 
 

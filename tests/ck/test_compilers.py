@@ -2,10 +2,10 @@
 
 import pytest
 
+from gfxsmith.base.events import discard
+from gfxsmith.base.proc import Limits
 from gfxsmith.binaries.extract import kernel_names
-from gfxsmith.builder.hook import describe
-from gfxsmith.events import discard
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.builder.backends import describe
 from tests.support import ck
 from tests.support.toolchains import CLANGS, with_clang
 

@@ -3,9 +3,9 @@
 import pytest
 from ckbuild import flags
 
-from gfxsmith.builder.hook import describe
-from gfxsmith.events import discard
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.base.events import discard
+from gfxsmith.base.proc import Limits
+from gfxsmith.builder.backends import describe
 from tests.support import ck
 
 INLINING = ["-mllvm", "-amdgpu-early-inline-all=true", "-mllvm", "-amdgpu-function-calls=false"]

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from gfxsmith.builder.hook import describe
-from gfxsmith.events import discard
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.base.events import discard
+from gfxsmith.base.proc import Limits
+from gfxsmith.builder.backends import describe
 from tests.support import ck
 
 ARCH = "gfx942"

@@ -10,9 +10,9 @@ from collections import Counter
 import pytest
 from ckbuild import symbols
 
-from gfxsmith.builder.hook import describe
-from gfxsmith.events import discard
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.base.events import discard
+from gfxsmith.base.proc import Limits
+from gfxsmith.builder.backends import describe
 from tests.support import ck
 
 # How setup.py changed when it gained RDNA.

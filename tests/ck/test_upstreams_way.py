@@ -6,9 +6,9 @@ import zipfile
 
 import pytest
 
-from gfxsmith.builder.hook import build_with_hook, describe
-from gfxsmith.events import Caution
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.base.events import WarningEvent
+from gfxsmith.base.proc import Limits
+from gfxsmith.builder.backends import build_with_hook, describe
 from tests.support import ck
 
 pytestmark = pytest.mark.rig
@@ -42,7 +42,7 @@ def test_unrecognized_code_is_announced_and_built_upstreams_way(rocm_torch_pytho
     limits = Limits(jobs=2, memory_bytes=3 * 10**9)
     wheel = build_with_hook(job, limits=limits, objects_dir=tmp_path / "cache", emit=events.append)
 
-    (caution,) = (event.text for event in events if isinstance(event, Caution))
+    (caution,) = (event.text for event in events if isinstance(event, WarningEvent))
     assert "does not switch on the type" in caution and "upstream's way" in caution
     commands = compiler.with_suffix(".log").read_text().splitlines()
     assert len(commands) > 600

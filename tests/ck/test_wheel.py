@@ -10,12 +10,11 @@ import pytest
 from ckbuild import symbols
 from ckbuild.errors import CannotBuild
 
+from gfxsmith.base.events import discard
+from gfxsmith.base.proc import Limits
 from gfxsmith.binaries.extract import kernel_names
-from gfxsmith.builder.engine.keys import identify
-from gfxsmith.builder.hook import build_with_hook, describe
-from gfxsmith.events import discard
-from gfxsmith.model.toolchain import Limits
-from gfxsmith.model.units import Description
+from gfxsmith.builder.backends import build_with_hook, describe
+from gfxsmith.engine.units import Description, identify
 from tests.support import ck
 from tests.support.toolchains import CLANGS, with_clang
 

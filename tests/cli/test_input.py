@@ -127,7 +127,7 @@ def test_sizes_durations_and_folders(tmp_path):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_has_help(user, name):
-    subcommands = getattr(import_module(f"gfxsmith.cli.{name}"), "SUBCOMMANDS", ())
+    subcommands = getattr(import_module(f"gfxsmith.cli.commands.{name}"), "SUBCOMMANDS", ())
     for words in [[name, word] for word in subcommands] or [[name]]:
         assert "--json" in user.types(*words, "--help").out
 

@@ -2,10 +2,10 @@ import time
 
 import pytest
 
+from gfxsmith.base.events import Compiling, Downloading, Started
 from gfxsmith.cli.bars import Bars
 from gfxsmith.cli.progress import PlainProgress
-from gfxsmith.events import Compiling, Downloading, Started
-from gfxsmith.logs.errors import first_error
+from gfxsmith.diagnose.errors import first_error
 
 NINJA = """\
 $ hipcc -Werror=return-type -c 'error: a.hip'

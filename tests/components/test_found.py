@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.api.catalog import catalog
-from gfxsmith.api.components import components_in
-from gfxsmith.api.target import Target
 from gfxsmith.config.load import load_settings
-from gfxsmith.model.interpreter import Distribution, Interpreter
-from gfxsmith.model.record import Installed, Record
+from gfxsmith.environment.environment import Environment
+from gfxsmith.environment.record import Installed, Record
+from gfxsmith.operations.catalog import catalog
+from gfxsmith.operations.verify import components_in
+from gfxsmith.packages.interpreter import Distribution, Interpreter
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def found(tmp_path, known):
         installed = {name: Distribution(name, "1.0", Path(), True) for name in names}
         python = Interpreter(**blank | {"site": (tmp_path,), "distributions": installed})
         record = recorded and Record(archs=("gfx942",), components=recorded)
-        target = Target(tmp_path, False, {}, python, record)
+        target = Environment(tmp_path, False, {}, python, record)
         return {
             each.name: each for each in components_in(target, known, (), look.said.append, **keys)
         }

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.events import Caution
-from gfxsmith.model.report import FusedOpCaps
-from gfxsmith.validate.components import child
-from gfxsmith.validate.components.child import Place, Runner
-from gfxsmith.validate.components.run import check_components
+from gfxsmith.base.events import WarningEvent
+from gfxsmith.environment.report import FusedOpCaps
+from gfxsmith.validate.components import check_components
+from gfxsmith.validate.runner import Place, Runner
 from tests.support.components import made_up, results_of, shipped
 from tests.support.smoke import gpu, make_subject
 
@@ -55,7 +54,7 @@ def test_each_kind_of_error_has_its_own_status_and_words(check):
     for name, (status, words) in wanted.items():
         assert (checks[name].status, checks[name].waived) == (status, False)
         assert words in checks[name].detail
-    assert any(isinstance(e, Caution) and "out of memory" in e.text for e in check.events)
+    assert any(isinstance(e, WarningEvent) and "out of memory" in e.text for e in check.events)
 
 
 def test_only_a_refusal_counts_as_one(check):
@@ -93,7 +92,7 @@ def test_a_hang_is_ended(tmp_path):
 
 
 def test_one_wrong_gpu_fails_the_arch_and_leaves_the_flag_false(check, monkeypatch):
-    monkeypatch.setattr(child, "GPUS_AT_ONCE", 1)
+    monkeypatch.setattr("gfxsmith.validate.runner.GPUS_AT_ONCE", 1)
     checks = check({"gemm": {"op": "gemm", "backend": "wrong-on-gpu-1"}}, gpus=2)
     assert checks["gemm"].status == "failed"
     assert checks["gemm"].detail.startswith("GPU 1 (Card gfx942): f32: out[0, ")

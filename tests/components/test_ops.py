@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gfxsmith.validate.ops.attention import Attention, AttentionBackward, AttentionKvCache
-from gfxsmith.validate.ops.compare import compare, nmse
+from gfxsmith.validate.ops.base import compare, nmse
 from gfxsmith.validate.ops.table import OPS
 
 TINY = {"tokens": 9, "head_dim": 4}

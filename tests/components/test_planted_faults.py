@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gfxsmith.validate.components.child import Place, Runner
+from gfxsmith.validate.runner import Place, Runner
 from tests.support.components import PLANTED, RIGHT, planted_results
 
 pytestmark = pytest.mark.torch

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gfxsmith.validate.components.child import Place, Runner
+from gfxsmith.validate.runner import Place, Runner
 from tests.support.building import real_user, timed, venv_with
 from tests.support.components import results_of, shipped
 

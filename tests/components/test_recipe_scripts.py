@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from gfxsmith.validate.components.child import Place, Runner
-from gfxsmith.validate.components.judge import summary
+from gfxsmith.validate.judge import summary
+from gfxsmith.validate.runner import Place, Runner
 from tests.support.components import results_of, shipped
 
 pytestmark = pytest.mark.torch

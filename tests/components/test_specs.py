@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from gfxsmith.errors import UsageError, ValidationError
-from gfxsmith.validate.components.feed import Feed
-from gfxsmith.validate.components.spec import specs_of
+from gfxsmith.base.errors import UsageError, ValidationError
+from gfxsmith.validate.checks import specs_of
+from gfxsmith.validate.components import Feed
 from gfxsmith.validate.ops.attention import Attention, AttentionVarlen
 from gfxsmith.validate.ops.base import split_on_cpu
 from tests.support.components import made_up, shipped

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.model.report import FusedOpCaps
-from gfxsmith.validate.components.child import Place, Runner
+from gfxsmith.environment.report import FusedOpCaps
+from gfxsmith.validate.runner import Place, Runner
 from tests.support import toolchains
 from tests.support.components import flash_attention_package, results_of, shipped
 from tests.support.smoke import build_kernel, checked, make_subject

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.validate.components.child import Place, Runner
-from gfxsmith.validate.components.judge import summary
+from gfxsmith.validate.judge import summary
+from gfxsmith.validate.runner import Place, Runner
 from tests.support.components import results_of, shipped
 
 GPU, CPU = Place("cuda:0"), Place("cpu")

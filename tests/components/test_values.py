@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.errors import UsageError
-from gfxsmith.model.report import FusedOpCaps
-from gfxsmith.validate.components.run import check_components
-from gfxsmith.validate.components.spec import specs_of
-from gfxsmith.validate.ops.value import difference
+from gfxsmith.base.errors import UsageError
+from gfxsmith.environment.report import FusedOpCaps
+from gfxsmith.validate.checks import specs_of
+from gfxsmith.validate.components import check_components
+from gfxsmith.validate.ops.table import difference
 from tests.support.components import made_up
 from tests.support.smoke import gpu, make_subject
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import torch
 
 ROOT = Path(__file__).parents[2]
-runpy.run_path(f"{ROOT}/installer/gfxsmith/probes/torch_ops.py")["stand_in_for_the_gpu"]("gfx1100")
+runpy.run_path(f"{ROOT}/installer/gfxsmith/scripts/torch_ops.py")["stand_in_for_the_gpu"]("gfx1100")
 state = random.getstate()
 script = runpy.run_path(f"{ROOT}/recipes/flash-attention/checks.py")
 script["prepare"](True)

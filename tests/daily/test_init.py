@@ -3,9 +3,9 @@ import tomllib
 
 import pytest
 
-from gfxsmith.api.offers import Amount, Offers
+from gfxsmith.base.events import discard
 from gfxsmith.config.load import load_settings
-from gfxsmith.events import discard
+from gfxsmith.operations.init import ComponentOffers, InstallCost
 from tests.daily.terminal import exit_status, terminal
 from tests.support.world import gadget
 
@@ -27,7 +27,7 @@ def recipes(user):
 
 def offers_for(user, arch):
     settings = load_settings({"arch": arch}, environ=user.environ, cwd=user.folder)
-    return Offers(settings, discard).fitting()
+    return ComponentOffers(settings, discard).fitting()
 
 
 def test_it_writes_what_was_named_and_plan_reads_it(user):
@@ -65,8 +65,8 @@ def test_what_cannot_be_had_is_not_written(user, name, status):
 def test_an_offer_sums_what_it_needs_and_owns_up_to_what_is_unknown(user, recipes):
     fitting, refused = offers_for(user, "gfx942")
     amounts = {offer.recipe.name: (offer.build_s, offer.disk_mb) for offer in fitting}
-    assert amounts["aaa"] == (Amount(600, True), Amount(300, True))
-    assert amounts["aab"] == (Amount(600, False), Amount(300, False))
+    assert amounts["aaa"] == (InstallCost(600, True), InstallCost(300, True))
+    assert amounts["aab"] == (InstallCost(600, False), InstallCost(300, False))
     assert "aad" in refused
     assert not amounts.keys() & {"aad", "split-qkv", "amdgpu-driver"}
 

@@ -4,7 +4,7 @@ from unittest.mock import Mock
 import pytest
 from uv import find_uv_bin
 
-from gfxsmith.install import generation, preview, startup
+from gfxsmith.environment import activation, managed, preview
 from tests.daily.terminal import exit_status, terminal
 from tests.support.user import contents, python_says
 from tests.support.world import fill_like_amd, gadget, venv
@@ -122,7 +122,7 @@ def test_into_is_journalled_and_leaves_what_was_there(user, recipes, pypi, tmp_p
 @pytest.fixture
 def made(user):
     """The layout of an environment, with a Python that is gone."""
-    generation.claim(user.env)
+    managed.claim(user.env)
     (user.env / "generations/1/bin").mkdir(parents=True)
     (user.env / "current").symlink_to("generations/1")
     (user.env / "bin").symlink_to("current/bin")
@@ -132,15 +132,15 @@ def made(user):
 
 def test_an_environment_goes_only_with_consent_and_takes_its_line_along(user, made):
     rc = user.folder / ".bashrc"
-    startup.put_line(rc, startup.evaluating(["python", "--env", str(made)], "bash"))
-    startup.put_line(user.folder / ".zshrc", "python --env /another ")
+    activation.put_line(rc, activation.evaluating(["python", "--env", str(made)], "bash"))
+    activation.put_line(user.folder / ".zshrc", "python --env /another ")
     assert "--all" in user.types("remove", "--yes", status=2).err
     assert "--yes" in user.types("remove", "--all", status=2).err
     user.types("remove", "--all", "--yes", "--dry-run")
     assert (made / "bin").is_dir()
     assert user.asks("remove", "--env", made, "--yes").json["deleted"]
     assert (made.exists(), rc.read_text()) == (False, "")
-    assert startup.line_in(user.folder / ".zshrc")
+    assert activation.line_in(user.folder / ".zshrc")
     assert user.asks("status").json["exists"] is False
 
 
@@ -154,7 +154,7 @@ def test_data_and_whatever_else_gfxsmith_did_not_make_stay(user, made, tmp_path)
     assert f"{made}/data (yours" in user.types("remove", "--all", "--yes").out
     assert all(file.exists() for file in files)
     assert not (made / "generations").exists()
-    generation.check_is_free(made)
+    managed.check_is_free(made)
 
 
 @pytest.mark.parametrize("words", [("--env", "mine"), ("--into", "mine"), ("a", "--env", "absent")])

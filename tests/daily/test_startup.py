@@ -2,8 +2,8 @@ import subprocess
 
 import pytest
 
-from gfxsmith.errors import UsageError
-from gfxsmith.install.startup import line_in, put_line, startup_file
+from gfxsmith.base.errors import UsageError
+from gfxsmith.environment.activation import line_in, put_line, startup_file
 from tests.support.world import venv
 
 SHELLS = [pytest.param(name, marks=pytest.mark.needs(name)) for name in ("bash", "zsh", "fish")]

@@ -4,10 +4,8 @@ import json
 
 import pytest
 
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.detect.machine import detect
-from gfxsmith.detect.saved import detect_from
-from gfxsmith.model.arch import Default
+from gfxsmith.hardware.arch import Default, load_archs
+from gfxsmith.hardware.detect import detect, detect_from
 
 pytestmark = pytest.mark.field
 

@@ -2,10 +2,9 @@ import os
 
 import pytest
 
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.detect.machine import detect
-from gfxsmith.errors import UsageError
-from gfxsmith.model.arch import Default, Known
+from gfxsmith.base.errors import UsageError
+from gfxsmith.hardware.arch import Default, Known, load_archs
+from gfxsmith.hardware.detect import detect
 from tests.support.machines import CPU, NODES, WITHHELD, gpu_node, machine, pci_card
 
 

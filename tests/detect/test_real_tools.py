@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith import proc
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.detect.chips import arch_of_code_name, chip_of_id
-from gfxsmith.detect.outputs.read import read_output
+from gfxsmith.base import proc
+from gfxsmith.hardware.arch import load_archs
+from gfxsmith.hardware.sysfs import arch_of_code_name, chip_of_id
+from gfxsmith.hardware.tool_output import read_output
 
 pytestmark = pytest.mark.rig
 

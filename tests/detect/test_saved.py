@@ -3,10 +3,9 @@ import random
 
 import pytest
 
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.detect.saved import detect_from
-from gfxsmith.errors import UsageError
-from gfxsmith.model.arch import Default, Known
+from gfxsmith.base.errors import UsageError
+from gfxsmith.hardware.arch import Default, Known, load_archs
+from gfxsmith.hardware.detect import detect_from
 
 ATI = "Advanced Micro Devices, Inc. [AMD/ATI]"
 ROCMINFO = """\x1b[37mROCk module is loaded\x1b[0m

@@ -2,9 +2,8 @@
 
 import pytest
 
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.detect import tools
-from gfxsmith.detect.machine import detect, survey_machine
+from gfxsmith.hardware.arch import load_archs
+from gfxsmith.hardware.detect import detect, survey_machine
 from tests.support.machines import CPU, machine
 
 WSL = {"proc/version": "Linux version 6.6.87.2-microsoft-standard-WSL2"}
@@ -43,7 +42,7 @@ def test_windows_is_asked_when_rocm_has_no_answer(root):
 
 def test_each_failure_is_part_of_the_reason(root, monkeypatch):
     assert "no rocminfo" in survey(root).why_none
-    monkeypatch.setattr(tools, "TIMEOUT_S", 0.1)
+    monkeypatch.setattr("gfxsmith.hardware.detect.TIMEOUT_S", 0.1)
     script(root / "bin/rocminfo", "exec /bin/sleep 30")
     assert "rocminfo gave no answer" in survey(root).why_none
 

@@ -2,10 +2,9 @@
 
 import pytest
 
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.detect.machine import detect
-from gfxsmith.detect.masks import apply_masks
-from gfxsmith.model.arch import Known
+from gfxsmith.hardware.arch import Known, load_archs
+from gfxsmith.hardware.detect import detect
+from gfxsmith.hardware.selection import apply_masks
 from tests.support.machines import CPU, WITHHELD, gpu_node, machine
 
 UUIDS = ["GPU-0a1b2c3d4e5f6071", "GPU-0a1bffffffffffff", None, "GPU-deadbeefdeadbeef"]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.api.diagnose import diagnose, explain
-from gfxsmith.errors import BuildError, UsageError
-from gfxsmith.logs import reading
+from gfxsmith.base.errors import BuildError, UsageError
+from gfxsmith.diagnose import search
+from gfxsmith.operations.diagnose import diagnose, explain
 from tests.support.user import User
 
 KILLED = "clang++: error: unable to execute command: Killed"
@@ -109,16 +109,16 @@ def test_what_is_no_file_is_bad_input(user, name):
 @pytest.mark.parametrize("count", [2, 30_000])
 @pytest.mark.parametrize("last", ["", "\n"])
 def test_lines_that_end_in_carriage_returns_alone_are_numbered(saved, monkeypatch, count, last):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 3 * reading.MARGIN_BYTES)
+    monkeypatch.setattr(search, "CHUNK_BYTES", 3 * search.MARGIN_BYTES)
     [finding] = diagnose(saved("ok\r" * count + KILLED + last)).findings
     assert finding.line == count + 1
 
 
 @pytest.mark.parametrize("filler", ["ok\n", "a.o "])
 def test_a_cause_is_found_wherever_the_pieces_are_cut(saved, monkeypatch, filler):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 3 * reading.MARGIN_BYTES)
+    monkeypatch.setattr(search, "CHUNK_BYTES", 3 * search.MARGIN_BYTES)
     coloured = KILLED.replace("Killed", "\x1b[1;31mKilled\x1b[0m")
-    for edge in (2 * reading.MARGIN_BYTES, 3 * reading.MARGIN_BYTES):
+    for edge in (2 * search.MARGIN_BYTES, 3 * search.MARGIN_BYTES):
         for count in range((edge - 70) // len(filler), edge // len(filler) + 2, 2):
             [finding] = diagnose(saved(f"{filler * count}{coloured} {filler * 9000}")).findings
             assert KILLED in finding.evidence

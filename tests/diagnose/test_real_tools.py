@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gfxsmith.api.diagnose import diagnose
+from gfxsmith.operations.diagnose import diagnose
 
 KERNEL = "#include <hip/hip_runtime.h>\n__global__ void kernel() {}\n"
 HIPCC = "hipcc -c a.hip --offload-arch"

@@ -4,14 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.api.diagnose import diagnose
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.logs import hardware
-from gfxsmith.logs.causes import load_causes
-from gfxsmith.logs.diagnosis import diagnose_text
-from gfxsmith.logs.rules import load_rules
-from gfxsmith.logs.search import fits
-from gfxsmith.logs.sieve import Sieve
+from gfxsmith.diagnose import diagnosis
+from gfxsmith.diagnose.diagnosis import diagnose_text
+from gfxsmith.diagnose.findings import load_causes
+from gfxsmith.diagnose.rules import load_rules
+from gfxsmith.diagnose.search import Sieve, fits
+from gfxsmith.hardware.arch import load_archs
+from gfxsmith.operations.diagnose import diagnose
 from tests.support.paths import CHECKOUT
 
 # Each log follows its answer: a cause, "unknown" for a failure without one, or "harmless".
@@ -65,7 +64,7 @@ def test_every_cause_with_a_rule_has_a_row_and_a_wording():
 
 
 def test_rules_name_only_facts_that_exist():
-    facts = {"", *hardware.FACTS, *(fact.name for fact in load_rules().facts)}
+    facts = {"", *diagnosis.FACTS, *(fact.name for fact in load_rules().facts)}
     for rule in load_rules().causes:
         assert bool(rule.match) != bool(rule.words)
         assert {*rule.needs, *rule.without, rule.until} <= facts, rule.name

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from uv import find_uv_bin
 
-from gfxsmith.api.catalog import catalog
 from gfxsmith.config.load import load_settings
+from gfxsmith.operations.catalog import catalog
 from tests.support.binaries import elf, write_tree
 from tests.support.doctoring import (
     RAPHAEL,

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.api.doctor import doctor
 from gfxsmith.config.load import load_settings
-from gfxsmith.doctor.access import check_access
+from gfxsmith.doctor.driver import check_access
+from gfxsmith.doctor.run import doctor
 from tests.support.doctoring import (
     KERNEL,
     LOADED,

@@ -3,23 +3,23 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.builder.engine.batches import plan
-from gfxsmith.builder.engine.budget import Budget
-from gfxsmith.builder.engine.simulate import Cost, finish_time
-from gfxsmith.builder.engine.work import Batch, Command, Source
-from gfxsmith.model.units import Group
+from gfxsmith.engine.batching import BatchCost, finish_time, plan_batches
+from gfxsmith.engine.resources import ResourceBudget
+from gfxsmith.engine.units import Batch, CompileCommand, Group, SourceFile
 
 GB = 10**9
 
 
 def group(name, count, *, fixed_s=20, each_s=7, each_bytes=GB // 20, concatenate=True):
     facts = Group(compiler="c++", concatenate=concatenate, cpu_s=fixed_s, memory_bytes=GB // 2)
-    sources = [Source(Path(f"{n}.c"), f"{name}{n}", each_s, each_bytes, 1) for n in range(count)]
-    return Batch(Command(name, facts, name, {}, {}), tuple(sources))
+    sources = [
+        SourceFile(Path(f"{n}.c"), f"{name}{n}", each_s, each_bytes, 1) for n in range(count)
+    ]
+    return Batch(CompileCommand(name, facts, name, {}, {}), tuple(sources))
 
 
 def wall_s(layout, budget):
-    return finish_time([Cost(batch.cpu_s, batch.memory_bytes) for batch in layout], budget)
+    return finish_time([BatchCost(batch.cpu_s, batch.memory_bytes) for batch in layout], budget)
 
 
 def busy(layout, budget):
@@ -27,33 +27,33 @@ def busy(layout, budget):
 
 
 def test_the_simulation_keeps_to_cores_and_memory():
-    costs = [Cost(1, 1), Cost(4, 6), Cost(3, 6), Cost(2, 1)]
-    assert finish_time(costs, Budget(2, 100)) == 5
-    assert finish_time(costs, Budget(4, 10)) == 7
-    assert finish_time(costs, Budget(4, 1)) == 10
-    assert finish_time(costs, Budget(2, 100), running=[Cost(9, 1)]) == 10
+    costs = [BatchCost(1, 1), BatchCost(4, 6), BatchCost(3, 6), BatchCost(2, 1)]
+    assert finish_time(costs, ResourceBudget(2, 100)) == 5
+    assert finish_time(costs, ResourceBudget(4, 10)) == 7
+    assert finish_time(costs, ResourceBudget(4, 1)) == 10
+    assert finish_time(costs, ResourceBudget(2, 100), running=[BatchCost(9, 1)]) == 10
 
 
 def test_one_core_gets_one_batch():
-    assert len(plan([group("kernels", 35)], Budget(1, 8 * GB))) == 1
+    assert len(plan_batches([group("kernels", 35)], ResourceBudget(1, 8 * GB))) == 1
 
 
 def test_two_cores_get_few_batches_and_stay_busy():
     work = [group("kernels", 35), group("glue", 1, fixed_s=45), group("dispatch", 1, fixed_s=2)]
-    layout = plan(work, Budget(2, 8 * GB))
+    layout = plan_batches(work, ResourceBudget(2, 8 * GB))
     assert len(layout) == 4
-    assert busy(layout, Budget(2, 8 * GB)) > 0.95
+    assert busy(layout, ResourceBudget(2, 8 * GB)) > 0.95
 
 
 @pytest.mark.parametrize("cores", [16, 64, 256])
 def test_many_cores_are_not_left_idle_by_a_few_groups(cores):
-    budget = Budget(cores, cores * 4 * GB)
-    assert busy(plan([group(f"g{n}", 220) for n in range(10)], budget), budget) > 0.85
+    budget = ResourceBudget(cores, cores * 4 * GB)
+    assert busy(plan_batches([group(f"g{n}", 220) for n in range(10)], budget), budget) > 0.85
 
 
 def test_scarce_memory_gives_batches_that_run_side_by_side():
-    layout = plan([group("kernels", 40)], Budget(2, 2 * GB))
-    assert busy(layout, Budget(2, 2 * GB)) > 0.9
+    layout = plan_batches([group("kernels", 40)], ResourceBudget(2, 2 * GB))
+    assert busy(layout, ResourceBudget(2, 2 * GB)) > 0.9
 
 
 def test_any_plan_holds_each_unit_once_in_order_and_within_the_caps():
@@ -70,8 +70,8 @@ def test_any_plan_holds_each_unit_once_in_order_and_within_the_caps():
             )
             for n in range(seeded.randint(1, 4))
         ]
-        budget = Budget(seeded.choice([1, 2, 7, 64]), seeded.choice([1, 2 * GB, 64 * GB]))
-        layout = plan(work, budget, largest_bytes=2 * GB, longest_s=300)
+        budget = ResourceBudget(seeded.choice([1, 2, 7, 64]), seeded.choice([1, 2 * GB, 64 * GB]))
+        layout = plan_batches(work, budget, largest_bytes=2 * GB, longest_s=300)
         planned = [source for batch in layout for source in batch.sources]
         assert planned == [source for whole in work for source in whole.sources]
         for batch in (batch for batch in layout if len(batch.sources) > 1):

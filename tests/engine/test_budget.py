@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from gfxsmith.builder.engine import cgroups
-from gfxsmith.builder.engine.budget import Budget, measure
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.base.proc import Limits
+from gfxsmith.engine import resources
+from gfxsmith.engine.resources import ResourceBudget, measure_resources
 
 MIB = 2**20
 SLURM_V2 = {
@@ -40,27 +40,29 @@ def lay_out(root, files):
 @pytest.mark.parametrize("files", [SLURM_V2, DOCKER_V1])
 def test_control_groups_bound_what_the_user_asks_for(tmp_path, files):
     limits = Limits(jobs=64, memory_bytes=2**40)
-    assert measure(limits, root=lay_out(tmp_path, files)) == Budget(1, 180 * MIB)
+    assert measure_resources(limits, root=lay_out(tmp_path, files)) == ResourceBudget(1, 180 * MIB)
 
 
 def test_a_quota_of_minus_one_is_none(tmp_path):
     unlimited = {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "-1\n"}
-    assert cgroups.cpu_quota(lay_out(tmp_path, DOCKER_V1 | unlimited)) == float("inf")
+    assert resources.cpu_quota(lay_out(tmp_path, DOCKER_V1 | unlimited)) == float("inf")
 
 
 def test_the_users_limits_hold(tmp_path):
-    assert measure(Limits(jobs=1, memory_bytes=MIB), root=tmp_path) == Budget(1, MIB)
+    assert measure_resources(Limits(jobs=1, memory_bytes=MIB), root=tmp_path) == ResourceBudget(
+        1, MIB
+    )
 
 
 def test_affinity_counts():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
-        assert measure(Limits()).cores == 1
+        assert measure_resources(Limits()).cores == 1
     finally:
         os.sched_setaffinity(0, allowed)
 
 
 @pytest.mark.parametrize(("job_mib", "jobs"), [(1, 8), (30, 3), (500, 1)])
 def test_a_job_count_keeps_within_both(job_mib, jobs):
-    assert Budget(8, 100 * MIB).jobs_for(job_mib * MIB) == jobs
+    assert ResourceBudget(8, 100 * MIB).jobs_for(job_mib * MIB) == jobs

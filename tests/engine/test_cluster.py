@@ -4,10 +4,11 @@ import dask
 import psutil
 import pytest
 
-from gfxsmith.builder.engine import run
-from gfxsmith.errors import BuildError, UsageError
-from gfxsmith.events import Caution
-from gfxsmith.model.toolchain import Limits, Toolchain
+from gfxsmith.base.errors import BuildError, UsageError
+from gfxsmith.base.events import WarningEvent
+from gfxsmith.base.proc import Limits
+from gfxsmith.engine import run
+from gfxsmith.toolchain.toolchain import Toolchain
 from tests.support.cluster import LoopbackCluster, tls_settings
 from tests.support.engine import eventually, object_digests, signatures, unruly_env
 
@@ -97,7 +98,7 @@ def test_a_dead_worker_costs_its_batch_and_the_objects_are_the_local_ones(
             go.touch()
 
     assert project.build(limits, on_event=kill_its_worker).c() == 20
-    refusal, loss = project.said(Caution)
+    refusal, loss = project.said(WarningEvent)
     assert refusal.startswith("worker odd (")
     assert loss.endswith("was lost; held.c will be sent again")
     log = project.job.log.read_text()

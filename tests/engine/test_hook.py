@@ -3,10 +3,10 @@ import time
 
 import pytest
 
-from gfxsmith.builder.hook import build_with_hook
-from gfxsmith.errors import BuildError, TimeLimitReached
-from gfxsmith.events import Caution, Note, discard
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.base.errors import BuildError, TimeLimitReached
+from gfxsmith.base.events import Note, WarningEvent, discard
+from gfxsmith.base.proc import Limits
+from gfxsmith.builder.backends import build_with_hook
 from tests.support.engine import make_job
 
 pytestmark = pytest.mark.needs("cc", "c++")
@@ -34,7 +34,7 @@ else:
     wheel = build(tmp_path, script, limits, events.append, options={"head-dims": (64, 128)})
     expected = {"jobs": 1, "memory_bytes": 2**27, "options": {"head-dims": [64, 128]}}
     assert json.loads(wheel.read_text()).items() >= (expected | {"objects": []}).items()
-    assert events == [Note("a note"), Caution("a caution")]
+    assert events == [Note("a note"), WarningEvent("a caution")]
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from gfxsmith.events import Caution, Compiling
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.base.events import Compiling, WarningEvent
+from gfxsmith.base.proc import Limits
 from tests.support.engine import Project, manifests, object_digests
 
 pytestmark = pytest.mark.needs("cc", "c++")
@@ -115,4 +115,4 @@ def test_a_cache_that_cannot_be_written_costs_a_caution(project):
     project.objects_dir.write_text("a file in the way")
     project.add("a")
     assert project.build().a() == 10
-    assert "objects are not kept" in project.said(Caution)[0]
+    assert "objects are not kept" in project.said(WarningEvent)[0]

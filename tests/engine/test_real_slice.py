@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from gfxsmith.base.events import WarningEvent, discard
+from gfxsmith.base.proc import Limits
 from gfxsmith.binaries.scan import scan
-from gfxsmith.builder.engine.run import compile_units
-from gfxsmith.builder.hook import describe
-from gfxsmith.events import Caution, discard
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.builder.backends import describe
+from gfxsmith.engine.run import compile_units
 from tests.support import ck
 from tests.support.cluster import LoopbackCluster
 from tests.support.engine import object_digests
@@ -87,7 +87,7 @@ def test_a_cluster_that_loses_a_worker_makes_the_same_objects(local, tmp_path):
         doomed = psutil.Process(cluster.workers["doomed"].pid)
 
         def kill_it_in_mid_compile(event):
-            if isinstance(event, Caution):
+            if isinstance(event, WarningEvent):
                 cautions.append(event.text)
             elif not cautions and memory_below(doomed) > 300 * 2**20:
                 cluster.workers["doomed"].kill()

@@ -3,15 +3,13 @@ import time
 import psutil
 import pytest
 
-from gfxsmith.builder.engine import run
-from gfxsmith.builder.engine.batches import LONGEST_BATCH_S
-from gfxsmith.builder.engine.budget import Budget
-from gfxsmith.builder.engine.estimates import Estimates
-from gfxsmith.builder.engine.work import Batch, Command
-from gfxsmith.errors import BuildError, TimeLimitReached
-from gfxsmith.events import Caution, Compiling
-from gfxsmith.model.toolchain import Limits
-from gfxsmith.model.units import Group
+from gfxsmith.base.errors import BuildError, TimeLimitReached
+from gfxsmith.base.events import Compiling, WarningEvent
+from gfxsmith.base.proc import Limits
+from gfxsmith.engine import run
+from gfxsmith.engine.batching import LONGEST_BATCH_S, Estimates
+from gfxsmith.engine.resources import ResourceBudget
+from gfxsmith.engine.units import Batch, CompileCommand, Group
 from tests.support.engine import manifests, signatures, unruly_env
 
 pytestmark = pytest.mark.needs("cc", "c++")
@@ -27,7 +25,9 @@ def env(tmp_path):
 @pytest.fixture(autouse=True)
 def quick_reports_on_any_machine(monkeypatch):
     monkeypatch.setattr(run, "REPORT_S", 0)
-    monkeypatch.setattr(run, "measure", lambda it: Budget(it.jobs, it.memory_bytes or 2**32))
+    monkeypatch.setattr(
+        run, "measure_resources", lambda it: ResourceBudget(it.jobs, it.memory_bytes or 2**32)
+    )
 
 
 def progress(project):
@@ -56,7 +56,7 @@ def test_a_batch_that_does_not_compile_is_split(project):
     project.add_many("ad", text="static int twice = 1;")
     assert project.build().d() == 10
     assert project.compiled == [["a"], ["d"]]
-    assert project.said(Caution) == [
+    assert project.said(WarningEvent) == [
         "a batch of 2 files of kernels did not compile; trying it in halves"
     ]
 
@@ -85,7 +85,7 @@ def test_an_error_that_every_file_shares_ends_the_build_at_once(project, header,
     with pytest.raises(BuildError, match=said):
         project.build()
     assert project.job.log.read_text().count("[engine] failed") == 1
-    assert project.said(Caution) == []
+    assert project.said(WarningEvent) == []
 
 
 def test_a_header_that_clashes_with_itself_is_no_shared_error(project):
@@ -98,14 +98,14 @@ def test_a_compiler_that_is_killed_has_its_batch_split(project, env):
     project.add_many("abcd", text="// weigh 1")
     project.build(env=env)
     assert project.compiled == [["a", "b"], ["c", "d"]]
-    assert "ran out of memory" in project.said(Caution)[0]
+    assert "ran out of memory" in project.said(WarningEvent)[0]
 
 
 def test_a_unit_that_is_killed_twice_ends_the_build(project, env):
     project.add("heavy", text="// weigh 3")
     with pytest.raises(BuildError, match=r"heavy\.c needs more memory"):
         project.build(env=env)
-    assert project.said(Caution) == ["heavy.c ran out of memory; it will run alone"]
+    assert project.said(WarningEvent) == ["heavy.c ran out of memory; it will run alone"]
 
 
 def test_a_batch_past_the_budget_is_split_and_so_are_those_like_it(project, env):
@@ -113,7 +113,7 @@ def test_a_batch_past_the_budget_is_split_and_so_are_those_like_it(project, env)
     project.add_many("cd", cpu_s=LONGEST_BATCH_S / 2.5)
     project.build(Limits(jobs=1, memory_bytes=160 * MIB), env=env)
     assert project.compiled == [["a"], ["b"], ["c"], ["d"]]
-    [caution] = project.said(Caution)
+    [caution] = project.said(WarningEvent)
     assert "passed the memory budget" in caution
 
 
@@ -178,7 +178,7 @@ def test_progress_moves_inside_a_batch(project, env):
 
 
 def one_batch(cpu_s):
-    command = Command("kernels", Group(compiler="c++", cpu_s=cpu_s), "key", {}, {})
+    command = CompileCommand("kernels", Group(compiler="c++", cpu_s=cpu_s), "key", {}, {})
     return Batch(command, ())
 
 

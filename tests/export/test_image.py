@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.net.variables import certificates
+from gfxsmith.base.http import certificates
 from tests.support.images import Engine
 from tests.support.toolchains import embedded_wheel
 from tests.support.world import fill_like_amd, gadget

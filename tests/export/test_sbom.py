@@ -7,8 +7,8 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
-from gfxsmith.export.addresses import public
-from gfxsmith.export.origins import pinned_by_lock
+from gfxsmith.base.urls import public_url
+from gfxsmith.export.sbom import pinned_by_lock
 from tests.support.git import commit
 from tests.support.index import sha256, torch_files, wheel
 from tests.support.world import TORCH, fill_like_amd, gadget, source_files, venv
@@ -50,7 +50,7 @@ def facts(component, name):
     ],
 )
 def test_an_address_loses_what_is_private(url, kept):
-    assert public(url) == kept
+    assert public_url(url) == kept
 
 
 @pytest.mark.long

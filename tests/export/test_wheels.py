@@ -11,11 +11,11 @@ from http.server import SimpleHTTPRequestHandler
 import pytest
 from wheel.wheelfile import WheelFile
 
+from gfxsmith.base.errors import BuildError
 from gfxsmith.builder import wheel as builder
-from gfxsmith.builder.relabel import labelled
+from gfxsmith.builder.wheelfile import labelled
 from gfxsmith.cli import progress
-from gfxsmith.errors import BuildError
-from gfxsmith.export.index import write_index
+from gfxsmith.operations.build import write_index
 from tests.support.index import serving, sha256, wheel
 from tests.support.world import gadget
 

@@ -12,9 +12,9 @@ from itertools import product
 
 import pytest
 
-from gfxsmith import proc
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.model.features import Atomic, ElemType, TypeUsage
+from gfxsmith.base import proc
+from gfxsmith.hardware.arch import load_archs
+from gfxsmith.hardware.features import Atomic, ElemType, TypeUsage
 from tests.support.toolchains import embedded
 
 TABLE = load_archs()

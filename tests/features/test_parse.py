@@ -1,8 +1,7 @@
 import pytest
 
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.errors import UsageError
-from gfxsmith.model.arch import Default, Known
+from gfxsmith.base.errors import UsageError
+from gfxsmith.hardware.arch import Default, Known, load_archs
 
 TABLE = load_archs()
 

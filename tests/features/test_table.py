@@ -4,10 +4,17 @@ from dataclasses import fields
 
 import pytest
 
-from gfxsmith.catalog.archs import DATA, load_archs
-from gfxsmith.model.arch import arch_name, arch_of_version, version_of_arch
-from gfxsmith.model.archinfo import FEATURE_NAMES, ArchInfo, compare_with_device, features_json
-from gfxsmith.model.features import (
+from gfxsmith.hardware.arch import (
+    DATA,
+    FEATURE_NAMES,
+    ArchInfo,
+    arch_name,
+    arch_of_version,
+    features_json,
+    load_archs,
+    version_of_arch,
+)
+from gfxsmith.hardware.features import (
     Atomic,
     ElemType,
     Features,
@@ -17,7 +24,7 @@ from gfxsmith.model.features import (
     SemanticType,
     TypeUsage,
 )
-from gfxsmith.model.host import Gpu
+from gfxsmith.hardware.host import Gpu, compare_with_device
 
 TABLE = load_archs()
 MATRIX = "matrix-f16 matrix-bf16 matrix-i8"

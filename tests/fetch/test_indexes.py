@@ -2,11 +2,11 @@
 
 import pytest
 
-from gfxsmith.errors import UsageError
-from gfxsmith.events import discard
-from gfxsmith.fetch.indexes import configured_indexes
-from gfxsmith.redact import redact, without_literal_secrets
-from gfxsmith.reqfile import read_requirements
+from gfxsmith.base.errors import UsageError
+from gfxsmith.base.events import discard
+from gfxsmith.base.urls import redact, without_literal_secrets
+from gfxsmith.packages.indexes import configured_indexes
+from gfxsmith.packages.requirements import read_requirements
 
 CORP = "https://corp.example/simple"
 NAMED = f"[[tool.uv.index]]\nname = 'my-corp'\nurl = '{CORP}'\n"

@@ -5,10 +5,10 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
+from gfxsmith.base.errors import FetchError
+from gfxsmith.base.events import Downloading
+from gfxsmith.base.http import Net
 from gfxsmith.cache.downloads import Downloads
-from gfxsmith.errors import FetchError
-from gfxsmith.events import Downloading
-from gfxsmith.net import Net
 from tests.support.index import serving
 
 BODY = random.Random(1).randbytes(400_000)

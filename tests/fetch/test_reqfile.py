@@ -1,7 +1,7 @@
 import pytest
 
-from gfxsmith.errors import UsageError
-from gfxsmith.reqfile import MAX_FILES, read_requirements
+from gfxsmith.base.errors import UsageError
+from gfxsmith.packages.requirements import MAX_FILES, read_requirements
 
 WHEEL = "https://example.invalid/gradio-4.37.2%2Bcustom.21-py3-none-any.whl"
 TEXT = f"""\

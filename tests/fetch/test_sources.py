@@ -1,7 +1,7 @@
 import pytest
 
-from gfxsmith.errors import FetchError
-from gfxsmith.fetch.archives import unpack
+from gfxsmith.base.errors import FetchError
+from gfxsmith.sources.archives import unpack
 from tests.support.git import commit, git
 from tests.support.index import sha256, tarball
 from tests.support.user import python_says

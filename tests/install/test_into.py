@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from gfxsmith.probes.journal import Journal
+from gfxsmith.scripts.journal import Journal
 from tests.support.index import torch_files, wheel
 from tests.support.user import contents, python_says
 from tests.support.world import TORCH, faulty_kernel, fill_like_amd, gadget, venv

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from uv import find_uv_bin
 
-from gfxsmith.install import generation
+from gfxsmith.environment import managed
 from tests.support.downloads import pypi_wheel
 from tests.support.index import wheel
 from tests.support.user import User, contents, python_says
@@ -148,7 +148,7 @@ def test_paths_with_spaces_quotes_and_accents(tmp_path, pypi):
     gadget(user, run={"requires": ["tool"], "env": {"GADGET": "a'b $c"}})
     for arch in ("gfx942", "gfx90a", "gfx1100", "gfx1201"):
         user.asks("install", "gadget", "--arch", arch)
-    assert [folder.name for folder in generation.kept(user.env)] == ["2", "3", "4"]
+    assert [folder.name for folder in managed.kept(user.env)] == ["2", "3", "4"]
     script = user.types("env", "--shell", "sh").out + 'tool; echo "$GADGET"; command -v python'
     said = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True).stdout
     assert said.splitlines() == ["hi", "a'b $c", str(user.env / "bin/python")]

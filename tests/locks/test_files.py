@@ -5,12 +5,12 @@ from copy import deepcopy
 import pytest
 import tomli_w
 
-from gfxsmith.errors import ResolveError, UsageError
-from gfxsmith.events import discard
-from gfxsmith.fetch.addresses import Addresses, refuse_unlockable, without_login
-from gfxsmith.files import json_digest
-from gfxsmith.locks.files import read_locks
-from gfxsmith.reqfile import read_requirements
+from gfxsmith.base.errors import ResolveError, UsageError
+from gfxsmith.base.events import discard
+from gfxsmith.base.files import json_digest
+from gfxsmith.base.urls import Addresses, refuse_unlockable, without_login
+from gfxsmith.lockfile.files import read_locks
+from gfxsmith.packages.requirements import read_requirements
 
 FILE = {"url": "https://files.example.invalid/a-1-py3-none-any.whl", "hashes": {"sha256": "a" * 64}}
 STEP = {

@@ -3,9 +3,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from gfxsmith.errors import FetchError, UsageError
-from gfxsmith.fetch.hub import fetch_config
-from gfxsmith.net import Net
+from gfxsmith.base.errors import FetchError, UsageError
+from gfxsmith.base.http import Net
+from gfxsmith.modelconfig.hub import fetch_config
 
 
 class Hub(BaseHTTPRequestHandler):

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from gfxsmith.errors import UsageError
+from gfxsmith.base.errors import UsageError
 from gfxsmith.modelconfig.read import needs_of, read_needs
 
 LLAMA = {"model_type": "llama", "hidden_size": 3072, "num_attention_heads": 32, "dtype": "bfloat16"}

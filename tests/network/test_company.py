@@ -8,13 +8,14 @@ from unittest import mock
 
 import pytest
 
-from gfxsmith.api.tools import Tools
+from gfxsmith.base import http
+from gfxsmith.base.errors import GfxsmithError
+from gfxsmith.base.events import discard
+from gfxsmith.base.http import Net
 from gfxsmith.config.load import load_settings
-from gfxsmith.errors import GfxsmithError
-from gfxsmith.events import discard
-from gfxsmith.fetch.git import Git
-from gfxsmith.net import Net, variables
-from gfxsmith.uv.order import Order
+from gfxsmith.operations.services import Services
+from gfxsmith.packages.spec import InstallSpec
+from gfxsmith.sources.git import Git
 from tests.support.index import Index, sha256
 from tests.support.servers import basic, company_certificate, file_server, proxy_to
 from tests.support.user import User
@@ -57,11 +58,11 @@ def fetches(company, tmp_path, monkeypatch):
         environ = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "GFXSMITH_HOME": str(home)}
         environ |= {"UV_DEFAULT_INDEX": url, "UV_HTTP_RETRIES": "0", **given}
         with mock.patch.dict(os.environ, environ, clear=True):
-            tools = Tools(load_settings(cwd=tmp_path), discard)
+            tools = Services(load_settings(cwd=tmp_path), discard)
             if client == "ours":
                 tools.downloads.from_index("thing", sha256(company.wheel), name_has=".whl")
             elif client == "uv":
-                tools.uv.install_exactly(python, Order(["thing"]))
+                tools.uv.install_exactly(python, InstallSpec(["thing"]))
             else:
                 git = Git(home / "git", tools.net, environ)
                 git.export(f"{url}/tool.git", company.commit, [], home / "source")
@@ -85,7 +86,7 @@ def test_a_certificate_is_refused_until_it_is_named(company, fetches, client):
 
 @pytest.mark.parametrize("client", ["ours", "uv"])  # git reads the system's store by itself
 def test_the_systems_certificates_are_trusted(company, fetches, client, monkeypatch):
-    monkeypatch.setattr(variables, "_SYSTEM_BUNDLES", ("/absent", company.ca))
+    monkeypatch.setattr(http, "_SYSTEM_BUNDLES", ("/absent", company.ca))
     fetches(client, company.tls.url)
 
 
@@ -123,7 +124,7 @@ def test_a_private_mirror(company, fetches, client, tmp_path):
 
 
 def test_git_gives_up_on_a_silent_server(company, fetches, monkeypatch):
-    monkeypatch.setattr(variables, "STALL_S", 1)
+    monkeypatch.setattr(http, "STALL_S", 1)
     company.plain.fails("silent", "refs", times=1)
     assert "too slow" in refused(fetches, "git", company.plain.url).message
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gfxsmith.net import Net
+from gfxsmith.base.http import Net
 from tests.support.index import index, sha256, tarball
 from tests.support.servers import file_server
 from tests.support.user import User, python_says

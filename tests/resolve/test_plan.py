@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
+from gfxsmith.catalog.catalog import ComponentSpec
 from gfxsmith.catalog.load import load_catalog
-from gfxsmith.model.arch import Known
-from gfxsmith.model.catalog import Wanted
-from gfxsmith.model.plan import Action, Request
-from gfxsmith.resolve.solver import resolve
+from gfxsmith.hardware.arch import Known
+from gfxsmith.planner.plan import Action, Request
+from gfxsmith.planner.solver import resolve
 
 LLAMA = {
     "model_type": "llama",
@@ -108,7 +108,9 @@ def test_every_stack_plans_torch_on_each_of_its_archs():
     for name, stack in catalog.stacks.items():
         for arch in stack.archs:
             assert catalog.archs.info(arch).family
-            plan = resolve(Request((Wanted("triton"),), Known(arch), (arch,), stack=name), catalog)
+            plan = resolve(
+                Request((ComponentSpec("triton"),), Known(arch), (arch,), stack=name), catalog
+            )
             assert plan.steps[1].version.endswith(f"+rocm{stack.rocm}")
 
 
@@ -167,14 +169,16 @@ def test_a_model_that_cannot_be_computed_is_refused_before_building(user, arch, 
 
 def test_torch_2_14_gets_the_rewrite_to_cxx20():
     def rewrites(stack):
-        request = Request((Wanted("causal-conv1d"),), Known("gfx942"), ("gfx942",), stack=stack)
+        request = Request(
+            (ComponentSpec("causal-conv1d"),), Known("gfx942"), ("gfx942",), stack=stack
+        )
         return [rewrite.new for rewrite in resolve(request, load_catalog()).steps[-2].rewrites]
 
     assert (rewrites("rocm-10.1"), rewrites("rocm-10.2")) == ([], ["-std=c++20"])
 
 
 def test_an_environment_never_leaves_its_stack_for_want_of_a_compiler():
-    wanted = (Wanted("causal-conv1d"),)
+    wanted = (ComponentSpec("causal-conv1d"),)
     request = Request(wanted, Known("gfx942"), ("gfx942",), recorded_stack="rocm-7.2")
     plan = resolve(request, load_catalog())
     assert (plan.stack.name, plan.compiler.provider) == ("rocm-7.2", "none")

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pytest
 
-from gfxsmith.errors import FetchError
-from gfxsmith.fetch.archives import unpack
+from gfxsmith.base.errors import FetchError
+from gfxsmith.sources.archives import unpack
 
 FILE, LINK, HARD, DEVICE = tarfile.REGTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.CHRTYPE
 

@@ -14,10 +14,10 @@ from unittest import mock
 
 import pytest
 
-from gfxsmith import locking, proc
+from gfxsmith.base import filelocks, proc
 from gfxsmith.cli.app import execute
-from gfxsmith.install.into import recover
-from gfxsmith.validate import levels
+from gfxsmith.environment.external import recover
+from gfxsmith.validate import run, smoke
 from tests.support.kills import forked, kill_at, points_of
 from tests.support.upgrade import Upgrade
 
@@ -30,7 +30,7 @@ both_kinds = pytest.mark.parametrize("into", [False, True], ids=["managed", "int
 @pytest.fixture(autouse=True)
 def emulate_each_kernel_once(monkeypatch):
     """Every round reads the smoke kernel again, and the same bytes give the same result."""
-    monkeypatch.setattr(levels, "check_emulated", cache(levels.check_emulated))
+    monkeypatch.setattr(run, "check_emulated", cache(smoke.check_emulated))
 
 
 def sample(points, count):
@@ -149,7 +149,7 @@ def install_with_scratch_in(folder, upgrade, log):
 
 @pytest.mark.root
 def test_rollback_needs_no_free_block(disk, pypi, monkeypatch):
-    monkeypatch.setattr(locking, "_LOCAL", set())  # so that it tries to write a lease too
+    monkeypatch.setattr(filelocks, "_LOCAL", set())  # so that it tries to write a lease too
     upgrade = Upgrade(disk / "world", pypi, into=False)
     leave_room(disk, blocks=0)
     assert upgrade.user.asks("rollback").json["generation"] == 2

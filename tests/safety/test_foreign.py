@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from gfxsmith.install import guard, into
-from gfxsmith.install.interpreter import read_venv
+from gfxsmith.environment import external, torch_guard
+from gfxsmith.packages.interpreter import read_venv
 from tests.support.downloads import pypi_wheel
 from tests.support.index import torch_files, wheel
 from tests.support.paths import DOWNLOADS
@@ -62,8 +62,8 @@ def test_a_conda_environment(user, pypi, tmp_path):
     subprocess.run([*mamba, *create, "-p", prefix, "python=3.12", "pip"], check=True)
     furnish(prefix / "bin/python", tmp_path)
     check_into(user, pypi, prefix, prefix / "bin/python")
-    said = subprocess.check_output([*mamba, "run", "-p", prefix, "printenv", guard.VARIABLE])
-    assert said.decode().split()[-1] == (prefix / guard.PINS).as_uri()
+    said = subprocess.check_output([*mamba, "run", "-p", prefix, "printenv", torch_guard.VARIABLE])
+    assert said.decode().split()[-1] == (prefix / torch_guard.PINS).as_uri()
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_a_venv_that_inherits_a_containers_torch(user, pypi, container, tmp_path
 def test_a_user_with_another_home_waits_for_the_first(user, pypi, tmp_path):
     theirs = venv(tmp_path / "theirs")
     other = User(tmp_path / "other", pypi).has_clang()
-    with into.held(read_venv(theirs), print):
+    with external.locked_environment(read_venv(theirs), print):
         process = other.starts("install", "split-qkv", "--into", theirs)
         said = next(line for line in process.stderr if "Waiting" in line)
         assert f"pid {os.getpid()}" in said

@@ -8,7 +8,7 @@ from configparser import RawConfigParser
 import pytest
 from uv import find_uv_bin
 
-from gfxsmith.install import guard
+from gfxsmith.environment import torch_guard
 from tests.support.downloads import pypi_wheel
 from tests.support.index import torch_files, wheel
 from tests.support.user import User, python_says
@@ -70,9 +70,9 @@ def test_neither_pip_nor_uv_replaces_a_managed_torch(user, amd, cuda):
     assert torch_in(user.env) == newer
     assert newer in shell(user, f"{activated} pip install modern", cuda).stdout
     user.asks("rollback")
-    assert f"torch=={TORCH}" in (user.env / guard.PINS).read_text()
+    assert f"torch=={TORCH}" in (user.env / torch_guard.PINS).read_text()
 
-    (user.env / guard.PINS).write_text(guard.HEADING)  # as its first lines advise
+    (user.env / torch_guard.PINS).write_text(torch_guard.HEADING)  # as its first lines advise
     assert shell(user, f"{activated} pip install modern", cuda).returncode == 0
     assert torch_in(user.env) == "2.14.0"
 
@@ -109,7 +109,7 @@ def test_the_users_own_settings_hold_beside_the_guard(tmp_path, pypi, cuda, pip)
         gadget(user, code=f"NUMBER = {number}")
         user.asks("install", "gadget", "--into", theirs)
     assert (theirs / "pip.conf").read_text().startswith(conf)
-    assert (theirs / "pip.conf").read_text().count(guard.FOR_PIP) == 1
+    assert (theirs / "pip.conf").read_text().count(torch_guard.FOR_PIP) == 1
     assert (theirs / "pip.conf").stat().st_mode & 0o777 == 0o600
 
     install = "'my env/bin/python' -m pip install --no-cache-dir"
@@ -133,7 +133,7 @@ def test_the_standard_librarys_activate_script(user, tmp_path):
     user.asks("install", "split-qkv", "--into", theirs)
     script = f"set -eu; . {theirs}/bin/activate; . {theirs}/bin/activate; echo $UV_CONSTRAINT; "
     ran = shell(user, script + "deactivate; echo ${UV_CONSTRAINT-unset}", {})
-    assert ran.stdout.split() == [(theirs / guard.PINS).as_uri(), "unset"]
+    assert ran.stdout.split() == [(theirs / torch_guard.PINS).as_uri(), "unset"]
 
 
 @pytest.mark.parametrize(
@@ -154,12 +154,12 @@ def test_pip_conf_gains_one_value_and_loses_none(conf):
         parser.read_string(text)
         return {(s, k, word) for s in parser for k, v in parser[s].items() for word in v.split()}
 
-    once = guard.with_requirement(conf, URL)
+    once = torch_guard.with_requirement(conf, URL)
     assert values(once) == values(conf) | {("install", "requirement", URL)}
-    assert guard.with_requirement(once, URL) == once
+    assert torch_guard.with_requirement(once, URL) == once
 
 
 def test_activation_drops_the_pins_of_another_environment(tmp_path):
-    environ = {"UV_CONSTRAINT": f"mine.txt file:///other/{guard.PINS}"}
-    assert guard.variables(tmp_path, environ) == {"UV_CONSTRAINT": "mine.txt"}
-    assert guard.variables(tmp_path, {}) == {}
+    environ = {"UV_CONSTRAINT": f"mine.txt file:///other/{torch_guard.PINS}"}
+    assert torch_guard.variables(tmp_path, environ) == {"UV_CONSTRAINT": "mine.txt"}
+    assert torch_guard.variables(tmp_path, {}) == {}

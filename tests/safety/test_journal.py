@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from gfxsmith.errors import InstallError
-from gfxsmith.files import publishing
-from gfxsmith.install import into
-from gfxsmith.probes.journal import Journal
+from gfxsmith.base.errors import InstallError
+from gfxsmith.base.files import publishing
+from gfxsmith.environment import external
+from gfxsmith.scripts.journal import Journal
 from tests.support.binaries import write_tree
 from tests.support.user import contents
 
@@ -29,7 +29,7 @@ def prefix(tmp_path):
 
 def test_a_copy_is_undone_and_its_original_is_left_alone(prefix, tmp_path):
     copy, before = shutil.copytree(prefix, tmp_path / "copy"), contents(prefix)
-    into.recover(copy, print)
+    external.recover(copy, print)
     assert (copy / "pkg.py").read_bytes() == b"old"
     assert contents(prefix) == before
 
@@ -40,7 +40,7 @@ def test_what_pip_has_installed_since_is_kept(prefix, version):
     write_tree(prefix, {"pkg.py": b"by pip", f"pkg-{version}.dist-info/RECORD": b""})
     before = contents(prefix)
     with pytest.raises(InstallError, match=f"since: pkg-{version}"):
-        into.recover(prefix, print)
+        external.recover(prefix, print)
     assert contents(prefix) == before
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from gfxsmith.catalog.load import BUNDLED
-from gfxsmith.install import generation
+from gfxsmith.environment import managed
 from tests.support.locks import describe, edit, locked, texts
 from tests.support.paths import CHECKOUT
 from tests.support.pips import site_of
@@ -78,7 +78,7 @@ def test_an_environment_and_its_cache(release, user, pypi):
     for answer in range(3, 7):
         gadget(user, code=f"ANSWER = {answer}")
         user.asks("install", "gadget")
-    assert first not in generation.kept(user.env)
+    assert first not in managed.kept(user.env)
     assert python_says(first, "import gadget; print(gadget.ANSWER)") == "6"
     assert (first / "src/checkout/later.py").exists() and (user.env / "share/later").exists()
 

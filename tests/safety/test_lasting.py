@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from gfxsmith.install import generation
+from gfxsmith.environment import managed
 from tests.support.downloads import pypi_wheel
 from tests.support.index import wheel
 from tests.support.locks import describe
@@ -81,7 +81,7 @@ def test_files_checkouts_and_recorded_paths_outlast_installs_and_rollbacks(user,
 
     for answer in range(2, 6):
         install(user, answer)
-    assert len(generation.kept(user.env)) == 3
+    assert len(managed.kept(user.env)) == 3
     with open(module) as source:  # noqa: PTH123
         assert source.read() == "ANSWER = 5\n"
     uv_installs(user.env, tool(tmp_path))
@@ -121,7 +121,7 @@ def test_a_running_program_keeps_its_files_and_what_it_writes_is_kept(user):
         program("open(sys.modules['gadget'].__path__[0] + '/../result.txt', 'w').write('x')")
         assert "still running" in user.asks("remove", "--all", "--yes", status=5).err
     install(user, 7)
-    assert len(generation.kept(user.env)) == 3
+    assert len(managed.kept(user.env)) == 3
     assert (site_of(user.env) / "result.txt").read_text() == "x"
 
 

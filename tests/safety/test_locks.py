@@ -14,9 +14,9 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from gfxsmith import locking, proc
-from gfxsmith.events import discard
-from gfxsmith.locking import locked
+from gfxsmith.base import filelocks, proc
+from gfxsmith.base.events import discard
+from gfxsmith.base.filelocks import locked
 from tests.support.kills import forked
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -33,7 +33,7 @@ def refusing(number):
 def lock(request, tmp_path, monkeypatch):
     if request.param == "flock on each machine alone":
         monkeypatch.setattr(fcntl, "flock", lambda *arguments: None)
-        monkeypatch.setattr(locking, "_LOCAL", set())
+        monkeypatch.setattr(filelocks, "_LOCAL", set())
     elif request.param != "local":
         number = errno.ENOSYS if request.param == "no flock" else errno.ENOLCK
         monkeypatch.setattr(fcntl, "flock", refusing(number))
@@ -43,7 +43,7 @@ def lock(request, tmp_path, monkeypatch):
 @pytest.fixture
 def leased(tmp_path, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", refusing(errno.ENOSYS))
-    monkeypatch.setattr(locking, "LEASE_S", 1.5)
+    monkeypatch.setattr(filelocks, "LEASE_S", 1.5)
     return tmp_path / "lock"
 
 
@@ -116,7 +116,7 @@ def test_writers_never_overlap(lock, tmp_path):
 def test_a_holder_on_another_machine_keeps_its_lease_only_while_it_lives(leased):
     order = []
     with holder(leased, host="node7") as pid:
-        end = threading.Timer(2 * locking.LEASE_S, lambda: (order.append("died"), kill(pid)))
+        end = threading.Timer(2 * filelocks.LEASE_S, lambda: (order.append("died"), kill(pid)))
         end.start()
         with locked(leased, "it", lambda event: order.append(event.subject)):
             order.append("taken")

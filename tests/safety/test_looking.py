@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from gfxsmith.cache.stores.choose import open_store
-from gfxsmith.redact import redact
+from gfxsmith.base.urls import redact
+from gfxsmith.cache.shared import open_store
 from tests.support.index import Index, index
 from tests.support.locks import bytes_under, describe, texts
 from tests.support.pips import site_of

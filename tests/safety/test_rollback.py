@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from gfxsmith.install import generation
+from gfxsmith.environment import managed
 from tests.support.kills import kill_at, points_of
 from tests.support.user import python_says
 from tests.support.world import gadget, venv
@@ -21,7 +21,7 @@ def answer(user):
 
 
 def generations(user):
-    return [folder.name for folder in generation.kept(user.env)]
+    return [folder.name for folder in managed.kept(user.env)]
 
 
 def test_back_forth_and_on_from_there(user):

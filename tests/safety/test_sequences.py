@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.validate import levels
+from gfxsmith.validate import run, smoke
 from tests.support.index import wheel
 from tests.support.kills import Point, kill_at
 from tests.support.pips import Program, site_of, uv_command, uv_installs, uv_pip
@@ -142,7 +142,7 @@ class World:
     [pytest.param(n, marks=pytest.mark.slow if n else pytest.mark.long) for n in range(PARTS)],
 )
 def test_nothing_of_the_users_is_ever_lost(tmp_path, pypi, monkeypatch, part):
-    monkeypatch.setattr(levels, "check_emulated", cache(levels.check_emulated))
+    monkeypatch.setattr(run, "check_emulated", cache(smoke.check_emulated))
     for number in range(SEQUENCES):
         with ExitStack() as closing:
             chance = random.Random(f"{SEED} {part} {number}")

@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from gfxsmith import proc
+from gfxsmith.base import proc
 from tests.support.world import gadget
 
 pytestmark = pytest.mark.long

@@ -9,9 +9,9 @@ import pytest
 
 from gfxsmith.cache.wheels import WheelCache
 from gfxsmith.config.load import load_settings
-from gfxsmith.fetch.archives import unpack
-from gfxsmith.install import into
-from gfxsmith.install.records import read_record, record_text
+from gfxsmith.environment import external
+from gfxsmith.environment.record import read_record, record_text
+from gfxsmith.sources.archives import unpack
 from tests.support.index import wheel
 from tests.support.user import contents, python_says
 from tests.support.world import venv
@@ -63,7 +63,7 @@ def test_the_journal(tmp_path):
             Path(entry["folder"]).mkdir(parents=True, exist_ok=True)
         elif "saved" not in entry:
             Path(entry["file"]).write_text("new")
-    into.recover(prefix, print)
+    external.recover(prefix, print)
     left = contents(prefix / "lib/python3.11/site-packages")
     info = "helper-1.0.dist-info"
     names = {"helper", "helper/__init__.py", info, f"{info}/METADATA", f"{info}/RECORD"}

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gfxsmith.install.activation import shell_lines, variables_pth
+from gfxsmith.environment.activation import shell_lines, variables_pth
 from tests.support.user import User, python_says
 from tests.support.world import gadget, venv
 

@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
+from gfxsmith.base.filelocks import locked
 from gfxsmith.cache import shared
-from gfxsmith.cache.stores.http import HttpStore
-from gfxsmith.install import generation
-from gfxsmith.locking import locked
+from gfxsmith.cache.store import HttpStore
+from gfxsmith.environment import managed
 from tests.support.index import serving
 from tests.support.world import gadget
 
@@ -31,7 +31,7 @@ class Trickle(BaseHTTPRequestHandler):
 
 
 def test_the_time_limit_ends_the_wait_for_an_environment(user):
-    with locked(generation.claim(user.env), "it", print):
+    with locked(managed.claim(user.env), "it", print):
         ran = user.waits_for("install", "split-qkv", "--time-limit", "0.2s", status=7)
     assert f"held {user.env}" in ran.err
 
@@ -48,7 +48,7 @@ def test_a_cache_that_trickles_is_given_up_with_no_time_limit_too(monkeypatch):
     monkeypatch.setattr(shared, "PATIENCE_S", 0.1)
     said = []
     with serving(Trickle) as url:
-        cache = shared.Shared(HttpStore(url, None, print), url, said.append)
+        cache = shared.SharedCache(HttpStore(url, None, print), url, said.append)
         assert cache.read("name") is None
     assert "had no end" in said[0].text and not cache.readable
 

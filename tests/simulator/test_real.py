@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.model.simulator import named_simulator
+from gfxsmith.hardware.simulator import named_simulator
 from gfxsmith.validate.simulated import has_fault
 from gfxsmith.validate.simulation import Simulation, known_faults
 from tests.support import ck

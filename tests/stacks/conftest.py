@@ -1,7 +1,7 @@
 import pytest
 
-from gfxsmith.api.plan import plan
 from gfxsmith.config.load import load_settings
+from gfxsmith.operations.plan import plan
 from tests.support.user import User
 
 

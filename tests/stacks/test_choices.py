@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from gfxsmith.api.request import OWN_PYTHON
+from gfxsmith.base.errors import ResolveError, UsageError
+from gfxsmith.catalog.catalog import ComponentSpec
 from gfxsmith.catalog.load import load_catalog
-from gfxsmith.errors import ResolveError, UsageError
-from gfxsmith.model.arch import Known
-from gfxsmith.model.catalog import Wanted
-from gfxsmith.model.plan import Request
-from gfxsmith.resolve.solver import resolve
-from gfxsmith.toolchain.pythons import behind_shim
+from gfxsmith.hardware.arch import Known
+from gfxsmith.operations.request import OWN_PYTHON
+from gfxsmith.packages.interpreter import behind_shim
+from gfxsmith.planner.plan import Request
+from gfxsmith.planner.solver import resolve
 from tests.support.index import torch_files, wheel
 from tests.support.rocms import packed, rocm_folder
 from tests.support.world import gadget, venv
@@ -42,7 +42,7 @@ def test_a_wheel_is_worth_another_python_but_not_to_an_environment_that_has_one(
     wheel = {"package": "gadget", "when": {"python": "==3.14.*"}}
     source = {"source": {"path": "."}, "version": "1"}
     catalog = load_catalog([planner.writes_recipe("gadget", variant=[wheel, source])])
-    request = Request((Wanted("gadget"),), Known("gfx942"), ("gfx942",), pythons=("3.12",))
+    request = Request((ComponentSpec("gadget"),), Known("gfx942"), ("gfx942",), pythons=("3.12",))
     assert resolve(request, catalog).python == "3.14"
     assert resolve(replace(request, recorded_python="3.12"), catalog).python == "3.12"
 

@@ -1,10 +1,10 @@
 import pytest
 
-from gfxsmith.catalog.drivers import load_drivers
+from gfxsmith.base.errors import ResolveError, UsageError
 from gfxsmith.catalog.load import load_catalog
-from gfxsmith.detect.driver import read_driver
-from gfxsmith.errors import ResolveError, UsageError
-from gfxsmith.model.driver import Driver
+from gfxsmith.hardware.drivers import load_drivers
+from gfxsmith.hardware.host import Driver
+from gfxsmith.hardware.sysfs import read_driver
 from tests.support.machines import gpu_node, machine
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.api.request import OWN_PYTHON
+from gfxsmith.operations.request import OWN_PYTHON
 from tests.support.index import index, sha256, torch_files, wheel
 from tests.support.machines import gpu_node, machine
 from tests.support.user import python_says

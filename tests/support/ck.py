@@ -13,10 +13,10 @@ from pathlib import Path
 
 from backports import tarfile
 
+from gfxsmith.base.events import discard
+from gfxsmith.base.proc import Limits
 from gfxsmith.binaries.extract import code_objects
-from gfxsmith.builder.engine.run import compile_units
-from gfxsmith.events import discard
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.engine.run import compile_units
 from tests.support.downloads import pypi_wheel, sdist
 from tests.support.engine import make_job
 from tests.support.paths import RECIPES

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from distributed import Client
 
-from gfxsmith import proc
+from gfxsmith.base import proc
 from tests.support.engine import eventually
 
 LOOPBACK_ONLY = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

@@ -5,12 +5,12 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.catalog.recipes import read_recipe
-from gfxsmith.model.recipe import Validate
-from gfxsmith.model.subject import Component
-from gfxsmith.validate.components.spec import specs_of
-from gfxsmith.validate.components.trial import try_specs
+from gfxsmith.catalog.load import read_recipe
+from gfxsmith.catalog.recipe import Validate
+from gfxsmith.hardware.arch import load_archs
+from gfxsmith.validate.checks import specs_of
+from gfxsmith.validate.components import try_specs
+from gfxsmith.validate.subject import Component
 from tests.support.downloads import sdist
 from tests.support.paths import RECIPES
 

@@ -6,9 +6,9 @@ import tomllib
 
 from filelock import FileLock
 
+from gfxsmith.base.http import Net
 from gfxsmith.cache.downloads import Downloads
 from gfxsmith.config.load import load_settings
-from gfxsmith.net import Net
 from tests.support.paths import DOWNLOADS, RECIPES
 
 

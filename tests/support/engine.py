@@ -10,11 +10,11 @@ import time
 import zipfile
 from pathlib import Path
 
-from gfxsmith.builder.engine.objects import Manifest
-from gfxsmith.builder.hook import build_with_hook
-from gfxsmith.model.job import BuildJob
-from gfxsmith.model.toolchain import Limits
-from gfxsmith.toolchain.host import host_identity
+from gfxsmith.base.proc import Limits
+from gfxsmith.builder.backends import build_with_hook
+from gfxsmith.engine.objects import ObjectManifest
+from gfxsmith.engine.units import BuildJob
+from gfxsmith.toolchain.toolchain import host_identity
 
 HOOK = """
 import json, pathlib, subprocess, sys, zipfile
@@ -60,7 +60,7 @@ def make_job(folder, **changes):
 
 def manifests(objects_dir):
     return {
-        path.parent: Manifest.model_validate_json(path.read_bytes())
+        path.parent: ObjectManifest.model_validate_json(path.read_bytes())
         for path in objects_dir.glob("v1/*/[0-9a-f]*/manifest.json")
     }
 

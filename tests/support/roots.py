@@ -9,7 +9,7 @@ from pathlib import Path
 import tomli_w
 from filelock import FileLock
 
-from gfxsmith.files import json_digest, publishing
+from gfxsmith.base.files import json_digest, publishing
 from tests.support.paths import CHECKOUT, DOWNLOADS
 from tests.support.user import Ran
 

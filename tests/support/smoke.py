@@ -9,11 +9,10 @@ import sys
 import zipfile
 from pathlib import Path
 
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.model.arch import Default, Known
-from gfxsmith.model.host import Detection, Gpu
-from gfxsmith.model.subject import Subject
-from gfxsmith.validate.levels import validate
+from gfxsmith.hardware.arch import Default, Known, load_archs
+from gfxsmith.hardware.host import Detection, Gpu
+from gfxsmith.validate.run import validate
+from gfxsmith.validate.subject import Subject
 from tests.support.paths import RECIPES
 
 RECIPE = RECIPES / "split-qkv"

@@ -8,10 +8,10 @@ import uuid
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from gfxsmith.cache.stores.choose import open_store
+from gfxsmith.base.events import WarningEvent, discard
+from gfxsmith.cache.shared import open_store
 from gfxsmith.cache.wheels import wheel_cache
 from gfxsmith.config.load import load_settings
-from gfxsmith.events import Caution, discard
 from tests.support.engine import eventually
 from tests.support.programs import from_conda_forge
 
@@ -50,7 +50,7 @@ class Machine:
 
     @property
     def cautions(self):
-        return [event.text for event in self.events if isinstance(event, Caution)]
+        return [event.text for event in self.events if isinstance(event, WarningEvent)]
 
 
 @contextmanager

@@ -3,9 +3,9 @@
 import os
 from functools import cache
 
-from gfxsmith.events import discard
-from gfxsmith.toolchain.embedded import archive, provide
-from gfxsmith.toolchain.system import find_trees, open_tree, tree_at
+from gfxsmith.base.events import discard
+from gfxsmith.toolchain.installed import find_trees, open_tree, tree_at
+from gfxsmith.toolchain.packaged import embedded_archive, provide_embedded
 from tests.support.downloads import downloads
 from tests.support.paths import DOWNLOADS, RIG_DATA
 
@@ -14,11 +14,11 @@ CLANGS = (21, 22, 23, 24)  # the rig's own, and those of tests/rig/newer-clang
 
 @cache
 def embedded():
-    return provide(DOWNLOADS / "toolchains", downloads(), discard)
+    return provide_embedded(DOWNLOADS / "toolchains", downloads(), discard)
 
 
 def embedded_wheel():
-    return archive(downloads())[0]
+    return embedded_archive(downloads())[0]
 
 
 @cache

@@ -3,8 +3,8 @@
 import json
 import shutil
 
-from gfxsmith.install.generation import MARKER
-from gfxsmith.probes.journal import HOOK
+from gfxsmith.environment.managed import MARKER
+from gfxsmith.scripts.journal import HOOK
 from tests.support.index import torch_files, wheel
 from tests.support.user import User, contents, python_says
 from tests.support.world import gadget, venv

@@ -6,26 +6,32 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith import proc
-from gfxsmith.api import system
-from gfxsmith.api.catalog import catalog
-from gfxsmith.api.plan import plan
-from gfxsmith.api.system_site import site_for
+from gfxsmith.base import proc
+from gfxsmith.base.errors import FetchError, InstallError, ResolveError
 from gfxsmith.config.load import load_settings
-from gfxsmith.errors import FetchError, InstallError, ResolveError
-from gfxsmith.install.interpreter import look_at
-from gfxsmith.model.machine import Machine
-from gfxsmith.system.groups import groups_need
-from gfxsmith.system.needs import Command, Need, Remedy, Status
-from gfxsmith.system.prerequisites import Places, prerequisite_need
+from gfxsmith.operations import system
+from gfxsmith.operations.catalog import catalog
+from gfxsmith.operations.plan import plan
+from gfxsmith.operations.system import site_for
+from gfxsmith.packages.interpreter import inspect_python
+from gfxsmith.system.facts import Machine
+from gfxsmith.system.needs import (
+    Need,
+    NeedStatus,
+    Places,
+    SystemCommand,
+    SystemFix,
+    groups_need,
+    prerequisite_need,
+)
 from tests.support.machines import machine, pci_card
 
 DEBIAN = {"etc/os-release": "ID=debian\nVERSION_ID=12\n", "proc/version": "Linux version 6.1.0-9"}
 OWN = '[prerequisites.frob]\nsummary = "frob"\nprograms = "frob"\npackages.apt = "frob-bin"\n'
-GIT = Remedy(
+GIT = SystemFix(
     Machine(),
-    (Need("git", Status.MISSING, "git", ("git",)),),
-    (Command(("apt-get", "install", "git")),),
+    (Need("git", NeedStatus.MISSING, "git", ("git",)),),
+    (SystemCommand(("apt-get", "install", "git")),),
 )
 
 
@@ -39,7 +45,7 @@ def settings(admin):
 def ran(admin, monkeypatch, tmp_path):
     """The commands that would have been started. There is a sudo."""
     started = []
-    monkeypatch.setattr(proc, "attended", lambda argv, **_: started.append(argv))
+    monkeypatch.setattr(proc, "run_attended", lambda argv, **_: started.append(argv))
     (tmp_path / "sudo").touch(mode=0o755)
     admin.environ["PATH"] = str(tmp_path)
     return started
@@ -69,8 +75,8 @@ def test_plan_warns_and_install_stops_with_the_commands_before_any_download(admi
 def test_what_only_a_build_needs_does_not_count_for_a_ready_wheel(admin, settings, table, lacking):
     folder = widget(admin, **{table: {"system": ["frob"]}})
     settings = replace(settings, components=("widget",), recipes=(folder,))
-    remedy = system.lacks(plan(settings), settings, building=())
-    assert [need.name for need in remedy.having(Status.MISSING)] == lacking
+    remedy = system.missing_prerequisites(plan(settings), settings, building=())
+    assert [need.name for need in remedy.having(NeedStatus.MISSING)] == lacking
 
 
 def test_a_misspelt_prerequisite_gets_a_suggestion(admin):
@@ -108,7 +114,7 @@ def test_a_package_mends_only_the_distributions_own(
 
 
 def test_the_headers_are_those_of_the_environments_python(settings):
-    own = look_at(Path(sysconfig.get_path("scripts"), "python"), {})
+    own = inspect_python(Path(sysconfig.get_path("scripts"), "python"), {})
     other = replace(own, full_version="3.13.1", include=Path("/usr/include/python3.13-absent"))
     (headers,) = system.prerequisites(settings, ["python-headers"], other)
     assert (headers.present, headers.command) == (False, "sudo apt-get install python3.13-dev")
@@ -130,24 +136,26 @@ def test_a_container_is_told_the_ids_of_its_devices(settings):
 def test_nothing_runs_without_consent(ran, settings):
     questions = []
     with pytest.raises(ResolveError) as refusal:
-        system.mend(GIT, settings, confirm=questions.append)
+        system.install_prerequisites(GIT, settings, confirm=questions.append)
     assert "sudo apt-get install git" in questions[0]
     assert "sudo apt-get install git" in refusal.value.hint
     with pytest.raises(FetchError):
-        system.mend(GIT, replace(settings, yes=True, offline=True))
+        system.install_prerequisites(GIT, replace(settings, yes=True, offline=True))
     assert ran == []
 
 
 def test_sudo_is_used_after_consent_and_never_by_root(ran, settings):
-    system.mend(GIT, settings, confirm=lambda question: True)
-    system.mend(replace(GIT, machine=Machine(is_root=True)), replace(settings, yes=True))
+    system.install_prerequisites(GIT, settings, confirm=lambda question: True)
+    system.install_prerequisites(
+        replace(GIT, machine=Machine(is_root=True)), replace(settings, yes=True)
+    )
     assert ran == [("sudo", "apt-get", "install", "git"), ("apt-get", "install", "git")]
 
 
 def test_a_failed_command_is_named(ran, settings, monkeypatch):
-    monkeypatch.setattr(proc, "attended", lambda argv, **_: 100)
+    monkeypatch.setattr(proc, "run_attended", lambda argv, **_: 100)
     with pytest.raises(InstallError, match="sudo apt-get install git failed with status 100"):
-        system.mend(GIT, replace(settings, yes=True))
+        system.install_prerequisites(GIT, replace(settings, yes=True))
 
 
 def test_a_project_cannot_give_consent(admin):

@@ -9,15 +9,12 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from gfxsmith.model.split_qkv import SplitQkvOp
-from gfxsmith.validate.emulator.arithmetic import compute
-from gfxsmith.validate.emulator.assembly import Register, parse
-from gfxsmith.validate.emulator.descriptor import Descriptor, read_descriptor, symbol_bytes
-from gfxsmith.validate.emulator.machine import emulate
-from gfxsmith.validate.emulator.stops import Fault, Unsupported
-from gfxsmith.validate.emulator.waves import POISON, SCC, Waves
-from gfxsmith.validate.launch import Launch
-from gfxsmith.validate.trials import Trial
+from gfxsmith.emulator.alu import compute
+from gfxsmith.emulator.assembly import KernelFault, Register, Unsupported, parse
+from gfxsmith.emulator.machine import Descriptor, Launch, emulate, read_descriptor, symbol_bytes
+from gfxsmith.emulator.state import POISON, SCC, Waves
+from gfxsmith.validate.smoke import Trial
+from gfxsmith.validate.split_qkv import SplitQkvOp
 
 MAX = 2**32 - 1
 
@@ -129,7 +126,7 @@ def test_a_d16_load_keeps_the_upper_half_and_a_plain_one_clears_it():
     ],
 )
 def test_faults_of_the_kernel(statements, words):
-    with pytest.raises(Fault, match=re.escape(words)):
+    with pytest.raises(KernelFault, match=re.escape(words)):
         run(statements, max_steps=50)
 
 
@@ -189,9 +186,9 @@ def test_fuzzed_text_runs_or_stops_with_a_reason(kernel):
             try:
                 emulate(parse("".join(fuzzed), launch.kernel), descriptor, launch, max_steps=300)
                 endings["ran"] += 1
-            except (Fault, Unsupported) as stop:
+            except (KernelFault, Unsupported) as stop:
                 endings[type(stop)] += 1
-    assert set(endings) == {"ran", Fault, Unsupported}
+    assert set(endings) == {"ran", KernelFault, Unsupported}
 
 
 def test_a_fuzzed_code_object_is_read_or_refused_with_a_reason(kernel):
@@ -202,6 +199,6 @@ def test_a_fuzzed_code_object_is_read_or_refused_with_a_reason(kernel):
         fuzzed = bytearray(code[: rng.choice([len(code)] * 4 + [rng.randrange(len(code))])])
         for place in rng.sample(tables, 8):
             fuzzed[place : place + 1] = rng.choice([b"\0", b"\xff", rng.randbytes(1)])
-        with suppress(Fault, Unsupported):
+        with suppress(KernelFault, Unsupported):
             read += read_descriptor(bytes(fuzzed), "split_qkv_b32").lanes == 32
     assert 0 < read < 100

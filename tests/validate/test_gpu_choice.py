@@ -5,9 +5,9 @@ from ctypes.util import find_library
 
 import pytest
 
-from gfxsmith.events import Caution
-from gfxsmith.validate.launcher import find_hip_library
-from gfxsmith.validate.trouble import Trouble
+from gfxsmith.base.events import WarningEvent
+from gfxsmith.validate.failures import GpuFailure
+from gfxsmith.validate.gpu import find_hip_library
 from tests.support.smoke import checked, gpu, make_subject
 
 ON_GPU = ("split_qkv", "gfx1100", "gpu")
@@ -18,7 +18,7 @@ def loudly_skipped(subject):
     report, checks = checked(subject, events)
     assert checks[ON_GPU].status == "skipped"
     assert not report.failures
-    [caution] = [event for event in events if isinstance(event, Caution)]
+    [caution] = [event for event in events if isinstance(event, WarningEvent)]
     assert checks[ON_GPU].detail in caution.text
     return caution.text
 
@@ -42,7 +42,7 @@ def test_a_build_for_another_machine_only_warns(kernel, tmp_path):
     assert not report.failures
     assert checks[ON_GPU].detail == "no gfx1100 GPU is visible"
     [caution] = events
-    assert isinstance(caution, Caution)
+    assert isinstance(caution, WarningEvent)
     assert "nothing was built for gfx1030" in caution.text
 
 
@@ -54,7 +54,7 @@ def test_hidden_gpus_are_skipped_loudly(kernel, tmp_path):
 def test_a_gpu_that_the_driver_does_not_list_is_skipped_loudly(kernel, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "access", lambda path, mode: False)
     subject = make_subject(kernel, tmp_path, gpus=[gpu("gfx1100", None)])
-    assert Trouble.NO_DEVICE.fix in loudly_skipped(subject)
+    assert GpuFailure.NO_DEVICE.fix in loudly_skipped(subject)
 
 
 def test_a_closed_render_node_is_named(kernel, tmp_path, monkeypatch):
@@ -63,7 +63,7 @@ def test_a_closed_render_node_is_named(kernel, tmp_path, monkeypatch):
     gpus = [gpu("gfx1100", None, reported={"drm_render_minor": 129})]
     said = loudly_skipped(make_subject(kernel, tmp_path, gpus=gpus))
     assert "cannot open /dev/dri/renderD129" in said
-    assert Trouble.FORBIDDEN.fix in said
+    assert GpuFailure.FORBIDDEN.fix in said
 
 
 @pytest.mark.skipif(find_library("amdhip64") is not None, reason="this machine has HIP")
@@ -107,4 +107,9 @@ def test_a_gpu_with_no_sound_kernel_fails_without_a_launch(own_kernel, tmp_path)
 
 
 def test_no_two_troubles_share_their_words_or_their_fix():
-    assert len({t.summary for t in Trouble}) == len({t.fix for t in Trouble}) == len(Trouble) >= 5
+    assert (
+        len({t.summary for t in GpuFailure})
+        == len({t.fix for t in GpuFailure})
+        == len(GpuFailure)
+        >= 5
+    )

@@ -10,17 +10,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.errors import ValidationError
-from gfxsmith.events import Caution, discard
-from gfxsmith.model.report import FusedOpCaps, Level
-from gfxsmith.probes.hip import SIGNATURES
-from gfxsmith.validate import launcher
-from gfxsmith.validate.kernel import load_kernel
-from gfxsmith.validate.on_gpu import check_on_gpus
+from gfxsmith.base.errors import ValidationError
+from gfxsmith.base.events import WarningEvent, discard
+from gfxsmith.environment.report import FusedOpCaps, Level
+from gfxsmith.hardware.arch import load_archs
+from gfxsmith.scripts.hip import SIGNATURES
+from gfxsmith.validate.failures import BY_HIP_ERROR, GpuFailure
+from gfxsmith.validate.gpu import check_on_gpus, split_qkv
 from gfxsmith.validate.require import unmet
-from gfxsmith.validate.split import split_qkv
-from gfxsmith.validate.trouble import BY_HIP_ERROR, Trouble
+from gfxsmith.validate.static import load_kernel
 from tests.support.hip import CXX, REAL, with_hip_double
 from tests.support.smoke import checked, gpu, make_subject
 
@@ -52,7 +50,7 @@ def test_the_real_library_ends_in_no_device(prefixes, kernel, tmp_path):
     report, checks = checked(subject, events)
     assert checks[ON_GPU].status == "skipped"
     assert "sees no such device (hipInit returned hipErrorNoDevice)" in checks[ON_GPU].detail
-    assert [event for event in events if isinstance(event, Caution)]
+    assert [event for event in events if isinstance(event, WarningEvent)]
     assert report.caps == FusedOpCaps()
 
 
@@ -99,27 +97,27 @@ def test_each_visible_gpu_of_a_built_arch_gets_every_call_in_its_own_child(on_do
     [
         (
             "hipDeviceSynchronize:abort",
-            Trouble.CRASH,
+            GpuFailure.CRASH,
             "failed",
             "SIGABRT in hipDeviceSynchronize: Mem",
         ),
-        ("hipDeviceSynchronize:700", Trouble.CRASH, "failed", "hipErrorIllegalAddress"),
-        ("hipDeviceSynchronize:hang", Trouble.HANG, "failed", "5 s in hipDeviceSynchronize"),
-        ("hipModuleLoadData:209", Trouble.NO_CODE, "failed", "hipErrorNoBinaryForGpu"),
-        ("hipModuleLoadData:200", Trouble.NO_CODE, "failed", "hipErrorInvalidImage"),
-        ("hipMemcpy:1", Trouble.ERROR, "failed", "hipMemcpy returned hipErrorInvalidValue"),
-        ("hipSetDevice:101", Trouble.NO_DEVICE, "skipped", "hipErrorInvalidDevice"),
-        ("hipMalloc:2", Trouble.OUT_OF_MEMORY, "skipped", "hipErrorOutOfMemory"),
+        ("hipDeviceSynchronize:700", GpuFailure.CRASH, "failed", "hipErrorIllegalAddress"),
+        ("hipDeviceSynchronize:hang", GpuFailure.HANG, "failed", "5 s in hipDeviceSynchronize"),
+        ("hipModuleLoadData:209", GpuFailure.NO_CODE, "failed", "hipErrorNoBinaryForGpu"),
+        ("hipModuleLoadData:200", GpuFailure.NO_CODE, "failed", "hipErrorInvalidImage"),
+        ("hipMemcpy:1", GpuFailure.ERROR, "failed", "hipMemcpy returned hipErrorInvalidValue"),
+        ("hipSetDevice:101", GpuFailure.NO_DEVICE, "skipped", "hipErrorInvalidDevice"),
+        ("hipMalloc:2", GpuFailure.OUT_OF_MEMORY, "skipped", "hipErrorOutOfMemory"),
     ],
 )
 def test_each_trouble_has_its_own_words(fault, trouble, status, evidence, on_double, monkeypatch):
-    if trouble is Trouble.HANG:
-        monkeypatch.setattr(launcher, "TIMEOUT_S", 5)
+    if trouble is GpuFailure.HANG:
+        monkeypatch.setattr("gfxsmith.validate.gpu.TIMEOUT_S", 5)
     events = []
     report, checks = checked(on_double(DOUBLE_FAULT=fault), events)
     assert checks[ON_GPU].status == status
     assert all(words in checks[ON_GPU].detail for words in (trouble.summary, evidence, trouble.fix))
-    assert any(isinstance(event, Caution) for event in events) == (status == "skipped")
+    assert any(isinstance(event, WarningEvent) for event in events) == (status == "skipped")
     assert report.caps == FusedOpCaps()
 
 
@@ -132,7 +130,7 @@ def test_no_device_is_no_permission_where_the_device_file_is_closed(on_double, m
 
 def test_a_gpu_that_is_not_the_arch_it_was_taken_for_has_no_code(on_double):
     _, checks = checked(on_double(gpu("gfx942"), archs=["gfx942"]))
-    assert Trouble.NO_CODE.summary in checks["split_qkv", "gfx942", "gpu"].detail
+    assert GpuFailure.NO_CODE.summary in checks["split_qkv", "gfx942", "gpu"].detail
 
 
 def test_one_gpu_of_nine_that_writes_nothing_fails_the_check(on_double):
@@ -166,7 +164,7 @@ def test_a_gpu_that_contradicts_the_arch_table_is_reported(on_double):
     words = "wave_front_size 64, but the table has 32"
     assert checks[ON_GPU].status == "passed"
     assert words in checks[ON_GPU].detail
-    assert any(isinstance(event, Caution) and words in event.text for event in events)
+    assert any(isinstance(event, WarningEvent) and words in event.text for event in events)
 
 
 def test_other_checks_get_q_k_and_v_from_the_gpu(on_double):

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.files import tree_digests
-from gfxsmith.model.recipe import Validate
-from gfxsmith.model.subject import Component
-from gfxsmith.validate import imports
-from gfxsmith.validate.device_code import check_code
-from gfxsmith.validate.imports import check_imports
+from gfxsmith.base.files import tree_digests
+from gfxsmith.catalog.recipe import Validate
+from gfxsmith.validate import static
+from gfxsmith.validate.static import check_code, check_imports
+from gfxsmith.validate.subject import Component
 from tests.support.smoke import checked, gpu, make_subject
 
 
@@ -90,7 +89,7 @@ def test_sound_modules_share_one_child(subject_of, site):
 
 
 def test_an_import_that_hangs_fails(subject_of, site, monkeypatch):
-    monkeypatch.setattr(imports, "TIMEOUT_S", 0.2)
+    monkeypatch.setattr(static, "TIMEOUT_S", 0.2)
     (site / "hangs.py").write_text("import signal; signal.pause()")
     assert "not finish within 0.2 s" in check_imports(subject_of(), ["hangs"])["hangs"].detail
 

@@ -9,8 +9,8 @@ import pytest
 from packaging.utils import parse_wheel_filename
 from wheel.wheelfile import WheelFile
 
-from gfxsmith.validate.emulator.assembly import Label, parse
-from gfxsmith.validate.trials import KERNELS
+from gfxsmith.emulator.assembly import Label, parse
+from gfxsmith.validate.static import KERNELS
 from tests.support.smoke import GENERATIONS, build_kernel, run_hook
 from tests.support.toolchains import embedded, system
 

@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from gfxsmith.model.report import Check, FusedOpCaps, Level, Report, Status
-from gfxsmith.validate.components.judge import Result, summary
-from gfxsmith.validate.reports import junit, markdown
+from gfxsmith.environment.report import Check, FusedOpCaps, Level, Report, Status
+from gfxsmith.validate.formats import junit, markdown
+from gfxsmith.validate.judge import Result, summary
 from gfxsmith.validate.require import unmet
 
 

@@ -7,9 +7,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from gfxsmith.errors import ValidationError
-from gfxsmith.model.report import FusedOpCaps
-from gfxsmith.validate.split import split_qkv
+from gfxsmith.base.errors import ValidationError
+from gfxsmith.environment.report import FusedOpCaps
+from gfxsmith.validate.gpu import split_qkv
 from tests.support.smoke import FAULTS, GENERATIONS, build_kernel, checked, make_subject, rehash
 from tests.support.toolchains import embedded, system
 

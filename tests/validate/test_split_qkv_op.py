@@ -2,9 +2,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from gfxsmith.model.metadata import ArrayLayout, MetadataBinding, TensorLayout
-from gfxsmith.model.split_qkv import SplitQkvOp
-from gfxsmith.validate.trials import OPS, Trial
+from gfxsmith.validate.smoke import OPS, Trial
+from gfxsmith.validate.split_qkv import ArrayLayout, MetadataBinding, SplitQkvOp, TensorLayout
 
 DTYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 

@@ -1,1 +1,1 @@
-"""The gfx targets inside wheels, libraries and code objects."""
+"""Finds the device code inside libraries, wheels and environments."""

@@ -1,29 +1,44 @@
-"""Clang's offload bundles: one for each translation unit, with a code object for each target."""
+"""The containers of device code: offload bundles, compressed bundles and kpack archives."""
 
+import glob
+import hashlib
 import io
 import struct
-from collections.abc import Callable, Iterator
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+import zstandard
 from zstandard import ZstdDecompressor
 
-from gfxsmith.binaries import compressed, elf
-from gfxsmith.binaries.compressed import CompressedBundle
-from gfxsmith.binaries.span import Malformed, Span
-from gfxsmith.binaries.targets import Target
+from gfxsmith.binaries import elf
+from gfxsmith.binaries.elf import CHUNK_BYTES, Span, unpack_map
+from gfxsmith.binaries.targets import Malformed, TargetId
 
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 MAX_ENTRIES = 256
 MAX_ID_BYTES = 200
 MAX_EXPANDED_BYTES = 32 * 2**30
 CHECKED_BYTES = 64 * 2**20
-
 _ENTRY = "<QQQ"
 _MAX_INDEX_BYTES = len(MAGIC) + 8 + MAX_ENTRIES * (struct.calcsize(_ENTRY) + MAX_ID_BYTES)
+COMPRESSED_MAGIC = b"CCOB"
+MAX_BUNDLE_BYTES = 8 * 2**30
+_HEADERS = {1: "<8xI8s", 2: "<8xII8s", 3: "<8xQQ8s"}
+_ZLIB, _ZSTD = 0, 1
+# zstd can expand 32,768-fold, so this much input never gives more than 32 MiB at once.
+_FEED_BYTES = 1024
+KPACK_MAGIC = b"KPAK"
+SECTION = ".rocm_kpack_ref"
+MAX_SEARCH_PATHS = 64
+# The targets of each translation unit, by names such as "lib/libtorch_hip.so#7".
+Index = Mapping[str, frozenset[TargetId]]
 
 
 @dataclass(slots=True)
-class Budget:
+class ExpansionBudget:
     """What one scan has expanded. Hashes are checked only while that is cheap."""
 
     spent_bytes: int = 0
@@ -38,8 +53,8 @@ class Budget:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
-    target: Target
+class BundleEntry:
+    target: TargetId
     offset: int
     size: int
 
@@ -48,15 +63,15 @@ class Entry:
 class Bundle:
     """`contents` gives the bytes that the entries point into, while the file is open."""
 
-    entries: tuple[Entry, ...]
+    entries: tuple[BundleEntry, ...]
     contents: Callable[[], Span]
 
     @classmethod
-    def single(cls, target: Target, code: Span) -> "Bundle":
-        return cls((Entry(target, 0, code.size),), lambda: code)
+    def single(cls, target: TargetId, code: Span) -> "Bundle":
+        return cls((BundleEntry(target, 0, code.size),), lambda: code)
 
     @property
-    def targets(self) -> frozenset[Target]:
+    def targets(self) -> frozenset[TargetId]:
         return frozenset(entry.target for entry in self.entries)
 
 
@@ -65,14 +80,14 @@ def is_device_id(text: str) -> bool:
     return "-amd-amdhsa" in text
 
 
-def read_bundles(data: Span, budget: Budget) -> Iterator[Bundle]:
+def read_bundles(data: Span, budget: ExpansionBudget) -> Iterator[Bundle]:
     """The bundles that follow one another in a `.hip_fatbin` section, or in a file."""
     zstd = ZstdDecompressor()
     while (data := data.past_padding()).size:
         head = data.head(len(MAGIC))
         if head == MAGIC:
             bundle, size = _plain(data)
-        elif head.startswith(compressed.MAGIC):
+        elif head.startswith(COMPRESSED_MAGIC):
             bundle, size = _compressed(data, budget, zstd)
         else:
             raise Malformed(f"there is no offload bundle at byte {data.start:,}")
@@ -91,7 +106,7 @@ def _plain(data: Span) -> tuple[Bundle, int]:
     return Bundle(entries, lambda: data), size
 
 
-def _compressed(data: Span, budget: Budget, zstd: ZstdDecompressor) -> tuple[Bundle, int]:
+def _compressed(data: Span, budget: ExpansionBudget, zstd: ZstdDecompressor) -> tuple[Bundle, int]:
     packed = CompressedBundle.at(data)
     if packed.size is None or budget.affords_check(packed.raw_size):
         for piece in packed.expand():
@@ -103,7 +118,7 @@ def _compressed(data: Span, budget: Budget, zstd: ZstdDecompressor) -> tuple[Bun
     return Bundle(entries, lambda: Span.whole(io.BytesIO(b"".join(packed.expand())))), packed.size
 
 
-def _index(start: Span, room: int) -> tuple[tuple[Entry, ...], int]:
+def _index(start: Span, room: int) -> tuple[tuple[BundleEntry, ...], int]:
     """The device entries of a bundle that has `room` bytes at most, and where it ends."""
     (count,) = start.unpack("<Q", len(MAGIC), "a bundle's header")
     if count > MAX_ENTRIES:
@@ -123,5 +138,129 @@ def _index(start: Span, room: int) -> tuple[tuple[Entry, ...], int]:
             raise Malformed(f"the entry {name!r} ends at byte {offset + size:,}, of only {room:,}")
         end = max(end, position, offset + size)
         if size and is_device_id(name):
-            entries.append(Entry(Target.parse(name), offset, size))
+            entries.append(BundleEntry(TargetId.parse(name), offset, size))
     return tuple(entries), end
+
+
+# Compressed offload bundles (`CCOB`), in format versions 1 to 3.
+
+
+@dataclass(slots=True)
+class CompressedBundle:
+    """`size` counts the header too. Version 1 does not state it: `expand` finds it out."""
+
+    method: int
+    header_size: int
+    payload: Span
+    raw_size: int
+    digest: bytes
+    size: int | None
+
+    @classmethod
+    def at(cls, data: Span) -> "CompressedBundle":
+        version, method = data.unpack("<4xHH", 0, "a compressed bundle's header")
+        if version not in _HEADERS or method not in (_ZLIB, _ZSTD):
+            raise Malformed(f"a compressed bundle has unknown version {version} or method {method}")
+        *stated, raw_size, digest = data.unpack(_HEADERS[version], 0, "a compressed bundle")
+        if raw_size > MAX_BUNDLE_BYTES:
+            raise Malformed(
+                f"a compressed bundle claims to expand to {raw_size:,} bytes, "
+                f"past the limit of {MAX_BUNDLE_BYTES // 2**30} GiB"
+            )
+        size = stated[0] if stated else None
+        if size is not None:
+            data = data.part(0, size, "a compressed bundle")
+        header_size = struct.calcsize(_HEADERS[version])
+        return cls(method, header_size, data.after(header_size), raw_size, digest, size)
+
+    def start(self, count: int, zstd: zstandard.ZstdDecompressor) -> bytes:
+        """The first bytes of the plain bundle, unchecked. Reusing `zstd` saves its buffers."""
+        packed = self.payload.head(count + zstandard.BLOCKSIZE_MAX)
+        with _decoding():
+            if self.method == _ZLIB:
+                return zlib.decompressobj().decompress(packed, count)
+            return zstd.stream_reader(packed).read(count)
+
+    def expand(self) -> Iterator[bytes]:
+        """The plain bundle in pieces. Its size and hash are checked after the last."""
+        decoder = (
+            zlib.decompressobj()
+            if self.method == _ZLIB
+            else zstandard.ZstdDecompressor().decompressobj(write_size=CHUNK_BYTES)
+        )
+        md5 = hashlib.md5(usedforsecurity=False)
+        fed = expanded = 0
+        while not decoder.eof:
+            packed = self.payload.after(fed).head(_FEED_BYTES)
+            if not packed:
+                raise Malformed("a compressed bundle ends in the middle of its data")
+            with _decoding():
+                piece = decoder.decompress(packed)
+            fed += len(packed)
+            expanded += len(piece)
+            if expanded > self.raw_size:
+                raise Malformed(f"a compressed bundle outgrows its stated {self.raw_size:,} bytes")
+            md5.update(piece)
+            yield piece
+        if expanded < self.raw_size:
+            raise Malformed(f"a compressed bundle gives {expanded:,} of {self.raw_size:,} bytes")
+        if not md5.digest().startswith(self.digest):
+            raise Malformed("a compressed bundle does not match its hash")
+        if self.size is None:
+            self.size = self.header_size + fed - len(decoder.unused_data)
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (zlib.error, zstandard.ZstdError) as error:
+        raise Malformed(f"a compressed bundle does not expand ({error})") from error
+
+
+# kpack: device code that was split off its libraries, into archives for each arch.
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """What a split library says of its code: its name in the archives, and where those lie."""
+
+    name: str
+    search_paths: tuple[str, ...]
+
+    @property
+    def patterns(self) -> list[str]:
+        """Globs for the archives of every arch, relative to the library's folder."""
+        return [glob.escape(path).replace("@GFXARCH@", "*", 1) for path in self.search_paths]
+
+    def units(self, indexes: Iterable[Index]) -> list[frozenset[TargetId]]:
+        merged: defaultdict[str, frozenset[TargetId]] = defaultdict(frozenset)
+        for index in indexes:
+            for name, targets in index.items():
+                if self.name in (name, name.rpartition("#")[0]):
+                    merged[name] |= targets
+        return list(merged.values())
+
+
+def read_reference(section: Span) -> Reference:
+    fields = unpack_map(section, "the kpack reference")
+    name, paths = fields.get("kernel_name"), fields.get("kpack_search_paths")
+    if not isinstance(name, str) or not isinstance(paths, list):
+        raise Malformed("the kpack reference lacks kernel_name or kpack_search_paths")
+    if len(paths) > MAX_SEARCH_PATHS or any("\0" in str(path) for path in paths):
+        raise Malformed(f"the kpack reference must hold at most {MAX_SEARCH_PATHS} valid paths")
+    return Reference(name, tuple(map(str, paths)))
+
+
+def read_index(archive: Span) -> Index:
+    version, index_at = archive.unpack("<4xIQ", 0, "the kpack header")
+    if version != 1:
+        raise Malformed(f"it is a kpack archive of unknown version {version}")
+    archive.part(index_at, 1, "the kpack index")
+    toc = unpack_map(archive.after(index_at), "the kpack index").get("toc")
+    if not isinstance(toc, dict) or not all(isinstance(archs, dict) for archs in toc.values()):
+        raise Malformed("the kpack index has no table of contents")
+    return {
+        str(name): frozenset(TargetId.parse(str(arch)) for arch in archs)
+        for name, archs in toc.items()
+    }

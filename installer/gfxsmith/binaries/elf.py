@@ -4,18 +4,21 @@ pyelftools parses hash tables and symbols as it lists sections, which is too slo
 environment, and it reads whatever sizes a file claims.
 """
 
+import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, TypeVar
 
 import msgpack
 
-from gfxsmith.binaries.span import Malformed, Span
-from gfxsmith.binaries.targets import MACHINES, Target
+from gfxsmith.base.errors import UsageError
+from gfxsmith.binaries.targets import MACHINES, Malformed, TargetId
 
 # 64-bit and little-endian, like every host that ROCm runs on.
 MAGIC = b"\x7fELF\x02\x01"
-
 _HEADER = "<8xB9xH20xQI6xHHH"
 _SECTION = struct.Struct("<II16xQQI20x")
 _EM_AMDGPU = 224
@@ -25,6 +28,79 @@ _NT_AMDGPU_METADATA = 32
 _ABI_OF_CODE_OBJECT_V4 = 2
 _MAX_NAME_BYTES = 256
 _MAX_NOTES = 16
+MAX_TABLE_BYTES = 32 * 2**20
+MAX_RECORDS = 100_000
+CHUNK_BYTES = 2**16
+T = TypeVar("T")
+
+
+# Bounded reads from a file whose offsets and sizes cannot be trusted.
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """`size` bytes of a seekable stream, from `start`."""
+
+    stream: IO[bytes]
+    start: int
+    size: int
+
+    @classmethod
+    def whole(cls, stream: IO[bytes]) -> "Span":
+        return cls(stream, 0, stream.seek(0, io.SEEK_END))
+
+    def part(self, offset: int, size: int, what: str) -> "Span":
+        if offset + size > self.size:
+            raise Malformed(f"{what} ends at byte {offset + size:,}, of only {self.size:,}")
+        return Span(self.stream, self.start + offset, size)
+
+    def after(self, offset: int) -> "Span":
+        offset = min(offset, self.size)
+        return Span(self.stream, self.start + offset, self.size - offset)
+
+    def head(self, count: int) -> bytes:
+        """The first `count` bytes, or all if there are fewer."""
+        self.stream.seek(self.start)
+        return self.stream.read(min(count, self.size))
+
+    def table(self, offset: int, size: int, what: str) -> bytes:
+        """Bytes that describe the file, and so are never many."""
+        part = self.part(offset, size, what)
+        if size > MAX_TABLE_BYTES:
+            raise Malformed(f"{what} is larger than the limit of {MAX_TABLE_BYTES // 2**20} MiB")
+        return part.head(size)
+
+    def unpack(self, layout: str, offset: int, what: str) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.table(offset, struct.calcsize(layout), what))
+
+    def past_padding(self) -> "Span":
+        """The rest, from the first byte that is not zero."""
+        rest = self
+        while (chunk := rest.head(4096)) and chunk == bytes(len(chunk)):
+            rest = rest.after(len(chunk))
+        return rest.after(len(chunk) - len(chunk.lstrip(b"\0")))
+
+
+def limited(records: Iterable[T], what: str) -> Iterator[T]:
+    for count, record in enumerate(records):
+        if count == MAX_RECORDS:
+            raise Malformed(f"it has more {what} than the limit of {MAX_RECORDS:,}")
+        yield record
+
+
+@contextmanager
+def blaming(name: str | Path) -> Iterator[None]:
+    """Turn a failure to read into an error that names the file."""
+    try:
+        yield
+    except Malformed as error:
+        raise UsageError(
+            f"{name} is truncated or damaged: {error}", hint="download or build it again"
+        ) from error
+    except OSError as error:
+        raise UsageError(
+            f"cannot read {name}: {error.strerror or error}", hint="check the path"
+        ) from error
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,14 +137,14 @@ def is_code_object(data: Span) -> bool:
     return head.startswith(MAGIC) and int.from_bytes(head[18:], "little") == _EM_AMDGPU
 
 
-def code_object_target(elf: Span) -> Target:
+def code_object_target(elf: Span) -> TargetId:
     """From the header's flags; for an arch newer than our table, from the metadata note."""
     abi, _, _, flags, *_ = elf.unpack(_HEADER, 0, "the ELF header")
     if arch := MACHINES.get(flags & 0xFF):
-        return Target(arch, _modes(flags) if abi >= _ABI_OF_CODE_OBJECT_V4 else ())
+        return TargetId(arch, _modes(flags) if abi >= _ABI_OF_CODE_OBJECT_V4 else ())
     for section in sections(elf):
         if section.kind == _SHT_NOTE and (named := _noted_target(section.data)):
-            return Target.parse(named)
+            return TargetId.parse(named)
     raise Malformed(f"it is for an unknown GPU (machine {flags & 0xFF:#x}) and has no metadata")
 
 

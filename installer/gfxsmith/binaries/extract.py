@@ -9,17 +9,17 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import Symbol, SymbolTableSection
 
 from gfxsmith.binaries import elf
-from gfxsmith.binaries.bundles import Budget, Bundle
-from gfxsmith.binaries.contents import device_code
-from gfxsmith.binaries.span import Span, blaming
-from gfxsmith.binaries.targets import Target
+from gfxsmith.binaries.bundles import Bundle, ExpansionBudget
+from gfxsmith.binaries.elf import Span, blaming
+from gfxsmith.binaries.scan import device_code
+from gfxsmith.binaries.targets import TargetId
 
 
 @dataclass(frozen=True, slots=True)
 class CodeObject:
     """One translation unit's code for one target: an ELF file, or bitcode if it is not linked."""
 
-    target: Target
+    target: TargetId
     data: bytes = field(repr=False)
 
     def kernels(self) -> dict[str, bytes]:
@@ -43,7 +43,7 @@ class CodeObject:
 def code_objects(path: Path, arch: str | None = None) -> Iterator[CodeObject]:
     """Those in a library, object, bundle or code object; with `arch`, only those built for it."""
     with blaming(path), path.open("rb") as stream:
-        for bundle in device_code(Span.whole(stream), Budget()):
+        for bundle in device_code(Span.whole(stream), ExpansionBudget()):
             if not isinstance(bundle, Bundle):
                 continue
             if wanted := [entry for entry in bundle.entries if arch in (None, entry.target.arch)]:

@@ -5,23 +5,43 @@ import glob
 import os
 import posixpath
 import re
+import shutil
+import tempfile
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from gfxsmith.binaries import kpack, wheels
-from gfxsmith.binaries.bundles import Budget
-from gfxsmith.binaries.contents import HEAD_BYTES, Kind, device_code, kind_of, may_hold_code
-from gfxsmith.binaries.inspection import Damaged, DeviceFile, Inspection
-from gfxsmith.binaries.span import Span, blaming, limited
-from gfxsmith.binaries.targets import ARCH_PATTERN, Target
-from gfxsmith.binaries.verdict import Verdict
-from gfxsmith.errors import UsageError
+from gfxsmith.base.errors import UsageError
+from gfxsmith.binaries import bundles, elf
+from gfxsmith.binaries.bundles import Bundle, ExpansionBudget
+from gfxsmith.binaries.elf import Span, blaming, limited
+from gfxsmith.binaries.result import Damaged, DeviceFile, Inspection, Kind
+from gfxsmith.binaries.targets import ARCH_PATTERN, Malformed, TargetId, Verdict
 
 # Most of an environment's files, and never binaries; all others are told by their first bytes.
 _SOURCE_SUFFIXES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".inc", ".cpp", ".json", ".txt")
 # The file that rocBLAS and hipBLASLt open first. It has no magic, and is found by name.
 _TENSILE_INDEX = re.compile(rf"TensileLibrary_(?:lazy_)?({ARCH_PATTERN})\.(?:dat|yaml)(?:\.zlib)?")
+HEAD_BYTES = 24
+_ARCHIVE_MAGIC = b"!<arch>\n"
+_OFFLOAD_BINARY_MAGIC = b"\x10\xff\x10\xad"
+_FATBIN, _OFFLOADING = ".hip_fatbin", ".llvm.offloading"
+_RDC_PREFIX = bundles.MAGIC.decode()
+_MAGICS = {
+    elf.MAGIC: Kind.HOST_BINARY,
+    _ARCHIVE_MAGIC: Kind.STATIC_LIBRARY,
+    bundles.MAGIC: Kind.BUNDLE,
+    bundles.COMPRESSED_MAGIC: Kind.BUNDLE,
+    bundles.KPACK_MAGIC: Kind.KPACK,
+}
+MAGIC = b"PK"
+MAX_UNPACKED_BYTES = 24 * 2**30
+_IN_MEMORY_BYTES = 16 * 2**20
+# zipfile has no one exception for a bad archive: an encrypted member is a RuntimeError.
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
 def scan(path: Path) -> Inspection:
@@ -35,7 +55,7 @@ def scan(path: Path) -> Inspection:
         with path.open("rb") as stream:
             head = stream.read(HEAD_BYTES)
     reader = _Reader()
-    if head.startswith(wheels.MAGIC):
+    if head.startswith(MAGIC):
         return Inspection(tuple(reader.wheel(path, prefix="")))
     if not may_hold_code(head) and not _TENSILE_INDEX.fullmatch(path.name):
         raise UsageError(
@@ -93,8 +113,8 @@ class _Reader:
     """One scan's budget, and the kpack indexes that its libraries share."""
 
     def __init__(self) -> None:
-        self._budget = Budget()
-        self._indexes: dict[Path, kpack.Index | None] = {}
+        self._budget = ExpansionBudget()
+        self._indexes: dict[Path, bundles.Index | None] = {}
 
     def file(self, path: Path, name: str) -> list[DeviceFile]:
         with blaming(path), path.open("rb") as stream:
@@ -112,55 +132,55 @@ class _Reader:
 
     def wheel(self, path: Path, prefix: str) -> list[DeviceFile]:
         files = []
-        indexes: dict[str, kpack.Index] = {}
-        with blaming(path), wheels.opened(path) as wheel:
+        indexes: dict[str, bundles.Index] = {}
+        with blaming(path), opened(path) as wheel:
             for member in sorted(wheel.infolist(), key=lambda member: member.filename):
                 if member.filename.endswith(("/", *_SOURCE_SUFFIXES)):
                     continue
                 with (
                     blaming(f"{member.filename} in {path}"),
-                    wheels.unpacked(wheel, member) as data,
+                    unpacked(wheel, member) as data,
                 ):
                     if file := self._describe(prefix + member.filename, data):
                         files.append(file)
                         if file.kind is Kind.KPACK:
-                            indexes[file.path] = kpack.read_index(data)
+                            indexes[file.path] = bundles.read_index(data)
         return [_joined_in_wheel(file, indexes) for file in files]
 
     def _describe(self, name: str, data: Span) -> DeviceFile | None:
         if named := _TENSILE_INDEX.fullmatch(posixpath.basename(name)):
-            return DeviceFile(name, Kind.TENSILE_INDEX, 0, (frozenset({Target(named[1])}),))
+            return DeviceFile(name, Kind.TENSILE_INDEX, 0, (frozenset({TargetId(named[1])}),))
         if (kind := kind_of(data)) is None:
             return None
         units, reference = [], None
         if kind is Kind.KPACK:
-            units.append(frozenset[Target]().union(*kpack.read_index(data).values()))
+            units.append(frozenset[TargetId]().union(*bundles.read_index(data).values()))
         for code in limited(device_code(data, self._budget), "bundles"):
-            if isinstance(code, kpack.Reference):
+            if isinstance(code, bundles.Reference):
                 reference = code
             else:
                 units.append(code.targets)
         file = DeviceFile(name, kind, data.size, tuple(filter(None, units)), reference)
         return file if file.units or file.reference else None
 
-    def _index(self, path: Path) -> kpack.Index | None:
+    def _index(self, path: Path) -> bundles.Index | None:
         if path not in self._indexes:
             self._indexes[path] = None
             if path.is_file():
                 with blaming(path), path.open("rb") as stream:
                     if kind_of(data := Span.whole(stream)) is Kind.KPACK:
-                        self._indexes[path] = kpack.read_index(data)
+                        self._indexes[path] = bundles.read_index(data)
         return self._indexes[path]
 
 
 def _joined(
-    file: DeviceFile, reference: kpack.Reference, indexes: Mapping[str, kpack.Index]
+    file: DeviceFile, reference: bundles.Reference, indexes: Mapping[str, bundles.Index]
 ) -> DeviceFile:
     units = reference.units(indexes.values())
     return replace(file, units=tuple(units), archives=tuple(sorted(indexes)))
 
 
-def _joined_in_wheel(file: DeviceFile, indexes: Mapping[str, kpack.Index]) -> DeviceFile:
+def _joined_in_wheel(file: DeviceFile, indexes: Mapping[str, bundles.Index]) -> DeviceFile:
     if not file.reference:
         return file
     folder = glob.escape(posixpath.dirname(file.path))
@@ -170,3 +190,126 @@ def _joined_in_wheel(file: DeviceFile, indexes: Mapping[str, kpack.Index]) -> De
         for name in fnmatch.filter(indexes, posixpath.normpath(posixpath.join(folder, pattern)))
     }
     return _joined(file, file.reference, near)
+
+
+# The device code in one file, whose format is told by its first bytes.
+
+
+def may_hold_code(head: bytes) -> bool:
+    return head.startswith(tuple(_MAGICS))
+
+
+def kind_of(data: Span) -> Kind | None:
+    if elf.is_code_object(data):
+        return Kind.CODE_OBJECT
+    head = data.head(HEAD_BYTES)
+    return next((kind for magic, kind in _MAGICS.items() if head.startswith(magic)), None)
+
+
+def device_code(data: Span, budget: ExpansionBudget) -> Iterator[Bundle | bundles.Reference]:
+    """A bundle for each translation unit, and the reference of a library that was split."""
+    match kind_of(data):
+        case Kind.HOST_BINARY:
+            yield from _in_host_binary(data, budget)
+        case Kind.STATIC_LIBRARY:
+            for member in limited(_members(data), "members"):
+                if kind_of(member) is not Kind.STATIC_LIBRARY:
+                    yield from device_code(member, budget)
+        case Kind.CODE_OBJECT:
+            list(elf.sections(data))  # The table stands last, so this notices a cut.
+            yield Bundle.single(elf.code_object_target(data), data)
+        case Kind.BUNDLE:
+            yield from bundles.read_bundles(data, budget)
+
+
+def _in_host_binary(data: Span, budget: ExpansionBudget) -> Iterator[Bundle | bundles.Reference]:
+    sections = list(elf.sections(data))
+    # Splitting can leave scraps of the old .hip_fatbin behind; the runtime reads none of them.
+    if split := [section for section in sections if section.name == bundles.SECTION]:
+        yield bundles.read_reference(split[0].data)
+        return
+    if sum(s.data.size for s in sections if s.name in (_FATBIN, _OFFLOADING)) > data.size:
+        raise Malformed("its sections overlap")
+    unlinked: list[tuple[TargetId, Span]] = []
+    for section in sections:
+        if section.name == _FATBIN:
+            yield from bundles.read_bundles(section.data, budget)
+        elif section.name == _OFFLOADING:
+            unlinked += limited(_offload_binaries(section.data), "offload binaries")
+        elif section.name.startswith(_RDC_PREFIX) and bundles.is_device_id(section.name):
+            unlinked.append((TargetId.parse(section.name), section.data))
+    if unlinked:
+        entries = (
+            bundles.BundleEntry(t, code.start - data.start, code.size) for t, code in unlinked
+        )
+        yield Bundle(tuple(entries), lambda: data)
+
+
+def _offload_binaries(data: Span) -> Iterator[tuple[TargetId, Span]]:
+    """What `--offload-new-driver -fgpu-rdc` embeds: an image and a table of strings per target."""
+    while (data := data.past_padding()).size:
+        magic, size, entry_at = data.unpack("<4s4xQQ", 0, "an offload binary")
+        if magic != _OFFLOAD_BINARY_MAGIC:
+            raise Malformed(f"there is no offload binary at byte {data.start:,}")
+        binary = data.part(0, size, "an offload binary")
+        pairs_at, count, image_at, image_size = binary.unpack("<8x4Q", entry_at, "an offload entry")
+        if count > bundles.MAX_ENTRIES:
+            raise Malformed(f"an offload binary claims {count:,} strings")
+        texts = [
+            binary.after(offset).head(bundles.MAX_ID_BYTES).partition(b"\0")[0].decode("latin-1")
+            for offset in binary.unpack(f"<{2 * count}Q", pairs_at, "an offload binary's strings")
+        ]
+        strings = dict(zip(texts[::2], texts[1::2], strict=True))
+        if bundles.is_device_id(strings.get("triple", "")):
+            image = binary.part(image_at, image_size, "an offload image")
+            yield TargetId.parse(strings.get("arch", "")), image
+        data = data.after(size)
+
+
+def _members(archive: Span) -> Iterator[Span]:
+    rest = archive.after(len(_ARCHIVE_MAGIC))
+    while rest.size:
+        digits, end = rest.unpack("48x10s2s", 0, "a member's header")
+        if end != b"`\n" or not digits.strip().isdigit():
+            raise Malformed(f"there is no archive member at byte {rest.start:,}")
+        size = int(digits)
+        yield rest.part(60, size, "a member")
+        rest = rest.after(60 + size + size % 2)
+
+
+# The members of a wheel that may hold device code.
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as wheel:
+            _check_limits(wheel.infolist())
+            yield wheel
+    except _ZIP_ERRORS as error:
+        raise Malformed(
+            f"it is not a whole zip archive ({str(error) or 'it ends early'})"
+        ) from error
+
+
+@contextmanager
+def unpacked(wheel: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[Span]:
+    """A binary member whole, and of any other only the start.
+
+    Seeking backwards in a member inflates it anew, so a binary is copied out once instead.
+    """
+    with wheel.open(member) as source, tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as copy:
+        head = source.read(HEAD_BYTES)
+        copy.write(head)
+        if may_hold_code(head):
+            shutil.copyfileobj(source, copy)
+        yield Span.whole(copy)
+
+
+def _check_limits(members: list[zipfile.ZipInfo]) -> None:
+    """zipfile keeps to the stated sizes, but bounds its memory only for deflate."""
+    if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
+        raise Malformed(f"it expands past the limit of {MAX_UNPACKED_BYTES // 2**30} GiB")
+    for member in members:
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise Malformed(f"{member.filename} is neither stored nor deflated, as in a wheel")

@@ -1,13 +1,12 @@
 """Target ids, and which GPUs their code runs on. The tables follow LLVM's AMDGPUUsage."""
 
 import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-
-from gfxsmith.binaries.span import Malformed
+from enum import StrEnum
 
 # SPIR-V, which the runtime compiles for whatever GPU it finds.
 PORTABLE = "amdgcnspirv"
-
 GENERICS = {
     "gfx9-generic": ("gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"),
     "gfx9-4-generic": ("gfx940", "gfx941", "gfx942", "gfx950"),
@@ -16,6 +15,12 @@ GENERICS = {
     "gfx11-generic": tuple(f"gfx11{minor}{n}" for minor in (0, 5) for n in range(4)),
     "gfx12-generic": ("gfx1200", "gfx1201"),
 }
+# fmt: on
+
+ARCH_PATTERN = r"gfx(?:\d{1,2}(?:-\d)?-generic|\d{2,3}[0-9a-f](?:-strict)?)"
+_TARGET_ID = re.compile(rf"(?:^|-)({ARCH_PATTERN}|{PORTABLE})((?::[a-z]{{1,16}}[+-]){{0,4}})\Z")
+_NAMED_IN_EVIDENCE = 3
+
 
 # EF_AMDGPU_MACH, the low byte of a code object's e_flags.
 # fmt: off
@@ -33,21 +38,17 @@ MACHINES = {
     0x54: "gfx11-generic", 0x55: "gfx1152", 0x58: "gfx1153", 0x59: "gfx12-generic",
     0x5A: "gfx1251", 0x5F: "gfx9-4-generic",
 }
-# fmt: on
-
-ARCH_PATTERN = r"gfx(?:\d{1,2}(?:-\d)?-generic|\d{2,3}[0-9a-f](?:-strict)?)"
-_TARGET_ID = re.compile(rf"(?:^|-)({ARCH_PATTERN}|{PORTABLE})((?::[a-z]{{1,16}}[+-]){{0,4}})\Z")
 
 
 @dataclass(frozen=True, slots=True, order=True)
-class Target:
+class TargetId:
     """An arch, and the modes (`xnack-`, `sramecc+`) that the code or the device is fixed to."""
 
     arch: str
     modes: tuple[str, ...] = ()
 
     @classmethod
-    def parse(cls, text: str) -> "Target":
+    def parse(cls, text: str) -> "TargetId":
         """Read a target id, alone or after a triple: `hipv4-amdgcn-amd-amdhsa--gfx942:xnack-`."""
         found = _TARGET_ID.search(text)
         if not found:
@@ -57,7 +58,7 @@ class Target:
     def __str__(self) -> str:
         return ":".join((self.arch, *self.modes))
 
-    def runs_on(self, device: "Target") -> bool:
+    def runs_on(self, device: "TargetId") -> bool:
         """A mode that either side leaves open fits both of its values."""
         covered = self.arch in (device.arch, PORTABLE) or device.arch in GENERICS.get(self.arch, ())
         return covered and not any(_opposite(mode) in device.modes for mode in self.modes)
@@ -65,3 +66,88 @@ class Target:
 
 def _opposite(mode: str) -> str:
     return mode[:-1] + ("-" if mode.endswith("+") else "+")
+
+
+# Will this code run on that GPU, and how do we know?
+
+
+class CodeFit(StrEnum):
+    YES = "yes"
+    PARTLY = "partly"  # Normal in a large library: some kernels are written for a few archs only.
+    NO = "no"
+    EXTERNAL = "external"  # The code belongs in kpack archives, and none is at hand.
+    HOST_ONLY = "host-only"  # There is no device code, for any arch.
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """`lacking` names the libraries and kernel folders that have nothing at all for the arch.
+
+    `note` is the little of the evidence that a list of the targets does not show.
+    """
+
+    fit: CodeFit
+    evidence: str
+    lacking: tuple[str, ...] = ()
+    note: str = ""
+
+    @property
+    def has_code(self) -> bool:
+        return self.fit in (CodeFit.YES, CodeFit.PARTLY)
+
+
+def judge(name: str, units: Sequence[frozenset[TargetId]], device: TargetId) -> Verdict:
+    """Judge a binary by the targets of each of its translation units."""
+    present = frozenset().union(*units)
+    fitting = {target for target in present if target.runs_on(device)}
+    if not fitting:
+        # Modes matter to the reader only where they are what stands in the way.
+        has = listed(str(t) if t.arch == device.arch else t.arch for t in present)
+        return Verdict(CodeFit.NO, f"{name} has no code for {device} (it has {has})", (name,))
+    notes = _manner(fitting, device)
+    covered = sum(not fitting.isdisjoint(unit) for unit in units)
+    if partly := covered < len(units):
+        notes.append(f"in {covered} of its {len(units)} bundles")
+    note = ", ".join(notes)
+    evidence = f"{name} has code for {device}" + (f" ({note})" if note else "")
+    return Verdict(CodeFit.PARTLY if partly else CodeFit.YES, evidence, note=note)
+
+
+def combine(verdicts: Sequence[Verdict], device: TargetId) -> Verdict:
+    """One verdict on several binaries. The evidence quotes the worst, in the order given."""
+    if not verdicts:
+        return Verdict(CodeFit.HOST_ONLY, "there is no AMD GPU code in it")
+    if len(verdicts) == 1:
+        return verdicts[0]
+    without = [verdict for verdict in verdicts if not verdict.has_code]
+    faulty = without + [verdict for verdict in verdicts if verdict.fit is CodeFit.PARTLY]
+    quoted = [verdict.evidence for verdict in (faulty or verdicts)[:_NAMED_IN_EVIDENCE]]
+    if more := len(faulty or verdicts) - len(quoted):
+        quoted.append(f"and {more} more")
+    if not faulty:
+        fit = CodeFit.YES
+    elif len(without) < len(verdicts):
+        fit = CodeFit.PARTLY
+        quoted.append(f"{len(verdicts) - len(without)} of {len(verdicts)} have code for {device}")
+    else:
+        fit = CodeFit.EXTERNAL if all(v.fit is CodeFit.EXTERNAL for v in without) else CodeFit.NO
+    return Verdict(fit, "; ".join(quoted), tuple(name for v in without for name in v.lacking))
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(sorted(set(names)))
+
+
+def _manner(fitting: Collection[TargetId], device: TargetId) -> list[str]:
+    """What is worth knowing about a match: that it is generic, or holds in one mode only."""
+    notes = []
+    if all(target.arch != device.arch for target in fitting):
+        notes.append(f"as {listed(target.arch for target in fitting)}")
+    needed = set.intersection(*(set(target.modes) for target in fitting))
+    if open_modes := needed.difference(device.modes):
+        notes.append(f"only in mode {listed(open_modes)}")
+    return notes
+
+
+class Malformed(Exception):
+    """The bytes contradict their format, or pass a limit. `blaming` adds the file's name."""

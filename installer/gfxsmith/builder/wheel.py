@@ -11,33 +11,45 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gfxsmith.builder import key as keys
-from gfxsmith.builder import room
-from gfxsmith.builder.application import build_application
-from gfxsmith.builder.estimate import describe_estimate, jobs_for
-from gfxsmith.builder.folder import build_folder, build_python
-from gfxsmith.builder.hook import batch_layout, build_with_hook
-from gfxsmith.builder.relabel import labelled
-from gfxsmith.builder.standard import build_with_backend
-from gfxsmith.builder.variables import build_variables, ccache_variables, with_recipe_variables
-from gfxsmith.builder.wheelfile import has_host_code
-from gfxsmith.cache import bytecode
+from gfxsmith.base.errors import BuildError, FetchError, GfxsmithError
+from gfxsmith.base.events import Note, Sink, Started
+from gfxsmith.base.files import file_digest, json_digest
+from gfxsmith.base.urls import redact_file
+from gfxsmith.builder import workspace
+from gfxsmith.builder.backends import (
+    batch_layout,
+    build_application,
+    build_with_backend,
+    build_with_hook,
+)
+from gfxsmith.builder.wheelfile import has_host_code, labelled
+from gfxsmith.builder.workspace import (
+    build_directory,
+    build_python,
+    build_variables,
+    ccache_variables,
+    describe_estimate,
+    jobs_for,
+    with_recipe_variables,
+)
+from gfxsmith.cache import local
 from gfxsmith.cache.manifest import WheelManifest
 from gfxsmith.cache.wheels import WheelCache
+from gfxsmith.catalog.recipe import fill
 from gfxsmith.config.settings import Settings
-from gfxsmith.errors import BuildError, FetchError, GfxsmithError
-from gfxsmith.events import Note, Sink, Started
-from gfxsmith.files import file_digest, json_digest
-from gfxsmith.model.interpreter import Interpreter
-from gfxsmith.model.job import BuildJob
-from gfxsmith.model.plan import Plan, Step
-from gfxsmith.model.template import fill
-from gfxsmith.model.toolchain import Toolchain
-from gfxsmith.redact import redact_file
-from gfxsmith.toolchain.host import host_identity, named_compilers, native_identity
-from gfxsmith.toolchain.trial import try_compilers
-from gfxsmith.uv.commands import Uv
-from gfxsmith.uv.order import Order
+from gfxsmith.engine.units import BuildJob
+from gfxsmith.packages.interpreter import Interpreter
+from gfxsmith.packages.spec import InstallSpec
+from gfxsmith.packages.uv import Uv
+from gfxsmith.planner import key as keys
+from gfxsmith.planner.plan import Plan, Step
+from gfxsmith.toolchain.toolchain import (
+    Toolchain,
+    host_identity,
+    named_compilers,
+    native_identity,
+    try_compilers,
+)
 
 _WORTH_AN_ESTIMATE_S = 60
 # They drive a build and pack its files. A new one is no reason for hours of compiling.
@@ -88,7 +100,7 @@ class WheelBuilder:
     uv: Uv
     cache: WheelCache
     prepare: Callable[[Step, Path], None]
-    requirements: Callable[[Step], Order]
+    requirements: Callable[[Step], InstallSpec]
     emit: Sink
     before_building: Callable[[Step], None]
     built_with: Mapping[str, Mapping[str, str]]
@@ -159,8 +171,8 @@ class WheelBuilder:
             self.before_building(step)
             self._announce(step)
             parent, keep = settings.cache_dir / "builds", settings.keep_failed
-            with build_folder(parent, name, keep_failed=keep, emit=self.emit) as folder:
-                room.before_build(step, folder, settings, self.emit)
+            with build_directory(parent, name, keep_failed=keep, emit=self.emit) as folder:
+                workspace.check_room_to_build(step, folder, settings, self.emit)
                 log = settings.cache_dir / "logs" / f"{name}.log"
                 log.unlink(missing_ok=True)
                 try:
@@ -168,7 +180,7 @@ class WheelBuilder:
                     made = labelled(self._build(step, job), job.label, job.out)
                 finally:
                     redact_file(log)
-                bytecode.forget(folder, settings.cache_dir)
+                local.forget(folder, settings.cache_dir)
                 first, *others = key.candidates(bool(key.native) and has_host_code(made))
                 inputs = others[0] if others and self.cache.get(json_digest(first)) else first
                 digest = json_digest(inputs)
@@ -200,7 +212,7 @@ class WheelBuilder:
                 raise
         if toolchain and build.compiler == "hip":
             if build.hook:
-                env = bytecode.kept_in_cache(env, self.target, self.settings.cache_dir)
+                env = local.kept_in_cache(env, self.target, self.settings.cache_dir)
             else:
                 env |= ccache_variables(env, toolchain, folder, self.settings.cache_dir / "ccache")
         own = fill(

@@ -10,13 +10,12 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from packaging.utils import canonicalize_name
 
+from gfxsmith.base.errors import FetchError
+from gfxsmith.base.filelocks import locked
+from gfxsmith.base.files import decode, file_digest, json_digest, publishing, remove, text_at
+from gfxsmith.base.http import Net
+from gfxsmith.base.urls import PYPI, Index, redact, without_login
 from gfxsmith.cache.local import touch
-from gfxsmith.errors import FetchError
-from gfxsmith.files import decode, file_digest, json_digest, publishing, remove, text_at
-from gfxsmith.locking import locked
-from gfxsmith.model.index import PYPI, Index
-from gfxsmith.net import Net
-from gfxsmith.redact import redact, without_login
 
 
 @dataclass(frozen=True, slots=True)

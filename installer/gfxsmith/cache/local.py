@@ -4,14 +4,15 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from gfxsmith.base.events import Sink, WarningEvent
+from gfxsmith.base.files import remove
 from gfxsmith.config.settings import Settings
-from gfxsmith.events import Caution, Sink
-from gfxsmith.files import remove
+from gfxsmith.packages.interpreter import Interpreter
 
 RUNNING = "running"
 BEAT_S = 20
@@ -25,6 +26,7 @@ _FINISHED = (
     "toolchains/[!.]*/",
     "model-configs/*/*/[!.]*",
 )
+VARIABLE = "PYTHONPYCACHEPREFIX"
 
 
 @contextmanager
@@ -89,7 +91,7 @@ def _stand_in(settings: Settings, emit: Sink) -> Path:
     first, second = settings.cache_dir, settings.data_dir / "spare-cache"
     if not _writable(second):
         second = _private_folder()
-    emit(Caution(f"the cache {first} cannot be written; what is new is kept in {second}"))
+    emit(WarningEvent(f"the cache {first} cannot be written; what is new is kept in {second}"))
     for pattern in _FINISHED:
         with suppress(OSError):
             for entry in first.glob(pattern):
@@ -108,3 +110,21 @@ def _private_folder() -> Path:
     if facts.st_uid == os.getuid() and not facts.st_mode & 0o077:
         return folder
     return Path(tempfile.mkdtemp(prefix=f"{folder.name}-"))
+
+
+# Byte code for an environment that has none, and that gfxsmith must not write to.
+#
+# uv installs without it, and compiling torch's source then costs seconds in every process.
+
+
+def kept_in_cache(env: Mapping[str, str], python: Interpreter, cache_dir: Path) -> dict[str, str]:
+    """`env`, changed so that Python keeps its byte code in the cache, if that saves time."""
+    if not python.torch or any((site / "torch/__pycache__").is_dir() for site in python.site):
+        return dict(env)
+    writing = {name: value for name, value in env.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return writing | {VARIABLE: str(cache_dir / "bytecode")}
+
+
+def forget(folder: Path, cache_dir: Path) -> None:
+    """Drop the byte code of a folder that is about to go."""
+    remove(cache_dir / "bytecode" / folder.relative_to(folder.anchor))

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from gfxsmith.redact import redacted
+from gfxsmith.base.urls import redacted
 
 FORMAT = 1
 MANIFEST = "manifest.json"

@@ -1,24 +1,115 @@
 """Makes a cache smaller, beginning with what was used longest ago."""
 
+import os
+import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
 
-from gfxsmith.cache.claims import SILENCE_S
-from gfxsmith.cache.contents import Entry, Life, local_entries
+from gfxsmith.base.files import withdraw
 from gfxsmith.cache.local import busy_since
-from gfxsmith.cache.shared import Shared
-from gfxsmith.files import withdraw
+from gfxsmith.cache.shared import SILENCE_S, SharedCache
+from gfxsmith.cache.store import Item
 
 _COARSEST_CLOCK_S = 2
+_DIGEST = "[0-9a-f]{64}"
+_PENDING = r"\.pending-\w{8,}"
+_FILE = rf"{_DIGEST}\.(whl|json|o)|manifest\.json|claim|{_PENDING}"
+_SHARED = {
+    "wheels": re.compile(rf"({_DIGEST})/(?:{_FILE})"),
+    "objects": re.compile(rf"({_DIGEST}/{_DIGEST})/(?:{_FILE})"),
+}
+
+
+# What the caches hold. Only names that gfxsmith gives count, so nothing else is ever deleted.
+
+
+class Life(Enum):
+    ENTRY = auto()  # its time is that of its last use
+    SCRATCH = auto()  # a running command may be writing in it
+    WHOLE = auto()  # another tool's, which can go only all at once
+    KEPT = auto()  # environments depend on it
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
+class CacheEntry:
+    """`name` is its path from the cache's top. `files` lists those of a shared one."""
+
+    kind: str
+    name: str
+    size_bytes: int
+    used_at: float
+    life: Life = Life.ENTRY
+    files: tuple[str, ...] = ()
+
+
+# kind, folders, names, life
+_LOCAL = (
+    ("wheels", "wheels", f"{_DIGEST}(-{_DIGEST})?", Life.ENTRY),
+    ("objects", "objects/v1/*", _DIGEST, Life.ENTRY),
+    ("sources", "downloads", _DIGEST, Life.ENTRY),
+    ("sources", "git", _DIGEST, Life.ENTRY),
+    ("logs", "logs", r".+-[0-9a-f]{12}\.log", Life.ENTRY),
+    ("leftovers", "builds", r".+-[0-9a-f]{12}|venv-\w{8}", Life.SCRATCH),
+    *(
+        ("leftovers", folder, _PENDING, Life.SCRATCH)
+        for folder in ("wheels", "objects/v1/*", "downloads", "git", "logs", "builds", "")
+    ),
+    ("packages", "", "uv", Life.WHOLE),
+    ("compiled", "", "ccache|bytecode", Life.WHOLE),
+    ("toolchains", "toolchains", r"[^.].*(?<!\.lock)", Life.KEPT),
+)
+
+
+def local_entries(cache_dir: Path, *lives: Life) -> Iterator[CacheEntry]:
+    for kind, folders, names, life in _LOCAL:
+        if life not in lives:
+            continue
+        for path in cache_dir.glob(f"{folders}/*" if folders else "*"):
+            if re.fullmatch(names, path.name):
+                with suppress(FileNotFoundError):
+                    used_at, name = path.lstat().st_mtime, str(path.relative_to(cache_dir))
+                    yield CacheEntry(kind, name, _own_bytes(path), used_at, life)
+
+
+def shared_entries(shared: SharedCache) -> list[CacheEntry] | None:
+    """None if the store cannot be listed."""
+    entries = []
+    for kind, pattern in _SHARED.items():
+        if (items := shared.files(kind)) is None:
+            return None
+        grouped: dict[str, list[Item]] = defaultdict(list)
+        for item in items:
+            if match := pattern.fullmatch(item.name):
+                grouped[match[1]].append(item)
+        for name, own in grouped.items():
+            files = tuple(f"{kind}/{item.name}" for item in own)
+            size_bytes, used_at = sum(i.size_bytes for i in own), max(i.written_at for i in own)
+            life = Life.SCRATCH if f"{kind}/{name}/claim" in files else Life.ENTRY
+            entries.append(CacheEntry(kind, f"{kind}/{name}", size_bytes, used_at, life, files))
+    return entries
+
+
+def _own_bytes(path: Path) -> int:
+    """What deleting it frees. uv links its files into environments, and those stay."""
+    if path.is_symlink() or not path.is_dir():
+        return path.lstat().st_size
+    total = 0
+    for folder, _, names in os.walk(path):
+        for name in names:
+            with suppress(OSError):
+                facts = os.lstat(f"{folder}/{name}")
+                total += facts.st_size if facts.st_nlink == 1 else 0
+    return total
+
+
+@dataclass(frozen=True, slots=True)
+class PruneRule:
     """An entry goes if any part says so."""
 
     older_than_s: float | None = None
@@ -31,19 +122,19 @@ class Rule:
 class Pruned:
     """`spared` would have gone, but a running command uses it."""
 
-    removed: list[Entry]
-    spared: list[Entry]
+    removed: list[CacheEntry]
+    spared: list[CacheEntry]
     left_bytes: int
 
 
-def prune_local(cache_dir: Path, rule: Rule, *, packages_are_linked: bool = False) -> Pruned:
+def prune_local(cache_dir: Path, rule: PruneRule, *, packages_are_linked: bool = False) -> Pruned:
     """With `packages_are_linked`, environments hold symbolic links into uv's cache."""
 
     @lru_cache(maxsize=1)
     def busy_at(tick: int) -> float | None:
         return busy_since(cache_dir)
 
-    def in_use(entry: Entry) -> bool:
+    def in_use(entry: CacheEntry) -> bool:
         if (since := busy_at(int(time.monotonic() * 50))) is None:
             return False
         with suppress(FileNotFoundError):
@@ -51,7 +142,7 @@ def prune_local(cache_dir: Path, rule: Rule, *, packages_are_linked: bool = Fals
             return entry.life is not Life.ENTRY or used_at >= since - _COARSEST_CLOCK_S
         return False
 
-    def delete(entry: Entry) -> None:
+    def delete(entry: CacheEntry) -> None:
         withdraw(cache_dir / entry.name)
 
     lives = [Life.ENTRY, Life.SCRATCH, *([Life.WHOLE] if rule.everything else [])]
@@ -60,13 +151,13 @@ def prune_local(cache_dir: Path, rule: Rule, *, packages_are_linked: bool = Fals
     return _prune(free, rule, in_use, delete)
 
 
-def prune_shared(shared: Shared, entries: Iterable[Entry], rule: Rule) -> Pruned:
+def prune_shared(shared: SharedCache, entries: Iterable[CacheEntry], rule: PruneRule) -> Pruned:
     """A build works on copies of what it takes, so only a wheel that is claimed is in use."""
 
-    def in_use(entry: Entry) -> bool:
+    def in_use(entry: CacheEntry) -> bool:
         return entry.life is Life.SCRATCH and time.time() - entry.used_at < SILENCE_S
 
-    def delete(entry: Entry) -> None:
+    def delete(entry: CacheEntry) -> None:
         for name in sorted(entry.files, key=lambda name: not name.endswith(".json")):
             shared.delete(name)  # the manifests first: without them the rest is not looked for
 
@@ -81,10 +172,10 @@ def prune_shared(shared: Shared, entries: Iterable[Entry], rule: Rule) -> Pruned
 
 
 def _prune(
-    entries: Iterable[Entry],
-    rule: Rule,
-    in_use: Callable[[Entry], bool],
-    delete: Callable[[Entry], None],
+    entries: Iterable[CacheEntry],
+    rule: PruneRule,
+    in_use: Callable[[CacheEntry], bool],
+    delete: Callable[[CacheEntry], None],
 ) -> Pruned:
     oldest_first = sorted(entries, key=lambda entry: entry.used_at)
     left_bytes, now = sum(entry.size_bytes for entry in oldest_first), time.time()

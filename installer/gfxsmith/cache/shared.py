@@ -2,23 +2,28 @@
 
 import glob
 import json
+import os
+import socket
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import unquote, urlsplit
 
-from gfxsmith.cache.manifest import DIGEST, MANIFEST
-from gfxsmith.cache.stores.base import Denied, Item, Store
-from gfxsmith.cache.stores.choose import needs_network, open_store
+import psutil
+
+from gfxsmith.base.errors import FetchError, TimeLimitReached, UsageError
+from gfxsmith.base.events import Sink, Started, WarningEvent
+from gfxsmith.base.files import file_digest
+from gfxsmith.base.http import is_secure
+from gfxsmith.base.urls import redact
+from gfxsmith.cache.manifest import DIGEST, MANIFEST, WheelManifest
+from gfxsmith.cache.store import Denied, DirectoryStore, HttpStore, Item, Store
 from gfxsmith.config.settings import Settings
-from gfxsmith.errors import FetchError
-from gfxsmith.events import Caution, Sink
-from gfxsmith.files import file_digest
-from gfxsmith.redact import redact
 
 Answer = TypeVar("Answer")
 # All that gfxsmith writes is below this name, which also is the format's version.
@@ -31,9 +36,18 @@ PATIENCE_S = 90.0
 SLOWEST_BYTES_PER_S = 20_000
 # What a request still gets at the time limit: little to read, and a minute to save its work.
 _LAST_READ_S, _LAST_WRITE_S = 3.0, 60.0
+FOLDER = "wheels"
+_MOST_COMPARED = 12
+BEAT_S = 10.0
+# NFS may show an old file for a minute.
+SILENCE_S = 90.0
+SETTLE_S = 0.5
+LONGEST_POLL_S = 5.0
+TOKEN_VARIABLE = "GFXSMITH_CACHE_TOKEN"
+_FORMS = "give a folder, https://HOST/PATH or s3://BUCKET/PREFIX"
 
 
-class Shared:
+class SharedCache:
     """While the store is down it seems empty, and takes nothing.
 
     A `strict` one raises instead, for the commands whose only job is the store.
@@ -83,7 +97,9 @@ class Shared:
         return False
 
     def damaged(self, what: str) -> None:
-        self._emit(Caution(f"{what} is damaged in the shared cache {self.url}, and is not used"))
+        self._emit(
+            WarningEvent(f"{what} is damaged in the shared cache {self.url}, and is not used")
+        )
 
     def write(self, name: str, content: bytes | Path) -> bool:
         sent = content if isinstance(content, Path) else None
@@ -198,14 +214,14 @@ class Shared:
             raise FetchError(message, hint=hint or "check --cache and the network") from error
         self._writes_from = time.monotonic() + PAUSE_S
         if self._warned.acquire(blocking=False):
-            self._emit(Caution("; ".join(filter(None, [message, outcome, hint]))))
+            self._emit(WarningEvent("; ".join(filter(None, [message, outcome, hint]))))
 
 
 def _parts(file: Path | None) -> Iterable[Path]:
     return file.parent.glob(f"{glob.escape(file.name)}*") if file else ()
 
 
-def open_shared(settings: Settings, emit: Sink, *, strict: bool = False) -> Shared | None:
+def open_shared(settings: Settings, emit: Sink, *, strict: bool = False) -> SharedCache | None:
     """None without --cache. Under --offline only a folder is used."""
     url = settings.cache
     if not url or (settings.offline and needs_network(url)):
@@ -213,4 +229,221 @@ def open_shared(settings: Settings, emit: Sink, *, strict: bool = False) -> Shar
     read_only, is_named = settings.cache_read_only, "cache" not in settings.from_project
     store = open_store(url, settings.environ, emit, must_exist=read_only, is_named=is_named)
     deadline = settings.limits.deadline
-    return Shared(store, url, emit, read_only=read_only, strict=strict, deadline=deadline)
+    return SharedCache(store, url, emit, read_only=read_only, strict=strict, deadline=deadline)
+
+
+# Wheels in a shared cache: `wheels/KEY/` holds `SHA256.whl`, `SHA256.json` and `manifest.json`.
+#
+# Two builds of one key may differ, and a lock pins one of them, so none ever replaces another.
+# `manifest.json` names the one for those who pin nothing. It is written last.
+
+
+class SharedWheels:
+    def __init__(self, shared: SharedCache) -> None:
+        self._shared = shared
+        self._damaged: set[bytes] = set()  # manifests, so that each is followed only once
+
+    def manifest(self, key: str, sha256: str | None = None) -> WheelManifest | None:
+        data = self._shared.read(f"{FOLDER}/{key}/{f'{sha256}.json' if sha256 else MANIFEST}")
+        if not data or data in self._damaged:
+            return None
+        manifest = WheelManifest.parse(data)
+        if manifest and sha256 in (None, manifest.sha256):
+            return None if manifest.encoded() in self._damaged else manifest
+        self._damaged.add(data)
+        self._shared.damaged(f"the wheel {key[:12]}")
+        return None
+
+    def fetch(self, key: str, manifest: WheelManifest, folder: Path) -> bool:
+        name, path = f"{FOLDER}/{key}/{manifest.sha256}.whl", folder / manifest.wheel
+        if self._shared.fetch(name, manifest.sha256, path, title=manifest.wheel):
+            return True
+        self._damaged.add(manifest.encoded())
+        return False
+
+    def publish(self, key: str, manifest: WheelManifest, wheel: Path, *, first: bool) -> bool:
+        """With `first` it becomes the build that others get, even if there was one."""
+        shared, stem = self._shared, f"{FOLDER}/{key}/{manifest.sha256}"
+        if not (
+            shared.write(f"{stem}.whl", wheel) and shared.write(f"{stem}.json", manifest.encoded())
+        ):
+            return False
+        if first or not self.manifest(key):
+            shared.write(f"{FOLDER}/{key}/{MANIFEST}", manifest.encoded())
+        shared.enter(FOLDER, key, manifest.recipe)
+        return True
+
+    def withdraw(self, key: str, sha256: str) -> None:
+        usual = self.manifest(key)
+        names = [MANIFEST] if usual and usual.sha256 == sha256 else []
+        for name in (*names, f"{sha256}.json", f"{sha256}.whl"):
+            self._shared.delete(f"{FOLDER}/{key}/{name}")
+
+    def entries(self) -> Iterator[tuple[str, WheelManifest]]:
+        for key in self._shared.entries(FOLDER):
+            if manifest := self.manifest(key):
+                yield key, manifest
+
+    def latest_of(self, recipe: str) -> Iterator[WheelManifest]:
+        keys = [key for key, label in self._shared.index(FOLDER).items() if label == recipe]
+        for key in keys[::-1][:_MOST_COMPARED]:
+            if found := WheelManifest.parse(self._shared.read(f"{FOLDER}/{key}/{MANIFEST}") or b""):
+                yield found
+
+
+# One machine builds a wheel, and the others that share its cache wait for it.
+#
+# A claim is a small file that its holder rewrites all the time. One that stops changing is taken
+# over, so no lock and no common clock is needed. Should two hold it, a wheel is built twice.
+
+
+@contextmanager
+def claimed(
+    shared: SharedCache,
+    name: str,
+    what: str,
+    *,
+    is_done: Callable[[], bool],
+    deadline: float | None,
+    emit: Sink,
+) -> Iterator[None]:
+    """The block runs once the claim is ours, the work is done, or the store is of no use."""
+    me = {"host": socket.gethostname(), "pid": os.getpid(), "processes": _process_space()}
+
+    def text() -> bytes:
+        return json.dumps(me | {"beat": os.urandom(8).hex()}).encode()
+
+    if not _take(shared, name, text(), what, is_done, deadline, emit):
+        yield
+        return
+    over = threading.Event()
+
+    def beat() -> None:
+        while not over.wait(BEAT_S):
+            shared.write(name, text())
+
+    beating = threading.Thread(target=beat, daemon=True)
+    beating.start()
+    try:
+        yield
+    finally:
+        over.set()
+        beating.join()
+        shared.delete(name)
+
+
+def _take(
+    shared: SharedCache,
+    name: str,
+    mine: bytes,
+    what: str,
+    is_done: Callable[[], bool],
+    deadline: float | None,
+    emit: Sink,
+) -> bool:
+    seen, since, started = None, time.monotonic(), None
+    while (created := shared.create(name, mine)) is False:
+        if (held := shared.read(name)) != seen:
+            seen, since = held, time.monotonic()
+        holder = _holder(held)
+        if holder and time.monotonic() - since < SILENCE_S:
+            if started is None:
+                started = time.monotonic()
+                emit(Started("waiting", f"for {holder}, which builds the same {what}"))
+            if deadline is not None and time.monotonic() >= deadline:
+                raise TimeLimitReached(
+                    f"the time limit passed while {holder} built {what}",
+                    hint="run the same command again",
+                )
+            time.sleep(min(0.1 + (time.monotonic() - started) / 10, LONGEST_POLL_S))
+            if is_done():
+                return False
+        elif held is None:
+            time.sleep(0.1)  # it was given up this moment
+        elif shared.write(name, mine):
+            time.sleep(SETTLE_S)  # of those who take it over at once, the last one has it
+            if shared.read(name) == mine:
+                return True
+        if not holder and time.monotonic() - since > 6 * SETTLE_S:
+            emit(WarningEvent(f"the shared cache {shared.url} does not keep what it is given"))
+            return False
+    return bool(created)
+
+
+def _holder(claim: bytes | None) -> str | None:
+    """None for a claim that was given up, or whose process is known to have ended."""
+    with suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError, psutil.Error):
+        facts = json.loads(claim or b"")
+        here = facts["processes"] and facts["processes"] == _process_space()
+        if not here or psutil.Process(facts["pid"]).status() != psutil.STATUS_ZOMBIE:
+            return f"process {facts['pid']} on {facts['host']}"
+    return None
+
+
+def _process_space() -> str:
+    """Equal only where process ids mean the same: containers may share a host name."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"
+    except OSError:
+        return ""
+
+
+# From what the user typed to a store.
+
+
+def needs_network(url: str) -> bool:
+    return "://" in url and not url.lower().startswith("file:")
+
+
+def open_store(
+    url: str,
+    environ: Mapping[str, str],
+    emit: Sink,
+    *,
+    must_exist: bool = False,
+    is_named: bool = True,
+) -> Store:
+    """It does not look yet whether the store is there.
+
+    One that the user has not named comes from a project's file, and gets no token.
+    """
+    if "://" not in url:
+        return DirectoryStore(Path(url), must_exist=must_exist)
+    try:
+        parts = urlsplit(url)
+        plain = parts.port != 0 and not (parts.query or parts.fragment)
+    except ValueError:
+        hint = f"{_FORMS}; escape a password, or keep it in ~/.netrc"
+        raise UsageError("the shared cache's address is not a URL", hint=hint) from None
+    match parts.scheme if plain else None:
+        case "file" if parts.netloc in ("", "localhost"):
+            return DirectoryStore(Path(unquote(parts.path)), must_exist=must_exist)
+        case "http" | "https" if parts.hostname:
+            return HttpStore(url, _token(url, environ, is_named, emit), emit)
+        case "s3" if parts.hostname and "@" not in parts.netloc:
+            return _s3(url, environ, emit)
+    raise UsageError(f"{redact(url)} cannot be a shared cache", hint=_FORMS)
+
+
+def _token(url: str, environ: Mapping[str, str], is_named: bool, emit: Sink) -> str | None:
+    token = environ.get(TOKEN_VARIABLE, "").strip()
+    # A header that is refused would be quoted, token and all.
+    if not (token.isascii() and token.isprintable()):
+        raise UsageError(f"{TOKEN_VARIABLE} holds characters that no token has", hint="check it")
+    if token and not (is_named and is_secure(url)):
+        fix = "name it with --cache or GFXSMITH_CACHE" if is_secure(url) else "use https"
+        emit(WarningEvent(f"{TOKEN_VARIABLE} is not sent to the shared cache {redact(url)}: {fix}"))
+        token = ""
+    return token or (None if is_named or is_secure(url) or urlsplit(url).username else "")
+
+
+def _s3(url: str, environ: Mapping[str, str], emit: Sink) -> Store:
+    try:
+        from gfxsmith.cache.s3 import S3Store
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"a cache in S3 needs {error.name}, which is not installed",
+            hint='install gfxsmith with its extra: "gfxsmith[s3]"',
+        ) from error
+    return S3Store(url, environ, emit)

@@ -1,24 +1,26 @@
 """Built wheels, kept under a digest of all that went into them."""
 
 import heapq
+import json
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from gfxsmith.cache import misses
-from gfxsmith.cache.claims import claimed
+from gfxsmith.base.events import Sink, WarningEvent
+from gfxsmith.base.filelocks import locked
+from gfxsmith.base.files import file_digest, publishing, withdraw
+from gfxsmith.base.urls import redacted
 from gfxsmith.cache.local import touch
 from gfxsmith.cache.manifest import DIGEST, MANIFEST, WheelManifest, recipe_of
-from gfxsmith.cache.shared import Shared, open_shared
-from gfxsmith.cache.shared_wheels import FOLDER, SharedWheels
+from gfxsmith.cache.shared import FOLDER, SharedCache, SharedWheels, claimed, open_shared
 from gfxsmith.config.settings import Settings
-from gfxsmith.events import Caution, Sink
-from gfxsmith.files import file_digest, publishing, withdraw
-from gfxsmith.locking import locked
 
 _MOST_READ = 1000
+_MOST_TOLD = 3
+_LONGEST_VALUE = 60
 
 
 class WheelCache:
@@ -27,7 +29,7 @@ class WheelCache:
     A second build of the same key, which a lock pins, is in `KEY-SHA256`.
     """
 
-    def __init__(self, folder: Path, emit: Sink, shared: Shared | None = None) -> None:
+    def __init__(self, folder: Path, emit: Sink, shared: SharedCache | None = None) -> None:
         self.shared = shared
         self._folder = folder
         self._emit = emit
@@ -106,7 +108,7 @@ class WheelCache:
         latest = filter(None, map(WheelManifest.of_entry, self._latest()))
         others = [manifest for manifest in latest if manifest.recipe == recipe]
         others += self._remote.latest_of(recipe) if self._remote else ()
-        return misses.explain(inputs, (manifest.inputs for manifest in others))
+        return explain_miss(inputs, (manifest.inputs for manifest in others))
 
     def entries(self) -> Iterator[tuple[Path, WheelManifest]]:
         """Those on this machine. Their wheels are not read."""
@@ -156,7 +158,7 @@ class WheelCache:
             with suppress(OSError):
                 if file_digest(entry / manifest.wheel) == manifest.sha256:
                     return entry / manifest.wheel
-        self._emit(Caution(f"the cached wheel in {entry} is damaged, and will be built again"))
+        self._emit(WarningEvent(f"the cached wheel in {entry} is damaged, and will be built again"))
         with suppress(OSError):  # the cache may be read-only
             withdraw(entry)
         return None
@@ -186,3 +188,72 @@ class _NotFetched(Exception):
 def wheel_cache(settings: Settings, emit: Sink) -> WheelCache:
     """Make one for a whole command, so that a shared cache that is down is noticed once."""
     return WheelCache(settings.cache_dir / "wheels", emit, open_shared(settings, emit))
+
+
+# Why a wheel that was built before does not serve.
+
+
+# The parts of a key, by their path in it. The first that fits names a difference.
+_WORDS = {
+    "torch": "torch",
+    "python": "Python",
+    "archs": "the list of archs",
+    "toolchain": "the GPU compiler",
+    "host": "the C++ compiler or C library",
+    "format": "gfxsmith's way of building",
+    "recipe.version": "the version",
+    "recipe.variant": "the variant",
+    "commit": "the source",
+    "recipe.source": "the source",
+    "recipe.files.": "the recipe's {}",
+    "recipe.": "the recipe's {}",
+    "options.": "the option {}",
+    "variables.": "{}",
+    "compilers.": "{}",
+    "executable": "the list of executable files",
+    "build-requires.": "the build requirement {}",
+    "needs.": "the build of {}",
+}
+
+
+def explain_miss(wanted: Mapping[str, object], others: Iterable[Mapping[str, Any]]) -> str | None:
+    """How the nearest of the others differs, such as "torch differs (2.8.0, now 2.9.0)"."""
+    now = dict(_leaves(redacted(wanted)))
+    found = filter(None, (_differences(dict(_leaves(redacted(other))), now) for other in others))
+    if not (nearest := min(found, key=len, default=None)):
+        return None
+    more = [f"and {len(nearest) - _MOST_TOLD} more"] if nearest[_MOST_TOLD:] else []
+    return "; ".join([*nearest[:_MOST_TOLD], *more])
+
+
+def _leaves(table: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, object]]:
+    for name, value in table.items():
+        if isinstance(value, dict) and above.count(".") < 4:
+            yield from _leaves(value, f"{above}{name}.")
+        else:
+            yield f"{above}{name}", value
+
+
+def _differences(then: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
+    told: dict[str, str] = {}
+    for path in sorted({*then, *now}, key=lambda path: (not path.endswith(".version"), path)):
+        if then.get(path) != now.get(path):
+            old, new = _shown(then.get(path)), _shown(now.get(path))
+            subject = _subject(path)
+            values = f" (was {old}, now {new})" if old and new else ""
+            told.setdefault(subject, f"{subject} differs{values}")
+    return list(told.values())
+
+
+def _subject(path: str) -> str:
+    start = next((start for start in _WORDS if path.startswith(start)), None)
+    return _WORDS[start].format(path[len(start) :]) if start else path
+
+
+def _shown(value: object) -> str:
+    """Nothing for a digest or a long text, which would tell the reader nothing."""
+    if isinstance(value, list):
+        text = ",".join(map(str, value))
+    else:
+        text = "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
+    return "" if DIGEST.fullmatch(text) or len(text) > _LONGEST_VALUE else text

@@ -1,1 +1,1 @@
-"""Finds and loads recipes, stacks and the arch table."""
+"""Recipes and stacks: their schemas, and loading them."""

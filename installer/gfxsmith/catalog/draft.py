@@ -1,14 +1,23 @@
 """A recipe.toml as it is written, which may be wrong in many places at once."""
 
+import re
+import tomllib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gfxsmith.errors import did_you_mean
-from gfxsmith.model.words import key_name
-from gfxsmith.tomlfile import Key, Problem
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from gfxsmith.base.errors import did_you_mean
+from gfxsmith.base.text import key_name
+from gfxsmith.base.toml import STRING, Key, Problem, with_plain_spaces
+from gfxsmith.catalog.recipe import Heading, Variant
 
 _LISTED_AT_MOST = 20
+_TOKEN = re.compile(rf"{STRING}|#[^\n]*|\w+|\n|\S", re.DOTALL)
+# Items of a list are replaced whole. Any other table may be completed by a variant.
+_WHOLE = ("Rewrite", "Cost")
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,3 +92,113 @@ def _texts(value: Any, parts: list[str], above: Key) -> Iterator[tuple[Key, str]
                 yield from _texts(name if parts[0] == "?" else inner, parts[1:], (*above, name))
     elif isinstance(value, str) and not parts:
         yield above, value
+
+
+# The line of each key in a TOML text, which tomllib does not tell.
+
+
+class Lines:
+    """Of a valid text. A key that is not written has the line of the nearest table that is."""
+
+    def __init__(self, text: str) -> None:
+        self._lines: dict[Key, int] = {(): 1}
+        table: Key = ()
+        arrays: dict[Key, int] = {}
+        for statement, line, item_lines in _statements(with_plain_spaces(text)):
+            paths = list(_paths(tomllib.loads(statement)))
+            if not statement.startswith("["):
+                for path in paths:
+                    item = next((part for part in path if isinstance(part, int)), None)
+                    at = item_lines[item] if item_lines and item is not None else line
+                    self._lines.setdefault(table + path, at)
+                continue
+            table, names = (), [part for part in paths[-1] if isinstance(part, str)]
+            for depth, name in enumerate(names, 1):
+                table += (name,)
+                self._lines.setdefault(table, line)
+                if depth == len(names) and statement.startswith("[["):
+                    arrays[table] = arrays.get(table, -1) + 1
+                if table in arrays:
+                    table += (arrays[table],)
+            self._lines[table] = line
+
+    def of(self, key: Key) -> int:
+        key = tuple(key_name(part) if isinstance(part, str) else part for part in key)
+        return next(self._lines[key[:n]] for n in range(len(key), -1, -1) if key[:n] in self._lines)
+
+
+def _statements(text: str) -> Iterator[tuple[str, int, list[int]]]:
+    """Each header or assignment with its line, and with the lines of its array's items."""
+    line, start, first, previous = 1, -1, 0, ""
+    opened: list[str] = []
+    items: list[int] = []
+    for match in _TOKEN.finditer(text + "\n"):
+        token = match[0]
+        if token == "\n" and not opened and start >= 0:
+            yield text[start : match.start()], first, items
+            start, items = -1, []
+        elif token[0] not in "#\n":
+            if start < 0:
+                start, first = match.start(), line
+            if opened == ["["] and previous in ("[", ","):
+                items.append(line)
+            if token in ("[", "{"):
+                opened.append(token)
+            elif token in ("]", "}"):
+                opened.pop()
+            previous = token
+        line += token.count("\n")
+
+
+def _paths(value: Any, above: Key = ()) -> Iterator[Key]:
+    if above:
+        yield above
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _paths(inner, (*above, key_name(name)))
+    elif isinstance(value, list):
+        for number, inner in enumerate(value):
+            yield from _paths(inner, (*above, number))
+
+
+# The JSON Schema of recipe.toml, for editors. It is made from the models that read the file.
+
+
+class _ForToml(GenerateJsonSchema):
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
+        """A list of one may be written as its item."""
+        listed = super().tuple_schema(schema)
+        return {"anyOf": [listed, listed["items"]]}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def recipe_schema() -> dict[str, Any]:
+    """Keys and types. What depends on the merging of variants is left to `recipe check`."""
+    heading, variant = (m.model_json_schema(schema_generator=_ForToml) for m in (Heading, Variant))
+    tables = variant.pop("$defs")
+    for name, table in tables.items():
+        for key in ("title", "description", *(() if name in _WHOLE else ("required",))):
+            table.pop(key, None)
+    keys = variant["properties"]
+    bare = tables["Option"]["properties"]["default"]
+    keys["options"]["additionalProperties"] = {"anyOf": [{"$ref": "#/$defs/Option"}, bare]}
+    tables["Variant"] = {"type": "object", "additionalProperties": False, "properties": keys}
+    shared = {key: {"$ref": f"#/$defs/Variant/properties/{key}"} for key in keys}
+    variants = {"type": "array", "items": {"$ref": "#/$defs/Variant"}}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A gfxsmith recipe",
+        "type": "object",
+        "additionalProperties": False,
+        "required": heading["required"],
+        "properties": shared | heading["properties"] | {"variant": variants},
+        "$defs": tables,
+    }

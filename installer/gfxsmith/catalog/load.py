@@ -1,25 +1,40 @@
 """Gathers the shipped recipes and stacks, and the user's own."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
-from gfxsmith.catalog.archs import load_archs
-from gfxsmith.catalog.lazy import LazyRecipes
-from gfxsmith.catalog.recipes import RECIPE_FILE, read_recipe
-from gfxsmith.errors import UsageError
-from gfxsmith.model.catalog import Catalog
-from gfxsmith.model.recipe import Recipe
-from gfxsmith.model.schema import Name, Specifier, Table
-from gfxsmith.model.stack import Publisher, Stack
-from gfxsmith.tomlfile import checked, read_toml
+from gfxsmith.base.errors import UsageError, did_you_mean
+from gfxsmith.base.files import file_digest, read_text, recipe_files
+from gfxsmith.base.text import key_name
+from gfxsmith.base.toml import (
+    MAX_PROBLEMS,
+    PLACEHOLDER,
+    Name,
+    Problem,
+    Specifier,
+    Table,
+    problems_of,
+    read_toml,
+    validate_toml,
+)
+from gfxsmith.catalog.catalog import Catalog, Recipes
+from gfxsmith.catalog.draft import Draft, no_such
+from gfxsmith.catalog.recipe import Heading, Recipe, Variant
+from gfxsmith.catalog.stack import Publisher, Stack
+from gfxsmith.hardware.arch import FEATURE_NAMES, ArchTable, load_archs
 
 STACKS_FILE = "stacks.toml"
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has the recipes inside the package. An editable install reads those of the checkout.
 BUNDLED = next(p for p in (_PACKAGE / "_recipes", _PACKAGE.parents[1] / "recipes") if p.is_dir())
+RECIPE_FILE = "recipe.toml"
+HEADING_KEYS = {field.alias or name for name, field in Heading.model_fields.items()}
 
 
 class StacksFile(Table):
@@ -43,7 +58,7 @@ def load_catalog(
     shipped = {path.name: path for path in recipe_folders(BUNDLED)}
     found_stacks = dict(stacks or {})
     paths = filter(Path.is_file, (folder / STACKS_FILE for folder in (*folders, BUNDLED)))
-    files = [checked(StacksFile, read_toml(path), path) for path in paths]
+    files = [validate_toml(StacksFile, read_toml(path), path) for path in paths]
     for name, stack in (pair for file in files for pair in file.stacks.items()):
         found_stacks.setdefault(name, stack)
     named = {name: stack.model_copy(update={"name": name}) for name, stack in found_stacks.items()}
@@ -60,3 +75,199 @@ def recipe_folders(folder: Path) -> Iterator[Path]:
             hint=f"name a folder that holds {RECIPE_FILE}, or whose subfolders do",
         )
     return (path.parent for path in files)
+
+
+# Recipes that are read when they are first wanted, so that a plan costs what it uses.
+
+
+class LazyRecipes(Recipes):
+    """The user's `own` are read already. A `shipped` one has the name of its folder."""
+
+    def __init__(
+        self, own: Mapping[str, Recipe], shipped: Mapping[str, Path], archs: ArchTable
+    ) -> None:
+        self._read = dict(own)
+        self._shipped = {name: folder for name, folder in shipped.items() if name not in own}
+        self._names = {key_name(name): name for name in sorted({*shipped, *own})}
+        self._archs = archs
+        self._read |= {name: self._without_aliases(recipe) for name, recipe in own.items()}
+
+    def __getitem__(self, name: str) -> Recipe:
+        if name not in self._read:
+            self._read[name] = read_recipe(self._shipped[name], self._archs, bundled=True)
+        return self._read[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._read or name in self._shipped
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names.values())
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def named(self, spelling: str) -> Recipe | None:
+        key = key_name(spelling)
+        if key in self._names:
+            return self[self._names[key]]
+        aliased = (r for r in self.mentioning(key) if key in map(key_name, r.heading.aliases))
+        return min(aliased, key=lambda recipe: recipe.bundled, default=None)
+
+    def mentioning(self, word: str) -> Iterator[Recipe]:
+        key = key_name(word)
+        return (self[name] for name in self if key in self._texts.get(name, key))
+
+    def replacing(self, recipes: Mapping[str, Recipe]) -> "LazyRecipes":
+        own = {name: self[name] for name in self if name not in self._shipped}
+        return LazyRecipes(own | dict(recipes), self._shipped, self._archs)
+
+    def _without_aliases(self, recipe: Recipe) -> Recipe:
+        """So that all who read `needs`, `wants` and `conflicts` can compare names."""
+
+        def name_of(spelling: str) -> str:
+            found = None if spelling in self else self.named(spelling)
+            return found.name if found else spelling
+
+        def renamed(variant: Variant) -> Variant:
+            names = {
+                "needs": tuple(map(name_of, variant.needs)),
+                "wants": tuple(map(name_of, variant.wants)),
+                "conflicts": {name_of(other): why for other, why in variant.conflicts.items()},
+            }
+            return variant.model_copy(update=names)
+
+        return replace(recipe, variants=tuple(map(renamed, recipe.variants)))
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        files = {name: folder / RECIPE_FILE for name, folder in self._shipped.items()}
+        return {name: key_name(read_text(path)) for name, path in files.items()}
+
+
+# Reads one recipe folder.
+
+
+@dataclass(frozen=True, slots=True)
+class RecipeReading:
+    """All that could be made of a recipe's file. There is a `recipe` if its keys and types hold."""
+
+    drafts: tuple[Draft, ...]
+    recipe: Recipe | None
+    problems: tuple[Problem, ...]
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class RecipeError:
+    """A problem, and where it stands."""
+
+    file: Path
+    line: int
+    key: str
+    message: str
+    hint: str = ""
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (f"{self.file}:{self.line}", self.key, self.message)))
+
+
+def read_recipe(
+    folder: Path, archs: ArchTable, *, bundled: bool = False, lacks_source: bool = False
+) -> Recipe:
+    """A recipe that a lock carries `lacks_source`, which only a build would miss."""
+    reading = examine(folder, archs, bundled=bundled)
+    if reading.recipe and (lacks_source or not reading.problems):
+        return reading.recipe
+    faults = located(folder / RECIPE_FILE, reading.problems)[:MAX_PROBLEMS]
+    hint = next((f.hint for f in faults if f.hint), "gfxsmith recipe check lists all that is wrong")
+    raise UsageError("\n".join(map(str, faults)), hint=hint)
+
+
+def examine(folder: Path, archs: ArchTable, *, bundled: bool = False) -> RecipeReading:
+    """Goes on past each problem. Only a file that is not TOML is an error."""
+    top = read_toml(folder / RECIPE_FILE)
+    head = Draft({key: top.pop(key) for key in list(top) if key_name(key) in HEADING_KEYS}, {})
+    problems: list[Problem] = []
+    try:
+        heading = Heading.model_validate(head.top)
+    except ValidationError as error:
+        heading = None
+        problems += map(head.placed, problems_of(Heading, error))
+    tables = top.pop(next((key for key in top if key_name(key) == "variant"), "variant"), [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        problems.append(Problem(("variant",), "expected a list of tables", "write [[variant]]"))
+        return RecipeReading((), None, tuple(problems))
+    if heading and "distribution" not in map(key_name, top):
+        top["distribution"] = heading.name
+    drafts = [Draft(top, own, ("variant", n)) for n, own in enumerate(tables)] or [Draft(top, {})]
+    variants = []
+    for draft in drafts:
+        try:
+            variants.append(Variant.model_validate(draft.merged))
+        except ValidationError as error:
+            problems += (draft.placed(_of_heading(p)) for p in problems_of(Variant, error))
+        problems += map(draft.placed, (*_names(draft, archs), *_files(draft, folder)))
+    is_whole = heading and len(variants) == len(drafts)
+    recipe = Recipe(heading, tuple(variants), folder, bundled) if heading and is_whole else None
+    return RecipeReading(tuple(drafts), recipe, tuple(problems))
+
+
+def located(path: Path, problems: Iterable[Problem]) -> list[RecipeError]:
+    """In the file's order. What variants share is told once, and so is each wrong value."""
+    from gfxsmith.catalog.draft import Lines
+
+    lines = Lines(read_text(path))
+    faults: dict[object, RecipeError] = {}
+    for problem in problems:
+        key = ".".join(part for part in problem.key if isinstance(part, str))
+        fault = RecipeError(path, lines.of(problem.key), key, problem.what, problem.hint)
+        kind = "type" if problem.what.startswith("Input should") else problem.what
+        faults.setdefault((problem.key, kind), fault)
+    return sorted(faults.values())
+
+
+def build_inputs(recipe: Recipe, variant: Variant) -> dict[str, object]:
+    """All that the recipe puts into a wheel. Its checks, help and estimates stay out."""
+    source = Path(variant.source.path) if variant.source and variant.source.path else None
+    script = variant.checks.script or ""
+    left_out = {RECIPE_FILE, "" if source and Path(script).is_relative_to(source) else script}
+    names = (name for name in recipe_files(recipe.folder) if name not in left_out)
+    files = {name: file_digest(recipe.folder / name) for name in names}
+    return {
+        "name": recipe.name,
+        "files": files,
+        **variant.model_dump(mode="json", include={"version", "source"}, exclude_defaults=True),
+        "variant": variant.name,
+        "build": variant.build.model_dump(
+            mode="json", exclude={"job_memory_gb", "system", "network"}, exclude_defaults=True
+        ),
+    }
+
+
+def _of_heading(problem: Problem) -> Problem:
+    """A misspelt key of the heading is met among the variant's, which cannot suggest it."""
+    if len(problem.key) != 1 or problem.what != "unknown key" or " belongs " in problem.hint:
+        return problem
+    if problem.key[0] in HEADING_KEYS:
+        return Problem(problem.key, problem.what, "it belongs above every table")
+    keys = HEADING_KEYS | {field.alias or name for name, field in Variant.model_fields.items()}
+    hint = did_you_mean(str(problem.key[0]), keys, otherwise="remove the key")
+    return Problem(problem.key, problem.what, hint)
+
+
+def _names(draft: Draft, archs: ArchTable) -> Iterator[Problem]:
+    for when in ("when", "build.rewrite.when"):
+        yield from draft.strangers(f"{when}.family", "family", archs.families)
+        yield from draft.strangers(f"{when}.features", "feature", FEATURE_NAMES)
+    options = [name for _, name in draft.texts("options.?")]
+    for key, text in (*draft.texts("build.env.*"), *draft.texts("run.env.*")):
+        used = (n.partition(".")[2] for n in PLACEHOLDER.findall(text) if n.startswith("options."))
+        yield from (no_such(key, "option", name, options) for name in used if name not in options)
+
+
+def _files(draft: Draft, folder: Path) -> Iterator[Problem]:
+    for dotted in ("build.hook", "source.path", "source.patches"):
+        for key, name in draft.texts(dotted):
+            path = folder / name
+            if not (os.path.exists(path) and path.resolve().is_relative_to(folder.resolve())):  # noqa: PTH110 - never raises
+                hint = f"name files by their path from {RECIPE_FILE}"
+                yield Problem(key, f"{name} is not in the recipe's folder", hint)

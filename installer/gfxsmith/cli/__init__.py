@@ -1,1 +1,1 @@
-"""The command line: one module a command, each a thin layer over `gfxsmith.api`."""
+"""The command line: one module a command, each a thin layer over `operations`."""

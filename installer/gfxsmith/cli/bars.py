@@ -5,8 +5,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column
 from rich.text import Text
 
+from gfxsmith.base.events import Compiling, Downloading, Started
 from gfxsmith.cli.progress import Work, describe
-from gfxsmith.events import Compiling, Downloading, Started
 
 
 class Bars:

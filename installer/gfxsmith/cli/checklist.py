@@ -6,16 +6,16 @@ from contextlib import suppress
 
 import questionary
 
-from gfxsmith.api.offers import Amount, Offer, Offers
-from gfxsmith.cli.results import arch_text
+from gfxsmith.base.errors import GfxsmithError, ResolveError
+from gfxsmith.base.text import format_duration, format_size
+from gfxsmith.cli.render import arch_text
 from gfxsmith.cli.text import paint, say, wrapped
-from gfxsmith.errors import GfxsmithError, ResolveError
-from gfxsmith.model.amounts import duration, size
+from gfxsmith.operations.init import ComponentOffer, ComponentOffers, InstallCost
 
 _MARGIN = " " * 5  # questionary's pointer and box
 
 
-def ask(offers: Offers, ticked: Sequence[str]) -> list[str]:
+def ask(offers: ComponentOffers, ticked: Sequence[str]) -> list[str]:
     """A choice that cannot be installed together brings the list back, with the reason."""
     fitting, refused = offers.fitting()
     say(wrapped(f"For {arch_text(offers.detection)}."))
@@ -48,20 +48,24 @@ def ask(offers: Offers, ticked: Sequence[str]) -> list[str]:
             say(wrapped(error.message, lead=paint("not together:", "red") + " "))
 
 
-def _legend(offers: Offers) -> str:
+def _legend(offers: ComponentOffers) -> str:
     text = "Each figure includes what the component needs, apart from the stack (torch and ROCm)."
     if (stack := offers.usual_stack()) and stack.download_mb:
-        text += f" That is a download of about {size(stack.download_mb * 2**20)} for one arch."
+        text += (
+            f" That is a download of about {format_size(stack.download_mb * 2**20)} for one arch."
+        )
     return text
 
 
-def _titles(offers: Sequence[Offer]) -> list[str]:
+def _titles(offers: Sequence[ComponentOffer]) -> list[str]:
     rows = [("", "build", "disk", "")]
     rows += [
         (
             offer.recipe.name,
-            _amount(offer.build_s, duration),
-            "stack" if offer.is_stacks else _amount(offer.disk_mb, lambda mb: size(mb * 2**20)),
+            _amount(offer.build_s, format_duration),
+            "stack"
+            if offer.is_stacks
+            else _amount(offer.disk_mb, lambda mb: format_size(mb * 2**20)),
             offer.recipe.heading.summary,
         )
         for offer in offers
@@ -72,7 +76,7 @@ def _titles(offers: Sequence[Offer]) -> list[str]:
     return [line if len(line) <= room else f"{line[: room - 1]}…" for line in lines]
 
 
-def _amount(amount: Amount, words: Callable[[float], str]) -> str:
+def _amount(amount: InstallCost, words: Callable[[float], str]) -> str:
     if not amount.known:
         return "none" if amount.whole else "unknown"
     return words(amount.known) if amount.whole else f">{words(amount.known)}"

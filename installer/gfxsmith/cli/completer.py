@@ -54,17 +54,17 @@ def _values(parameter: Any, command: str, given: Mapping[str, list[str]], typed:
     if fixed := getattr(parameter.type, "choices", None) or _FIXED.get(parameter.name):
         return dict.fromkeys(map(str, fixed), "")
     if "ARCH" in (parameter.metavar or "") or parameter.name == "arch":
-        from gfxsmith.catalog.archs import load_archs
+        from gfxsmith.hardware.arch import load_archs
 
         return {name: ", ".join(row.products[:2]) for name, row in load_archs().rows.items()}
     if "COMPONENT" not in (parameter.metavar or "") and parameter.name not in ("stack", "set"):
         return {}
-    from gfxsmith.api.catalog import catalog
-    from gfxsmith.api.target import open_target
+    from gfxsmith.environment.environment import open_environment
+    from gfxsmith.operations.catalog import catalog
 
     settings = load_settings({k: v if k == "recipes" else v[-1] for k, v in given.items()})
     if command in ("remove", "update") and parameter.param_type_name == "argument":
-        record = open_target(settings).record
+        record = open_environment(settings).record
         return {name: c.version or "" for name, c in record.components.items()} if record else {}
     known = catalog(settings)
     if parameter.name == "stack":

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gfxsmith.cli.text import paint, wrapped
-from gfxsmith.model.finding import Finding, Severity
+from gfxsmith.diagnose.findings import Finding, Severity
 
 _COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow"}
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from gfxsmith.base.errors import UsageError
 from gfxsmith.cli.output import Output
 from gfxsmith.config.load import load_settings
 from gfxsmith.config.settings import Settings
@@ -19,6 +20,16 @@ Components = Annotated[
     ),
 ]
 Flag, Text, Texts = bool | None, str | None, list[str] | None
+ARCH = ("arch", "strict", "sysroot")
+ENVIRONMENT = ("env", "into", "recipes")
+STACK = ("python", "stack", "rocm", "driver", "kernel", "gfx_override")
+REQUEST = (*ARCH, *ENVIRONMENT, *STACK, "set", "for_model", "training", "requirements")
+CACHE = ("cache", "cache_read_only")
+CHECKS = ("require", "simulator")
+BUILD = ("jobs", "memory", "time_limit", "scheduler", *CHECKS, "keep_failed", *CACHE)
+_EVERYWHERE = ("offline", "yes", "json")
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and stop.")]
+
 
 # name: type, placeholder, help
 _OPTIONS: dict[str, tuple[object, str | None, str]] = {
@@ -57,14 +68,6 @@ _OPTIONS: dict[str, tuple[object, str | None, str]] = {
     "yes": (Flag, None, "Ask no questions."),
     "json": (Flag, None, "Print one JSON object on standard output."),
 }
-ARCH = ("arch", "strict", "sysroot")
-ENVIRONMENT = ("env", "into", "recipes")
-STACK = ("python", "stack", "rocm", "driver", "kernel", "gfx_override")
-REQUEST = (*ARCH, *ENVIRONMENT, *STACK, "set", "for_model", "training", "requirements")
-CACHE = ("cache", "cache_read_only")
-CHECKS = ("require", "simulator")
-BUILD = ("jobs", "memory", "time_limit", "scheduler", *CHECKS, "keep_failed", *CACHE)
-_EVERYWHERE = ("offline", "yes", "json")
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,3 +112,11 @@ def _parameter(name: str) -> inspect.Parameter:
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
     )
+
+
+# For commands that say what they would do, and then ask.
+
+
+def require_consent(call: Call, question: str) -> None:
+    if not (call.settings.yes or call.output.confirm(question)):
+        raise UsageError("nothing was changed, for lack of consent", hint="add --yes to go ahead")

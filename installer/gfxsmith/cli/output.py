@@ -8,11 +8,17 @@ from typing import Any
 
 import typer
 
+from gfxsmith.base.errors import (
+    BuildError,
+    FetchError,
+    GfxsmithError,
+    InstallError,
+    ValidationError,
+)
+from gfxsmith.base.events import Event, Note, WarningEvent
+from gfxsmith.base.urls import redact, redacted
 from gfxsmith.cli.progress import PlainProgress, Progress
 from gfxsmith.cli.text import paint, say, wrapped
-from gfxsmith.errors import BuildError, FetchError, GfxsmithError, InstallError, ValidationError
-from gfxsmith.events import Caution, Event, Note
-from gfxsmith.redact import redact, redacted
 
 
 class Output:
@@ -25,7 +31,7 @@ class Output:
         self._progress: Progress | None = None
 
     def event(self, event: Event) -> None:
-        if isinstance(event, Caution):
+        if isinstance(event, WarningEvent):
             if (text := redact(event.text)) not in self._warnings:
                 self._warnings.append(text)
                 self._say(wrapped(text, lead=paint("warning:", "yellow") + " "))
@@ -76,8 +82,8 @@ class Output:
             say(json.dumps(document, indent=2, default=os.fspath))
 
     def _explain(self, error: GfxsmithError) -> None:
-        from gfxsmith.api.diagnose import explain
         from gfxsmith.cli.findings import findings_json, findings_lines
+        from gfxsmith.operations.diagnose import explain
 
         if findings := explain(error):
             self._document.setdefault("findings", findings_json(findings))

@@ -5,9 +5,9 @@ import threading
 import time
 from typing import Protocol
 
+from gfxsmith.base.events import Compiling, Downloading, Started
+from gfxsmith.base.text import format_duration, format_size
 from gfxsmith.cli.text import say
-from gfxsmith.events import Compiling, Downloading, Started
-from gfxsmith.model.amounts import duration, size
 
 Work = Started | Downloading | Compiling
 HEARTBEAT_S = 30.0
@@ -26,16 +26,16 @@ def describe(work: Work) -> str:
         case Downloading(finished=True):
             return f"Downloaded {work.name}"
         case Downloading():
-            total = f" of {size(work.total_bytes)}" if work.total_bytes else ""
-            return f"{work.name}: {size(work.done_bytes)}{total}"
+            total = f" of {format_size(work.total_bytes)}" if work.total_bytes else ""
+            return f"{work.name}: {format_size(work.done_bytes)}{total}"
         case Compiling(finished=True):
             return f"{work.recipe}: {work.kernels_done} of {work.kernels_total} kernels"
         case Compiling():
             text = f"{work.recipe}: {math.floor(100 * work.share_done)}%"
             if work.seconds_left is not None:
-                text += f", about {duration(work.seconds_left)} left"
+                text += f", about {format_duration(work.seconds_left)} left"
             counts = f"{work.kernels_done} of {work.kernels_total} kernels done"
-            return f"{text} ({counts}, {work.kernels_running} under way, {size(work.memory_bytes)})"
+            return f"{text} ({counts}, {work.kernels_running} under way, {format_size(work.memory_bytes)})"
 
 
 class PlainProgress:
@@ -64,4 +64,4 @@ class PlainProgress:
 
     def _beat(self, every_s: float) -> None:
         while not self._closed.wait(every_s):
-            self.say(f"  [{duration(time.monotonic() - self._since)}] {self._latest}")
+            self.say(f"  [{format_duration(time.monotonic() - self._since)}] {self._latest}")

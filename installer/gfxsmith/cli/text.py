@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import typer
 
-from gfxsmith.errors import InstallError
+from gfxsmith.base.errors import InstallError
 
 _NARROWEST = 30
 

@@ -6,28 +6,27 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gfxsmith.config import values
+from gfxsmith.base.errors import UsageError
+from gfxsmith.base.proc import Limits
+from gfxsmith.base.text import key_name, parse_bool
+from gfxsmith.base.urls import PYPI, conceal, is_vendor_index, name_and_url
+from gfxsmith.config import settings
 from gfxsmith.config.settings import Settings
-from gfxsmith.errors import UsageError
-from gfxsmith.model.index import PYPI, is_vendor_index, name_and_url
-from gfxsmith.model.toolchain import Limits
-from gfxsmith.model.words import key_name, truth
-from gfxsmith.redact import conceal
 
 MANIFEST = "gfxsmith.toml"
 ROCM_WORDS = ("auto", "pip", "system", "tarball", "embedded")
 NO_SIMULATOR = "none"
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 _READERS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("strict", "keep_failed", "training", "offline", "yes"), truth),
-    **dict.fromkeys(("gfx_override", "cache_read_only", "locked"), truth),
+    **dict.fromkeys(("strict", "keep_failed", "training", "offline", "yes"), parse_bool),
+    **dict.fromkeys(("gfx_override", "cache_read_only", "locked"), parse_bool),
     **dict.fromkeys(("env", "into", "sysroot", "python", "rocm", "scheduler", "bundle"), str),
     **dict.fromkeys(("driver", "kernel", "cache", "simulator"), str.strip),
     "stack": lambda text: text.strip().lower(),
-    "require": values.one_of("compiled", "emulated", "simulated", "gpu"),
-    "jobs": values.count,
-    "memory": values.size_bytes,
-    "time_limit": values.duration_s,
+    "require": settings.one_of("compiled", "emulated", "simulated", "gpu"),
+    "jobs": settings.count,
+    "memory": settings.size_bytes,
+    "time_limit": settings.duration_s,
 }
 # What a variable's value is split at, for the options that repeat.
 _LISTS = {"arch": "\n", "set": ";"} | dict.fromkeys(
@@ -153,7 +152,7 @@ def _value(key: str, value: Any, base: Path) -> object:
         case "recipes" | "requirements":
             return tuple(_path(text, base) for text in value)
         case "set":
-            return [values.assignment(text) for text in value]
+            return [settings.assignment(text) for text in value]
         case "rocm":
             word = value.strip().lower()
             return word if word in ROCM_WORDS else _url_or_path(value, base)

@@ -7,12 +7,10 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from gfxsmith.model.index import PYPI, PYTHONS
-from gfxsmith.model.schema import Many, Name, RequirementText, Table
-from gfxsmith.model.stack import Stack
-from gfxsmith.model.words import key_name
-from gfxsmith.redact import redact
-from gfxsmith.tomlfile import checked, read_toml
+from gfxsmith.base.text import key_name
+from gfxsmith.base.toml import Many, Name, RequirementText, Table, read_toml, validate_toml
+from gfxsmith.base.urls import PYPI, PYTHONS, redact
+from gfxsmith.catalog.stack import Stack
 
 _WORDS = {"pypi": PYPI, "python": PYTHONS}
 
@@ -59,5 +57,5 @@ class Manifest(Table):
 
 def read_manifest(path: Path) -> dict[str, Any]:
     """The keys that the file sets."""
-    manifest = checked(Manifest, read_toml(path), path)
+    manifest = validate_toml(Manifest, read_toml(path), path)
     return {key: getattr(manifest, key) for key in manifest.model_fields_set - {"format"}}

@@ -1,14 +1,20 @@
 """Everything that a user can set."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gfxsmith.model.toolchain import Limits
+from gfxsmith.base.proc import Limits
 
 if TYPE_CHECKING:
-    from gfxsmith.model.stack import Stack
+    from gfxsmith.catalog.stack import Stack
+
+
+_UNIT_BYTES = {"k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_NUMBER = r"(\d{1,15}(?:\.\d+)?)\s*"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,3 +66,47 @@ class Settings:
     upgrade: tuple[str, ...] | None = None
     typed: Mapping[str, Any] = field(default_factory=dict)
     from_project: frozenset[str] = frozenset()
+
+
+# Reads the values of options as people type them. Each raises ValueError with what it expects.
+
+
+def size_bytes(text: str) -> int:
+    """2G, 2GB and 2GiB are all 2 x 2^30 bytes."""
+    match = re.fullmatch(rf"{_NUMBER}([kmgt])i?b?", text.strip().lower())
+    if not match or not float(match[1]):
+        raise ValueError("expected a size with a unit, such as 16G or 512M")
+    return int(float(match[1]) * _UNIT_BYTES[match[2]])
+
+
+def duration_s(text: str) -> float:
+    part = rf"{_NUMBER}(s(?:ec)?|m(?:in)?|h|d)\s*"
+    text = text.strip().lower()
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if not re.fullmatch(f"(?:{part})+", text):
+        raise ValueError("expected a duration such as 90s, 45m or 5h30m")
+    return sum(float(number) * _UNIT_SECONDS[unit[0]] for number, unit in re.findall(part, text))
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"[1-9]\d{0,5}", text.strip()):
+        raise ValueError("expected a whole number from 1 up")
+    return int(text)
+
+
+def one_of(*words: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if (word := text.strip().lower()) not in words:
+            raise ValueError(f"expected one of {', '.join(words)}")
+        return word
+
+    return read
+
+
+def assignment(text: str) -> tuple[str, str, str]:
+    """COMPONENT.OPTION=VALUE"""
+    match = re.fullmatch(r"\s*([\w.-]+)\.([\w-]+)\s*=(.*)", text, re.DOTALL)
+    if not match:
+        raise ValueError("expected COMPONENT.OPTION=VALUE, such as flash-attention.backward=false")
+    return match[1], match[2], match[3].strip()

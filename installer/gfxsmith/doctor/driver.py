@@ -1,21 +1,41 @@
-"""The kernel's side: whether amdgpu is loaded, took the card, and fits the ROCm in use."""
+"""Checks the kernel's side: the driver, the device files, and WSL."""
 
+import grp
 import os
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
-from gfxsmith.catalog.drivers import load_drivers
-from gfxsmith.doctor.case import Case, finding
-from gfxsmith.files import text_at
-from gfxsmith.model.driver import Driver, Fit, Misfit
-from gfxsmith.model.finding import Finding
+from gfxsmith.base.files import text_at
+from gfxsmith.base.text import release_of
+from gfxsmith.diagnose.findings import Finding, Repair
+from gfxsmith.doctor.context import DoctorContext, finding, rocm_of
+from gfxsmith.doctor.runtime import setting
+from gfxsmith.hardware.drivers import load_drivers
+from gfxsmith.hardware.host import Driver, DriverFit, DriverMismatch
+from gfxsmith.system.facts import UserGroup
 
 _DKMS_MODULES = ("updates/dkms", "updates", "extra", "weak-updates")
 _KEYS = ("var/lib/shim-signed/mok/MOK.der", "var/lib/dkms/mok.pub")
 _AMD, _AUDIO = "0x1002", "0x0403"
+_DEVICES = "--device=/dev/kfd --device=/dev/dri"
+_PASSING_IN = {
+    "apptainer": "Start it with --rocm, or with --bind /dev/kfd,/dev/dri.",
+    "kubernetes": "Ask for amd.com/gpu in the pod's resource limits.",
+    "lxc": "Add /dev/kfd and /dev/dri to its devices.",
+    "podman": f"Start it with {_DEVICES} --group-add keep-groups.",
+}
+_OTHERS_RW, _GROUP_RW = 0o006, 0o060
+DETECTION = "HSA_ENABLE_DXG_DETECTION"
+_ON_BY_DEFAULT = (7, 13)
+_RUNTIME = "libhsa-runtime64.so"
+# The old WSL build links this library. A later runtime loads librocdxg if the variable says so.
+_WSL_BUILD = b"libdxcore.so"
 
 
-def check_driver(case: Case) -> Iterator[Finding]:
+def check_driver(case: DoctorContext) -> Iterator[Finding]:
     if not case.idle.cards or case.withheld:
         return
     names = ", ".join(case.idle.cards)
@@ -50,7 +70,7 @@ def check_driver(case: Case) -> Iterator[Finding]:
         )
 
 
-def _not_loaded(case: Case, evidence: str) -> Finding:
+def _not_loaded(case: DoctorContext, evidence: str) -> Finding:
     root, kernel, sudo = case.root, case.machine.kernel, case.sudo
     if case.machine.container:
         fix = "A container uses its host's driver. Run gfxsmith doctor on the host."
@@ -90,7 +110,7 @@ def _not_loaded(case: Case, evidence: str) -> Finding:
     )
 
 
-def check_fit(case: Case) -> Iterator[Finding]:
+def check_fit(case: DoctorContext) -> Iterator[Finding]:
     """What AMD rules out, and firmware that is known to be bad. Its other doubts are `advice`."""
     doubts = advice(case)
     if misfits := [misfit for misfit in _misfits(case, case.driver) if misfit not in doubts]:
@@ -100,24 +120,24 @@ def check_fit(case: Case) -> Iterator[Finding]:
             "driver-mismatch",
             "\n".join([f"ROCm {case.rocm} meets {case.driver}", *(m.why for m in misfits)]),
             f"{fixes[:1].upper()}{fixes[1:]}.{where}",
-            severe=misfits[0].fit is Fit.UNSUPPORTED,
+            severe=misfits[0].fit is DriverFit.UNSUPPORTED,
         )
 
 
-def advice(case: Case) -> list[Misfit]:
+def advice(case: DoctorContext) -> list[DriverMismatch]:
     """Many machines work on a kernel that is older than AMD asks for."""
     misfits = _misfits(case, replace(case.driver, firmware=()))
-    return [misfit for misfit in misfits if misfit.fit is Fit.DOUBTFUL]
+    return [misfit for misfit in misfits if misfit.fit is DriverFit.DOUBTFUL]
 
 
-def _misfits(case: Case, driver: Driver) -> list[Misfit]:
+def _misfits(case: DoctorContext, driver: Driver) -> list[DriverMismatch]:
     if not (case.rocm and case.gpus and driver.loaded):
         return []
     misfits = load_drivers().misfits(driver, case.rocm, [gpu.arch for gpu in case.gpus])
-    return [misfit for misfit in misfits if misfit.fit is not Fit.UNKNOWN]
+    return [misfit for misfit in misfits if misfit.fit is not DriverFit.UNKNOWN]
 
 
-def check_bus(case: Case) -> Iterator[Finding]:
+def check_bus(case: DoctorContext) -> Iterator[Finding]:
     """A card's sound device is function 1, beside the GPU at function 0."""
     for sound in sorted(case.root.glob("sys/bus/pci/devices/*.1")):
         gpu = sound.with_suffix(".0")
@@ -131,3 +151,170 @@ def check_bus(case: Case) -> Iterator[Finding]:
                 f"echo 1 | {case.sudo}tee /sys/bus/pci/rescan",
                 severe=False,
             )
+
+
+# The device files: whether they are there, and whether this user may open them.
+
+
+def check_access(case: DoctorContext) -> Iterator[Finding]:
+    served = [gpu for gpu in case.detection.gpus if gpu.reported]
+    if case.machine.wsl or not (served or case.withheld):
+        return
+    dev = case.root / "dev"
+    minors = sorted({gpu.reported.get("drm_render_minor", 0) for gpu in served} - {0})
+    render = [path for minor in minors if os.path.lexists(path := dev / f"dri/renderD{minor}")]
+    absent = ["/dev/kfd"] * (not os.path.lexists(dev / "kfd"))
+    if not served or (minors and not render):
+        absent.append("the GPU's /dev/dri/renderD*")
+    if absent:
+        yield _missing(case, " and ".join(absent))
+        return
+    # Where one GPU of several may be opened, the others were withheld on purpose.
+    shut = [path for path in render if not _opens(path, case)]
+    shut = [dev / "kfd"] * (not _opens(dev / "kfd", case)) + (shut if shut == render else [])
+    if shut:
+        yield _forbidden(case, shut)
+
+
+def _missing(case: DoctorContext, absent: str) -> Finding:
+    evidence = f"the driver has an AMD GPU, but this process lacks {absent}"
+    if kind := case.machine.container:
+        how = _PASSING_IN.get(kind, f"Start it with {_DEVICES}.")
+        how += " To build, it needs no GPU: name the arch with --arch."
+        return finding(
+            "kfd-missing-in-container", f"{evidence} ({kind})", how, severe=not case.named
+        )
+    return finding(
+        "kfd-missing-in-container",
+        evidence,
+        f"If this is a container or a sandbox, pass the devices in ({_DEVICES}). In a batch "
+        "job, ask for a GPU. Otherwise have udev make them again.",
+        f"{case.sudo}udevadm trigger --action=add",
+    )
+
+
+def _opens(path: Path, case: DoctorContext) -> bool:
+    """Opening it, unlike asking, also meets a container's list of allowed devices."""
+    if case.machine.recorded:
+        status, group = path.stat(), _group(path, case)
+        is_left_out = group.gid and not group.listed and case.machine.user != "root"
+        is_open = status.st_mode & _OTHERS_RW == _OTHERS_RW
+        return os.access(path, os.R_OK | os.W_OK) and (is_open or not is_left_out)
+    try:
+        os.close(os.open(path, os.O_RDWR))
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return True
+
+
+def _group(path: Path, case: DoctorContext) -> UserGroup:
+    gid, machine = path.stat().st_gid, case.machine
+    if known := next((group for group in machine.groups if group.gid == gid), None):
+        return known
+    if machine.recorded:
+        return UserGroup(str(gid), None, listed=False, active=False)
+    active = gid in (os.getegid(), *os.getgroups())
+    with suppress(KeyError):
+        entry = grp.getgrgid(gid)
+        return UserGroup(entry.gr_name, gid, machine.user in entry.gr_mem, active)
+    return UserGroup(str(gid), gid, listed=False, active=active)
+
+
+def _forbidden(case: DoctorContext, paths: Sequence[Path]) -> Finding:
+    machine, sudo = case.machine, case.sudo
+    owners = {path: _group(path, case) for path in paths}
+    evidence = "\n".join(
+        f"{machine.user} may not open /{path.relative_to(case.root)} "
+        f"(group {group.name}, id {path.stat().st_gid}, mode {path.stat().st_mode & 0o777:o})"
+        for path, group in list(owners.items())[:2]
+    )
+    groups = list(dict.fromkeys(owners.values()))
+    is_for_root = any(
+        not path.stat().st_gid or path.stat().st_mode & _GROUP_RW != _GROUP_RW for path in paths
+    )
+    commands = []
+    if machine.container:
+        ids = " ".join(f"--group-add {gid}" for gid in sorted({p.stat().st_gid for p in paths}))
+        ids = "--group-add keep-groups" if machine.container == "podman" else ids
+        fix = f"Start the container with {_DEVICES} {ids}. A mounted volume is not enough."
+    elif is_for_root:
+        rule = 'SUBSYSTEM=="kfd|drm", KERNEL=="kfd|renderD*", GROUP="render", MODE="0660"'
+        fix = "No group may open it. Give it to the group render, join that, and log in again."
+        commands = [
+            f"echo '{rule}' | {sudo}tee /etc/udev/rules.d/70-amdgpu-render.rules",
+            f"{sudo}udevadm control --reload && {sudo}udevadm trigger",
+            f"{sudo}usermod -aG render {shlex.quote(machine.user)}",
+        ]
+    elif absent := [group.name for group in groups if not (group.listed or group.active)]:
+        fix = "Join the group that owns it, and log in again."
+        commands = [sudo + shlex.join(["usermod", "-aG", ",".join(absent), machine.user])]
+    elif waiting := [group.name for group in groups if not group.active]:
+        fix = "You are in its group from the next login on. Log in again, or for one shell:"
+        commands = [shlex.join(["newgrp", waiting[0]])]
+    else:
+        fix = "The groups are right, so a cgroup or SELinux refuses. In a batch job, ask for a GPU."
+    return finding("kfd-permission", evidence, fix, *commands)
+
+
+# WSL, where the GPU is behind /dev/dxg and needs a runtime that knows it.
+
+
+def check_wsl(case: DoctorContext) -> Iterator[Finding]:
+    if not case.machine.wsl:
+        return
+    if not os.path.lexists(case.root / "dev/dxg"):
+        yield _no_device(case)
+        return
+    environment, system = case.environment, case.rocms.in_use
+    packages = environment.packages.values() if environment else ()
+    bundled = [library.path for package in packages for library in package.named(_RUNTIME)]
+    installed = sorted(system.prefix.glob(f"lib/{_RUNTIME}*")) if system else []
+    if not (runtime := bundled or installed):
+        return
+    torch = environment and environment.rocm_torch
+    version = rocm_of(torch) if torch and bundled else system and system.version
+    if _mentions(runtime, DETECTION.encode()):
+        value = case.environ.get(DETECTION)
+        if value == "0" or (not value and release_of(version or "0") < _ON_BY_DEFAULT):
+            yield finding(
+                "wsl-runtime-library",
+                f"{runtime[0]} looks for /dev/kfd, as {DETECTION} is {value or 'not set'}",
+                "Have it look for /dev/dxg. It needs librocdxg for that.",
+                f"export {DETECTION}=1",
+                repair=setting(case, {DETECTION: "1"}) if value is None else None,
+            )
+    elif not _mentions(runtime, _WSL_BUILD):
+        stand_in = _mentions(installed, _WSL_BUILD) or _mentions(installed, DETECTION.encode())
+        yield _for_kfd(case, runtime, has_stand_in=stand_in)
+
+
+def _for_kfd(case: DoctorContext, runtime: Sequence[Path], *, has_stand_in: bool) -> Finding:
+    evidence = f"{runtime[0]} knows only /dev/kfd, which WSL does not have"
+    torchs = [path for path in runtime if path.parent.parts[-2:] == ("torch", "lib")]
+    if not (case.environment and torchs):
+        fix = "Install a ROCm for WSL: a release that loads librocdxg, and that library."
+        return finding("wsl-runtime-library", evidence, fix)
+    files = case.environment.inside(torchs) if has_stand_in else None
+    first = "Remove" if has_stand_in else "Install ROCm's runtime for WSL. Then remove"
+    return finding(
+        "wsl-runtime-library",
+        evidence,
+        f"{first} torch's copy, so that the system's is loaded.",
+        shlex.join(["rm", *map(str, torchs)]),
+        repair=Repair(f"take torch's own {_RUNTIME} away", delete=files) if files else None,
+    )
+
+
+def _no_device(case: DoctorContext) -> Finding:
+    evidence = "this is WSL, and there is no /dev/dxg"
+    if case.machine.container:
+        fix = "Start it with --device=/dev/dxg, and mount libdxcore.so from /usr/lib/wsl/lib."
+        return finding("kfd-missing-in-container", evidence, fix)
+    fix = "Use WSL 2, and install AMD Software: Adrenalin Edition in Windows. Then restart WSL."
+    return finding("driver-not-loaded", evidence, fix, "wsl.exe --update", "wsl.exe --shutdown")
+
+
+def _mentions(files: Sequence[Path], word: bytes) -> bool:
+    with suppress(OSError):
+        return any(word in file.read_bytes() for file in files[:1])
+    return False

@@ -1,17 +1,19 @@
 """The facts that a bug report needs, as Markdown."""
 
 import re
+import socket
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
+from pathlib import Path
 
-from gfxsmith.doctor.case import Case
-from gfxsmith.doctor.compiler import STEERING
-from gfxsmith.doctor.driver import advice
-from gfxsmith.doctor.rocms import LIBRARY_PATH
-from gfxsmith.doctor.wsl import DETECTION
-from gfxsmith.model.finding import Finding
-from gfxsmith.model.host import MASKS, OVERRIDE
+from gfxsmith.base.files import text_at
+from gfxsmith.base.urls import redact_tokens
+from gfxsmith.diagnose.findings import Finding
+from gfxsmith.doctor.build_tools import STEERING
+from gfxsmith.doctor.context import LIBRARY_PATH, DoctorContext
+from gfxsmith.doctor.driver import DETECTION, advice
+from gfxsmith.hardware.host import MASKS, OVERRIDE
 
 # Only what is listed is shown: any other variable or package may be private.
 _VARIABLES = (
@@ -22,9 +24,26 @@ _VARIABLES = (
 _PACKAGES = re.compile(
     r"(pytorch-)?triton(-rocm)?|numpy|rocm(-sdk-.*)?|amd-torch.*|nvidia-cuda-runtime.*"
 )
+_USERS = ("USER", "LOGNAME", "USERNAME", "SUDO_USER", "SLURM_JOB_USER")
+_HOSTS = ("HOSTNAME", "HOST", "NAME", "SLURMD_NODENAME", "SLURM_SUBMIT_HOST")
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS(WOR)?D|_KEY|CREDENTIAL|AUTH", re.IGNORECASE)
+_SHORTEST_SECRET = 6
+# A name as short as "al" is hidden only as a word of its own.
+_SHORTEST_INSIDE_WORDS = 5
+_URL = re.compile(r"\b[a-z][a-z0-9+]*://[^\s'\"]+")
+_PUBLIC_URL = re.compile(r"https://(download\.pytorch\.org|[\w.]*repo\.amd\.com)/[\w./-]*")
+_PATH = re.compile(r"(?<![\w>./*-])/[^\s:'\",;()]+")
+_FLAG = re.compile(r"(?<![\w-])-[a-zA-Z]+(?=/)")  # as in -I/some/folder
+_PUBLIC_PATH = re.compile(
+    r"/(opt/rocm[\d.-]*|usr(/local)?/(s?bin|lib(64)?|include|src)|s?bin|lib(64)?|dev|sys|proc|etc"
+    r"|var/lib/(dkms|shim-signed))(?![^/])"
+)
+# The end of a private path that tells what it is for, and nothing of whose it is.
+_PUBLIC_END = re.compile(r"(/(site|dist)-packages/.*|/(bin|lib(64)?)(/(python|hipcc|lib)[^/]*)?)$")
+_UUID = re.compile(r"GPU-[0-9a-f]{8,}", re.IGNORECASE)
 
 
-def report(case: Case, findings: Sequence[Finding]) -> str:
+def report(case: DoctorContext, findings: Sequence[Finding]) -> str:
     """It has yet to be scrubbed."""
     lines = [f"## gfxsmith {version('gfxsmith')} doctor", "", "```"]
     lines += [f"{title + ':':13}{text}" for title, text in facts(case)]
@@ -44,7 +63,7 @@ def report(case: Case, findings: Sequence[Finding]) -> str:
     return "\n".join([*lines, "```", ""])
 
 
-def facts(case: Case) -> Iterator[tuple[str, str]]:
+def facts(case: DoctorContext) -> Iterator[tuple[str, str]]:
     """What was examined, by title."""
     machine, rocm = case.machine, case.rocms.in_use
     guest = [machine.container and f"{machine.container} container", "WSL" * machine.wsl]
@@ -63,3 +82,63 @@ def facts(case: Case) -> Iterator[tuple[str, str]]:
         yield "Advice", "not examined, as it is set up for NVIDIA; give --arch to check it for AMD"
     elif doubts := advice(case):
         yield "Advice", "; ".join(f"{doubt.why}: {doubt.fix}" for doubt in doubts)
+
+
+# Takes the person and the site out of text that is meant for a public bug report.
+
+
+def scrubber(case: DoctorContext) -> Callable[[str], str]:
+    """Folders and URLs are hidden unless they are known to be public; names wherever they are."""
+    environ = case.environ
+    marks = dict.fromkeys(_hosts(case), "<host>") | dict.fromkeys(_users(case), "<user>")
+    names = sorted(marks.keys() - {"", "root", "localhost"}, key=len, reverse=True)
+    secrets = [
+        value
+        for name, value in environ.items()
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET
+    ]
+    # A pattern cannot tell where a path with a space in it ends.
+    folders = {entry for value in environ.values() for entry in value.split(":")}
+    if case.environment:
+        folders |= {str(case.environment.path), *map(str, case.environment.python.site)}
+    searched = (
+        entry for name in environ if name.endswith("PATH") for entry in environ[name].split(":")
+    )
+    secrets += [entry for entry in searched if "/" in entry[1:] and not entry.startswith("/")]
+    spaced = [each for each in folders if each.startswith("/") and not _PATH.fullmatch(each)]
+
+    def scrub(text: str) -> str:
+        for secret in sorted(secrets, key=len, reverse=True):
+            text = text.replace(secret, "****")
+        for folder in sorted(spaced, key=len, reverse=True):
+            text = text.replace(folder, re.sub(r"[\s'\",;()]", "_", folder))
+        text = _URL.sub(lambda url: url[0] if _PUBLIC_URL.fullmatch(url[0]) else "<url>", text)
+        text = _UUID.sub("GPU-<id>", _PATH.sub(_path, _FLAG.sub(r"\g<0> ", text)))
+        text = redact_tokens(text)
+        for name in names:
+            edge = "" if len(name) >= _SHORTEST_INSIDE_WORDS else "[a-z0-9<>]"
+            word = rf"(?<!{edge}){re.escape(name)}(?!{edge})" if edge else re.escape(name)
+            text = re.sub(word, marks[name], text, flags=re.IGNORECASE)
+        return text
+
+    return scrub
+
+
+def _path(match: re.Match[str]) -> str:
+    if _PUBLIC_PATH.match(match[0]) or match[0] in ("/usr", "/tmp"):
+        return match[0]
+    end = _PUBLIC_END.search(match[0])
+    return f"<dir>{end[0] if end else ''}"
+
+
+def _users(case: DoctorContext) -> Iterator[str]:
+    yield case.machine.user
+    yield from (case.environ.get(name, "").strip() for name in _USERS)
+    if (home := Path(case.environ.get("HOME", ""))).parent.name in ("home", "Users"):
+        yield home.name
+
+
+def _hosts(case: DoctorContext) -> Iterator[str]:
+    told = (case.environ.get(name, "") for name in _HOSTS)
+    for name in map(str.strip, (socket.gethostname(), text_at(case.root / "etc/hostname"), *told)):
+        yield from (name, name.partition(".")[0])

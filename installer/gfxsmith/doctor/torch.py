@@ -1,19 +1,27 @@
 """Whether torch is a ROCm build, and whether its extensions were built for it."""
 
+import json
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib.metadata import PathDistribution
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from gfxsmith.base.files import text_at
 from gfxsmith.binaries.scan import scan_files
-from gfxsmith.doctor.case import Case, Environment, finding
-from gfxsmith.doctor.libraries import Library, Package
-from gfxsmith.doctor.rebuilding import rebuild, reinstall
-from gfxsmith.model.finding import Finding
-from gfxsmith.model.interpreter import Distribution
+from gfxsmith.diagnose.findings import Finding
+from gfxsmith.doctor.context import (
+    DoctorContext,
+    EnvironmentFacts,
+    InstalledPackage,
+    Library,
+    finding,
+)
+from gfxsmith.packages.interpreter import Distribution
 
 TORCH_HIP = "libtorch_hip.so"
 _COMPANIONS = ("torchvision", "torchaudio")
@@ -21,9 +29,10 @@ _COMPANIONS = ("torchvision", "torchaudio")
 _OF_TORCH = re.compile(r"_Z(?:T[VISTH]|GV)?N[KRO]*(?:3c10|2at|5torch|6caffe2)|aoti_torch_")
 _OF_ITS_GPU_SIDE = re.compile(r"4cuda|3hip|_cuda|_hip")
 _CUDA = ("libc10_cuda.so", "libtorch_cuda.so")
+_FROM_SOURCE = ("--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir")
 
 
-def check_torch(case: Case, environment: Environment) -> Iterator[Finding]:
+def check_torch(case: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
     python = environment.python
     if not python.torch or python.torch.hip:
         return
@@ -41,7 +50,7 @@ def check_torch(case: Case, environment: Environment) -> Iterator[Finding]:
     )
 
 
-def check_extensions(case: Case, environment: Environment) -> Iterator[Finding]:
+def check_extensions(case: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
     if not (installed := environment.python.torch):
         return
     faults = {}
@@ -78,7 +87,7 @@ def pinned_version(requirement: Requirement | None) -> str | None:
     return next((c.version for c in clauses if c.operator == "==" and "*" not in c.version), None)
 
 
-def _other_pin(name: str, torch: str, environment: Environment) -> str | None:
+def _other_pin(name: str, torch: str, environment: EnvironmentFacts) -> str | None:
     """These register their operators by name, which no symbol shows."""
     if not (found := environment.python.find([name])) or environment.is_ours(name):
         return None
@@ -87,7 +96,7 @@ def _other_pin(name: str, torch: str, environment: Environment) -> str | None:
     return f"{name} {found.version} requires torch=={pin}" if is_other else None
 
 
-def _misfit(package: Package, environment: Environment) -> str | None:
+def _misfit(package: InstalledPackage, environment: EnvironmentFacts) -> str | None:
     """A package may hold one library for each torch, or for each kind of GPU, and pick."""
     linked = [library for library in package.libraries if _links(library, ("libtorch", "libc10."))]
     fitting = [library for library in linked if not _links(library, _CUDA)]
@@ -109,7 +118,7 @@ def _links(library: Library, starts: tuple[str, ...]) -> bool:
     return any(name.startswith(starts) for name in library.needed)
 
 
-def _unresolved(library: Library, environment: Environment) -> list[str]:
+def _unresolved(library: Library, environment: EnvironmentFacts) -> list[str]:
     """Other packages define symbols in torch's namespaces too, so all of them may answer."""
     if not (torch := environment.packages.get("torch")) or not torch.named("libc10.so"):
         return []  # its libraries are elsewhere, as a distribution's are
@@ -125,3 +134,51 @@ def _unresolved(library: Library, environment: Environment) -> list[str]:
     if wanted and not scan_files(each.path for each in torch.named(TORCH_HIP)).files:
         wanted = {name for name in wanted if not _OF_ITS_GPU_SIDE.search(name)}
     return sorted(wanted)
+
+
+# The commands that build an installed package again, for this torch and this GPU.
+
+
+def _owner(package: InstalledPackage, environment: EnvironmentFacts) -> Distribution | None:
+    beside = (
+        each
+        for each in environment.python.distributions.values()
+        if each.metadata.parent == package.site
+    )
+    line = f"\n{package.shown(package.libraries[0])},"
+    return next((d for d in beside if line in "\n" + text_at(d.metadata / "RECORD")), None)
+
+
+def rebuild(
+    package: InstalledPackage, environment: EnvironmentFacts, case: DoctorContext
+) -> list[str]:
+    """Empty if it is not known where its source is."""
+    if not (owner := _owner(package, environment)):
+        return []
+    if environment.component_of(owner.name):
+        return reinstall(owner.name, environment, case)
+    if not (source := _source(owner)):
+        return []
+    archs = f"PYTORCH_ROCM_ARCH={shlex.quote(';'.join(case.archs))} " if case.archs else ""
+    return [archs + environment.pip("install", *_FROM_SOURCE, *source)]
+
+
+def reinstall(distribution: str, environment: EnvironmentFacts, case: DoctorContext) -> list[str]:
+    """gfxsmith keeps what somebody else installed, so that must go first."""
+    install = case.install(environment.component_of(distribution) or distribution)
+    if environment.is_ours(distribution):
+        return [install]
+    return [environment.pip("uninstall", "--yes", distribution), install]
+
+
+def _source(owner: Distribution) -> list[str]:
+    """One that came from a folder or a URL may share its name with a stranger's on PyPI."""
+    if not (text := PathDistribution(owner.metadata).read_text("direct_url.json")):
+        return ["--no-binary", owner.name, f"{owner.name}=={owner.version.partition('+')[0]}"]
+    with suppress(ValueError, KeyError, TypeError):
+        origin = json.loads(text)
+        if vcs := origin.get("vcs_info"):
+            return [f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"]
+        if not origin["url"].endswith(".whl"):
+            return [origin["url"]]
+    return []

@@ -1,25 +1,49 @@
-"""An environment's contents as a CycloneDX 1.6 document."""
+"""Gathers what is known of each package in an environment, for an SBOM."""
 
+import json
+import re
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from email.message import Message
-from importlib.metadata import version
-from typing import Any
-from urllib.parse import quote
+from importlib.metadata import PathDistribution, version
+from typing import Any, cast
+from urllib.parse import quote, unquote, urlsplit
 
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
+from packaging.tags import parse_tag
+from packaging.utils import parse_wheel_filename
 
-from gfxsmith.export.addresses import public
-from gfxsmith.files import json_digest
+from gfxsmith.base.events import Sink, WarningEvent, discard
+from gfxsmith.base.files import json_digest
+from gfxsmith.base.urls import PYPI, public_url, redacted
+from gfxsmith.binaries.scan import scan
+from gfxsmith.catalog.catalog import Catalog
+from gfxsmith.catalog.recipe import Recipe, option_text
+from gfxsmith.config.settings import Settings
+from gfxsmith.environment.environment import Environment, open_environment
+from gfxsmith.environment.record import Installed, Record
+from gfxsmith.lockfile.files import read_earlier
+from gfxsmith.operations.catalog import catalog
+from gfxsmith.packages import dependencies
+from gfxsmith.packages.dependencies import needs_of
+from gfxsmith.packages.interpreter import Distribution, Interpreter
+from gfxsmith.packages.pylock import Pin, identity_of
+from gfxsmith.packages.stack_index import name_of
+from gfxsmith.planner.key import made_from
+from gfxsmith.planner.plan import Action, Step
 
 Json = dict[str, Any]
 Facts = Sequence[tuple[str, str]]
 _ROOT, _PYTHON = "environment", "python"
 # A longer `License` field holds the licence's text, not its name.
 _LONGEST_NAME = 100
+
+
+# An environment's contents as a CycloneDX 1.6 document.
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +60,7 @@ class Origin:
 
 
 @dataclass(frozen=True, slots=True)
-class Package:
+class SbomPackage:
     """`needs` has canonical names, and `licence` is the recipe's word on it."""
 
     name: str
@@ -50,12 +74,12 @@ class Package:
 
     @property
     def purl(self) -> str:
-        index = public(self.origin.index)
+        index = public_url(self.origin.index)
         where = f"?repository_url={quote(index, safe=':')}" if index else ""
         return f"pkg:pypi/{quote(self.name)}@{quote(self.version, safe='')}{where}"
 
 
-def cyclonedx(packages: Sequence[Package], python: str, facts: Facts, now: datetime) -> Json:
+def cyclonedx(packages: Sequence[SbomPackage], python: str, facts: Facts, now: datetime) -> Json:
     purls = {package.name: package.purl for package in packages}
     needed = {name for package in packages for name in package.needs - {package.name}}
     top = [p.purl for p in packages if p.asked or p.name not in needed]
@@ -80,7 +104,7 @@ def cyclonedx(packages: Sequence[Package], python: str, facts: Facts, now: datet
     return {"bomFormat": "CycloneDX", "specVersion": "1.6", "serialNumber": serial.urn, **body}
 
 
-def _component(package: Package) -> Json:
+def _component(package: SbomPackage) -> Json:
     origin = package.origin
     return _filled(
         {
@@ -99,7 +123,7 @@ def _component(package: Package) -> Json:
     )
 
 
-def _licences(package: Package) -> list[Json]:
+def _licences(package: SbomPackage) -> list[Json]:
     """An SPDX expression where there is one; else the names that the package gives."""
     metadata = package.metadata
     field = (metadata.get("License") or "").strip()
@@ -114,7 +138,7 @@ def _licences(package: Package) -> list[Json]:
 
 
 def _references(origin: Origin) -> Iterator[Json]:
-    if url := public(origin.url):
+    if url := public_url(origin.url):
         kind = "source-distribution" if origin.source_sha256 else "distribution"
         hashes = _hashes(origin.source_sha256)
         yield _filled({"type": "vcs" if origin.commit else kind, "url": url, "hashes": hashes})
@@ -130,3 +154,145 @@ def _properties(facts: Iterable[tuple[str, str]]) -> list[Json]:
 
 def _filled(table: Json) -> Json:
     return {key: value for key, value in table.items() if value}
+
+
+def sbom(settings: Settings, emit: Sink = discard) -> Json:
+    """It lists what is there now. The record speaks only for packages that are still its own."""
+    target = open_environment(settings, emit)
+    python, record = target.python, target.record or Record(archs=())
+    known, pins = catalog(settings, target.record), _pins(settings, record)
+    archs = _archs(python, emit)
+    packages = [
+        _package(found, python, record, known, pins.get(name), archs[name])
+        for name, found in sorted(python.distributions.items())
+    ]
+    epoch = settings.environ.get("SOURCE_DATE_EPOCH", "").strip()
+    is_fixed = epoch.isdecimal() and len(epoch) <= 11
+    now = datetime.fromtimestamp(int(epoch), UTC) if is_fixed else datetime.now(UTC)
+    document = cyclonedx(packages, python.full_version, list(_facts(target, record)), now)
+    return cast(Json, redacted(document))
+
+
+def _package(
+    found: Distribution,
+    python: Interpreter,
+    record: Record,
+    known: Catalog,
+    pin: Pin | None,
+    archs: set[str],
+) -> SbomPackage:
+    installed, needs = PathDistribution(found.metadata), set(_needs(python, found))
+    is_ours = dependencies.is_ours(found, record.ours)
+    origin = pinned_by_lock(installed, pin) if pin and is_ours else noted_by_installer(installed)
+    stack = known.stacks.get(record.stack or "")
+    if is_ours and stack and found.name in record.stack_distributions:
+        origin = replace(origin, index=origin.index or stack.index)
+    facts = [("arch", arch) for arch in sorted(archs)]
+    asked, licence = found.name in map(name_of, record.packages), ""
+    for name, kept in record.components.items():
+        if (kept.distribution, kept.version) != (found.name, found.version):
+            continue
+        recipe = known.recipes.get(name)
+        asked, licence = asked or bool(kept.asked), recipe.heading.license if recipe else ""
+        needed = (record.components.get(other) for other in kept.needs or ())
+        needs |= {each.distribution for each in needed if each and each.distribution}
+        needs |= set(map(name_of, kept.listed or ()))
+        facts += [("component", name), *([("variant", kept.variant)] if kept.variant else [])]
+        facts += [(f"option:{key}", option_text(value)) for key, value in kept.options.items()]
+        origin = _built(kept, recipe) if kept.key else origin
+    metadata, edges = cast(Message, installed.metadata), frozenset(needs)
+    return SbomPackage(found.name, found.version, metadata, origin, edges, asked, licence, facts)
+
+
+def _built(kept: Installed, recipe: Recipe | None) -> Origin:
+    """The recipe tells the source only if it has not changed since the build."""
+    origin = Origin(kept.sha256, commit=kept.commit)
+    for variant in recipe.variants if recipe else ():
+        assert recipe is not None
+        step = Step(recipe, variant, None, Action.BUILT, "", options=kept.options)
+        inputs = made_from(replace(step, commit=kept.commit))
+        if (source := variant.source) and json_digest(inputs) == kept.made_from:
+            url = source.git or source.url or (source.sdist and f"{PYPI}/{source.sdist}/")
+            return Origin(kept.sha256, url, source.commit or kept.commit, source.sha256)
+    return origin
+
+
+def _needs(python: Interpreter, found: Distribution) -> Iterator[str]:
+    """No installer notes the extras that it was asked for, so one counts if all of it is there."""
+    yield from (name for name, _ in needs_of(python, found))
+    for extra in PathDistribution(found.metadata).metadata.get_all("Provides-Extra") or ():
+        names = {name for name, _ in needs_of(python, found, extra)}
+        if names <= python.distributions.keys():
+            yield from names
+
+
+def _pins(settings: Settings, record: Record) -> dict[str, Pin]:
+    """Those of the project's lock that the environment was installed from."""
+    locks = read_earlier(settings.project) if record.pins else None
+    pins = {pin["name"]: pin for pin in locks.pins} if locks else {}
+    return {
+        n: pin for n, pin in pins.items() if record.pins.get(n) == json_digest(identity_of(pin))
+    }
+
+
+def _archs(python: Interpreter, emit: Sink) -> Mapping[str, set[str]]:
+    """By the device code in each distribution's own files."""
+    archs: defaultdict[str, set[str]] = defaultdict(set)
+    for site in {found.metadata.parent for found in python.distributions.values()}:
+        inspection = scan(site)
+        for damaged in inspection.damaged:
+            emit(WarningEvent(f"the SBOM lacks the archs of one file: {damaged.message}"))
+        code = {file.path: file.targets for file in inspection.files}
+        for found in python.distributions.values():
+            if code and found.metadata.parent == site:
+                files = map(str, PathDistribution(found.metadata).files or ())
+                archs[found.name].update(*(code.get(file, ()) for file in files))
+    return archs
+
+
+def _facts(target: Environment, record: Record) -> Iterator[tuple[str, str]]:
+    yield from (("arch", arch) for arch in record.archs)
+    if record.stack:
+        yield "stack", record.stack
+    if target.python.torch and target.python.torch.hip:
+        yield "hip", target.python.torch.hip
+
+
+# Where an installed package came from, by what its installer or a lock noted.
+
+
+def noted_by_installer(installed: PathDistribution) -> Origin:
+    """From direct_url.json, which only a package that did not come from an index has."""
+    try:
+        noted = json.loads(installed.read_text("direct_url.json") or "{}")
+        url, commit = noted.get("url", ""), noted.get("vcs_info", {}).get("commit_id")
+        sha256 = noted.get("archive_info", {}).get("hashes", {}).get("sha256", "")
+        sha256 = sha256 if re.fullmatch(r"[0-9a-f]{64}", sha256) else None
+        is_wheel = urlsplit(url).path.endswith(".whl")
+    except (ValueError, AttributeError, TypeError):
+        return Origin()
+    return Origin(sha256, url) if is_wheel else Origin(None, url, commit, sha256)
+
+
+def pinned_by_lock(installed: PathDistribution, pin: Pin) -> Origin:
+    """A pin lists several files. The installed wheel is known by its tags."""
+    if "vcs" in pin:
+        return Origin(url=pin["vcs"].get("url"), commit=pin["vcs"]["commit-id"])
+    texts = re.findall(r"^Tag: *(\S+-\S+-\S+)", installed.read_text("WHEEL") or "", re.MULTILINE)
+    tags = {tag for text in texts for tag in parse_tag(text)}
+    wheels, other = pin.get("wheels", []), pin.get("archive") or pin.get("sdist")
+    if len(wheels) > 1 or other:
+        wheels = [wheel for wheel in wheels if parse_wheel_filename(_name(wheel))[3] == tags]
+    index = pin.get("index")
+    if len(wheels) == 1:
+        return Origin(wheels[0]["hashes"].get("sha256"), wheels[0].get("url"), index=index)
+    if not other or pin.get("wheels"):
+        return Origin(index=index)
+    url, sha256 = other.get("url"), other["hashes"].get("sha256")
+    if _name(other).endswith(".whl"):
+        return Origin(sha256, url, index=index)
+    return Origin(url=url, source_sha256=sha256, index=index)
+
+
+def _name(file: Pin) -> str:
+    return str(file.get("name") or unquote(urlsplit(file.get("url", "")).path.rpartition("/")[2]))

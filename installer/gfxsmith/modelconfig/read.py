@@ -1,27 +1,31 @@
 """A model's needs, from its config. Where the config leaves a doubt, they are widened."""
 
+import json
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gfxsmith.errors import UsageError
-from gfxsmith.model.needs import ModelNeeds
-from gfxsmith.modelconfig import traits
-from gfxsmith.modelconfig.dtypes import dtypes
-from gfxsmith.modelconfig.heads import head_dims, mentions_heads
-from gfxsmith.modelconfig.locate import HINT, load_config
-from gfxsmith.modelconfig.parts import Part, parts_of
+from gfxsmith.base.errors import UsageError
+from gfxsmith.base.files import read_text
+from gfxsmith.modelconfig import attention
+from gfxsmith.modelconfig.attention import Part, dtypes, head_dims, mentions_heads, parts_of
+from gfxsmith.modelconfig.hub import HubName
+from gfxsmith.modelconfig.needs import ModelNeeds
 
 # flash-attention's Python layer pads heads to a multiple of 8, so these stand for every size.
 EVERY_HEAD_DIM = frozenset(range(8, 257, 8))
-
 # Parts that have attention, even when they say nothing of it.
 _TOWERS = ("text_config", "llm_config", "language_config", "vision_config", "audio_config")
 _SENSES = ("vision", "visual", "audio")
 # Keys that name a vision tower without describing it, and the head sizes of CLIP and SigLIP.
 _NAMED_TOWERS = ("mm_vision_tower", "vision_tower", "img_processor", "embd_layer")
 _USUAL_TOWER_HEAD_DIMS = frozenset({64, 72})
+HINT = "give a model's config.json, its folder, or a hub name such as org/name"
+_CONFIG = "config.json"
+_PIPELINE = "model_index.json"
+_QUOTED = re.compile(r"true|false|null|-?(0|[1-9]\d{0,15})(\.\d+)?(e[+-]?\d+)?", re.ASCII)
 
 
 def read_needs(
@@ -46,8 +50,8 @@ def needs_of(config: Mapping[str, Any], *, name: str, training: bool) -> ModelNe
             doubts.append(f"{key} is not described, so CLIP's and SigLIP's head sizes are built")
     types, type_doubts = dtypes([parts[0], *attending])
     doubts += type_doubts + [part.family.doubt for part in attending if part.family.doubt]
-    dropout = training and any(traits.dropout(part) for part in attending)
-    silent = [part.label for part in attending if traits.dropout(part) is None]
+    dropout = training and any(attention.dropout(part) for part in attending)
+    silent = [part.label for part in attending if attention.dropout(part) is None]
     if training and silent and not dropout:
         dropout = True
         doubts.append(f"{silent[0]} names no attention dropout, so dropout is built")
@@ -56,9 +60,9 @@ def needs_of(config: Mapping[str, Any], *, name: str, training: bool) -> ModelNe
         head_dims=frozenset(sizes),
         dtypes=types,
         training=training,
-        window=any(map(traits.window, attending)),
-        softcap=any(map(traits.softcap, attending)),
-        alibi=any(map(traits.alibi, attending)),
+        window=any(map(attention.window, attending)),
+        softcap=any(map(attention.softcap, attending)),
+        alibi=any(map(attention.alibi, attending)),
         dropout=dropout,
         doubts=tuple(dict.fromkeys(doubts)),
     )
@@ -106,3 +110,63 @@ def _head_dims(parts: Sequence[Part]) -> tuple[set[int], list[str]]:
         if not found:
             doubts.append(f"{part.label} does not give its head size, so every size is built")
     return sizes, doubts
+
+
+# From what the user typed to a parsed config.
+
+
+def load_config(
+    reference: str, fetch: Callable[[str], Path], environ: Mapping[str, str]
+) -> dict[str, Any]:
+    """A path wins over a hub name, and Hugging Face's own cache over a download."""
+    path = Path(os.path.expanduser(reference.strip()))  # noqa: PTH111 (keeps an unknown ~user)
+    if reference.strip() and os.path.exists(path):  # noqa: PTH110 (False for too long a name)
+        return _at(path)
+    name = HubName.parse(reference)
+    if name is None:
+        raise UsageError(f"there is no file, folder or hub name {reference!r}", hint=HINT)
+    snapshot = name.snapshot(environ)
+    if (snapshot / _CONFIG).is_file() or (snapshot / _PIPELINE).is_file():
+        return _at(snapshot)
+    return _parsed(fetch(reference))
+
+
+def _at(path: Path) -> dict[str, Any]:
+    if not path.is_dir():
+        return _pipeline(path.parent) if path.name == _PIPELINE else _parsed(path)
+    if (path / _PIPELINE).is_file():
+        return _pipeline(path)
+    # Mistral's and Meta's own checkpoints have params.json, and a LoRA has only its adapter's.
+    for name in (_CONFIG, "params.json", "adapter_config.json"):
+        if (path / name).is_file():
+            return _parsed(path / name)
+    raise UsageError(f"the folder {path} has no {_CONFIG}", hint=HINT)
+
+
+def _pipeline(folder: Path) -> dict[str, Any]:
+    """A diffusers pipeline keeps each of its parts in a folder."""
+    parts = {path.parent.name: _parsed(path) for path in sorted(folder.glob(f"*/{_CONFIG}"))}
+    return {"_class_name": "DiffusionPipeline", **parts}
+
+
+def _parsed(path: Path) -> dict[str, Any]:
+    try:
+        config = json.loads(read_text(path), object_pairs_hook=_tidied)
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}", hint=HINT) from error
+    except RecursionError as error:
+        raise UsageError(f"{path} is nested too deeply to be a model config", hint=HINT) from error
+    if not isinstance(config, dict):
+        raise UsageError(f"{path} is not a model config: it holds no JSON object", hint=HINT)
+    return config
+
+
+def _tidied(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Keys in any letter case, and numbers and switches in quotes. A key as it should be wins."""
+    exact_last = sorted(pairs, key=lambda pair: pair[0] == pair[0].strip().lower())
+    return {key.strip().lower(): _unquoted(value) for key, value in exact_last}
+
+
+def _unquoted(value: object) -> object:
+    text = value.strip().lower() if isinstance(value, str) else ""
+    return json.loads(text) if _QUOTED.fullmatch(text) else value

@@ -1,24 +1,27 @@
-"""The kernel driver. One that works is never replaced unasked."""
+"""Plans the installation of AMD's kernel driver, and of ROCm as system packages."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from gfxsmith.catalog.drivers import load_drivers
-from gfxsmith.files import text_at
-from gfxsmith.model.driver import Driver, Fit
-from gfxsmith.system.facts import ForOldKernels
-from gfxsmith.system.machine import exists
-from gfxsmith.system.needs import Need, Status
+from gfxsmith.base.files import text_at
+from gfxsmith.catalog.stack import ROCM
+from gfxsmith.hardware.drivers import load_drivers
+from gfxsmith.hardware.host import Driver, DriverFit
+from gfxsmith.system.facts import ForOldKernels, PackagingLine
+from gfxsmith.system.machine import Site, Unpublished, exists, under
+from gfxsmith.system.needs import Need, NeedStatus
 from gfxsmith.system.repositories import sources_for
-from gfxsmith.system.site import Site, Unpublished
 
 DRIVER, DKMS = "driver", "amdgpu-dkms"
 _SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 _BARRED_BY_FILE = re.compile(r"^\s*(blacklist amdgpu|install amdgpu \S*(false|true))\s*$", re.M)
 _BARRED_AT_BOOT = re.compile(r"(?<!\S)(nomodeset|\S*blacklist=(\S*,)?amdgpu(,\S*)?)(?!\S)")
+_WITHOUT_ROOT = "gfxsmith install rocm takes AMD's pip packages, which need no root"
+_WSL = "under WSL, ROCm also needs librocdxg, from https://github.com/ROCm/librocdxg"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,48 +48,54 @@ def driver_need(name: str, site: Site, cards: Sequence[Card]) -> Need:
     release, module = next((each for each in releases if _suits(each[0], site)), releases[0])
     if name == DKMS and loaded and not _is_older(loaded, module):
         if _suits(loaded, site):
-            return Need(name, Status.PRESENT, f"AMD's amdgpu {loaded} is loaded")
+            return Need(name, NeedStatus.PRESENT, f"AMD's amdgpu {loaded} is loaded")
         how = f"remove {DKMS} and its repository, and reboot; or take a newer stack"
-        return Need(name, Status.BLOCKED, f"amdgpu {loaded} is too new for ROCm {site.rocm}; {how}")
+        return Need(
+            name, NeedStatus.BLOCKED, f"amdgpu {loaded} is too new for ROCm {site.rocm}; {how}"
+        )
     if name == DRIVER and not idle:
         if served:
-            return Need(name, Status.PRESENT, f"amdgpu drives {_names(served)}")
+            return Need(name, NeedStatus.PRESENT, f"amdgpu drives {_names(served)}")
         if cards:
             held = f"{cards[0].name} is bound to {cards[0].bound_to}, not to amdgpu"
-            return Need(name, Status.BLOCKED, f"{held}; installing a driver does not change that")
+            return Need(
+                name, NeedStatus.BLOCKED, f"{held}; installing a driver does not change that"
+            )
         how = f"gfxsmith system {DKMS} installs AMD's driver regardless"
-        return Need(name, Status.SKIPPED, f"there is no AMD GPU on the PCI bus; {how}")
+        return Need(name, NeedStatus.SKIPPED, f"there is no AMD GPU on the PCI bus; {how}")
     if not served and (bar := next(_bars(site), None)):
-        return Need(name, Status.BLOCKED, f"amdgpu is turned off by {bar}; remove that and reboot")
+        return Need(
+            name, NeedStatus.BLOCKED, f"amdgpu is turned off by {bar}; remove that and reboot"
+        )
     own = name == DKMS or (site.distribution.dkms and not all(card.integrated for card in idle))
     try:
         need = _amds(name, site, release) if own else _kernels(name, site, idle)
     except Unpublished:
-        return Need(name, Status.BLOCKED, _no_packages(name, site))
+        return Need(name, NeedStatus.BLOCKED, _no_packages(name, site))
     built = [folder.name for folder in site.root.glob("usr/src/amdgpu-*")]
     outdated = own and built and all(_is_older(each, module) for each in built)
     if outdated or not site.has(need.packages):
         return need
     detail = "installed, and not loaded; if a reboot does not help, see sudo dmesg | grep amdgpu"
-    return replace(need, status=Status.WAITING, detail=detail, packages=(), sources=())
+    return replace(need, status=NeedStatus.WAITING, detail=detail, packages=(), sources=())
 
 
 def _as_guest(name: str, site: Site) -> Need:
     if exists(site.root / "dev/dxg"):
-        return Need(name, Status.PRESENT, "Windows drives the GPU, through /dev/dxg")
+        return Need(name, NeedStatus.PRESENT, "Windows drives the GPU, through /dev/dxg")
     if exists(site.root / "dev/kfd"):
-        return Need(name, Status.PRESENT, "the host's driver, through /dev/kfd")
+        return Need(name, NeedStatus.PRESENT, "the host's driver, through /dev/kfd")
     if site.machine.container:
         devices = "/dev/dxg" if site.machine.wsl else "/dev/kfd --device /dev/dri"
         how = f"a container uses its host's, and must be started with --device {devices}"
     else:
         how = "WSL uses that of Windows; install AMD Software: Adrenalin Edition there"
-    return Need(name, Status.SKIPPED, f"no driver is installed here, as {how}")
+    return Need(name, NeedStatus.SKIPPED, f"no driver is installed here, as {how}")
 
 
 def _suits(version: str, site: Site) -> bool:
     misfits = load_drivers().misfits(Driver(version), site.rocm) if site.rocm else []
-    return all(misfit.fit is not Fit.UNSUPPORTED for misfit in misfits)
+    return all(misfit.fit is not DriverFit.UNSUPPORTED for misfit in misfits)
 
 
 def _amds(name: str, site: Site, release: str) -> Need:
@@ -99,7 +108,7 @@ def _amds(name: str, site: Site, release: str) -> Need:
         note = "Secure Boot is on: the driver loads only once mokutil has enrolled DKMS's key"
     sources = sources_for(["amdgpu"], site, amdgpu=release)
     detail = f"AMD's amdgpu {release}, built for this kernel"
-    return Need(name, Status.MISSING, detail, packages, sources, due="reboot", note=note)
+    return Need(name, NeedStatus.MISSING, detail, packages, sources, due="reboot", note=note)
 
 
 def _kernels(name: str, site: Site, idle: Sequence[Card]) -> Need:
@@ -108,7 +117,7 @@ def _kernels(name: str, site: Site, idle: Sequence[Card]) -> Need:
         raise Unpublished
     packages = (*(_if_old(row.apu_kernel, site) or _if_old(row.modules, site)), *row.inbox)
     detail = f"the kernel's own amdgpu and its firmware, for {_names(idle)}"
-    return Need(name, Status.MISSING, detail, packages, due="reboot")
+    return Need(name, NeedStatus.MISSING, detail, packages, due="reboot")
 
 
 def _if_old(extra: ForOldKernels | None, site: Site) -> tuple[str, ...]:
@@ -138,3 +147,51 @@ def _no_packages(name: str, site: Site) -> str:
 
 def _names(cards: Sequence[Card]) -> str:
     return ", ".join(dict.fromkeys(card.name for card in cards))
+
+
+# ROCm as system packages, from whichever packaging line has the release.
+
+
+def rocm_need(release: str, archs: Sequence[str], site: Site) -> Need:
+    row = site.distribution
+    if row.rocm:
+        if site.has(row.rocm):
+            return Need(ROCM, NeedStatus.PRESENT, "the distribution's ROCm")
+        return Need(
+            ROCM, NeedStatus.MISSING, "the distribution's ROCm", row.rocm, note=row.rocm_note
+        )
+    lines = site.facts.lines.values()
+    try:
+        if line := next((line for line in lines if release in SpecifierSet(line.rocm)), None):
+            return _from_amd(line, _words(line, Version(release)), archs, site)
+    except Unpublished:
+        pass
+    lack = f"no packages of ROCm {release} are known for {site.machine.name}"
+    return Need(ROCM, NeedStatus.BLOCKED, f"{lack}; {_WITHOUT_ROOT}")
+
+
+def _from_amd(line: PackagingLine, words: dict[str, str], archs: Sequence[str], site: Site) -> Need:
+    sources = sources_for(line.repositories, site, **words)
+    names = under(site.machine.manager, line.packages) or ()
+    packages = tuple({site.fill(n, arch=arch, **words): None for arch in archs for n in names})
+    prefix = site.fill(line.prefix, **words)
+    detail = f"ROCm {words['release']} with its compiler, in {prefix}"
+    if site.has(packages):
+        return Need(ROCM, NeedStatus.PRESENT, detail)
+    if line.clash and site.has([line.clash]):
+        if exists(site.root / prefix.lstrip("/") / "bin/hipcc"):
+            return Need(ROCM, NeedStatus.PRESENT, detail)
+        clash = f"{line.clash} is installed, and no second release can stand beside it"
+        return Need(ROCM, NeedStatus.BLOCKED, f"{clash}; remove it, or else {_WITHOUT_ROOT}")
+    note = _WSL if site.machine.wsl else site.distribution.rocm_note
+    return Need(ROCM, NeedStatus.MISSING, detail, packages, sources, note=note)
+
+
+def _words(line: PackagingLine, asked: Version) -> dict[str, str]:
+    minor = f"{asked.major}.{asked.minor}"
+    release = f"{minor}.{asked.micro}"
+    if len(asked.release) < 3:
+        release = next((known for known in line.latest if known.startswith(f"{minor}.")), release)
+    folder = release.removesuffix(".0")
+    graphics = line.graphics.get(release, folder)
+    return {"release": release, "minor": minor, "folder": folder, "graphics": graphics}

@@ -1,21 +1,19 @@
 """The schema of system.toml, and the user's additions to it."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
+from gfxsmith.base.errors import UsageError
+from gfxsmith.base.text import key_name
+from gfxsmith.base.toml import Many, Specifier, Table, VersionText, read_toml, validate_toml
 from gfxsmith.catalog.load import BUNDLED
-from gfxsmith.errors import UsageError
-from gfxsmith.model.machine import Machine, Manager
-from gfxsmith.model.schema import Many, Specifier, Table, VersionText
-from gfxsmith.model.words import key_name
-from gfxsmith.tomlfile import checked, read_toml
 
 SYSTEM_FILE = "system.toml"
 _OPEN_TO_USERS = ("prerequisites", "keys", "repositories", "lines", "distributions", "drivers")
-
 # Never an option or a path, as it is given to a package manager that runs as root.
 Package = Annotated[
     str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9][\w.+{}-]*$")
@@ -25,6 +23,64 @@ Fingerprint = Annotated[
     StringConstraints(pattern=r"^[0-9A-F]{40}$"),
     BeforeValidator(lambda text: "".join(str(text).split()).upper()),
 ]
+Manager = Literal["apt", "dnf", "zypper", "pacman"]
+
+
+# A machine's operating system, as far as installing on it goes.
+
+
+@dataclass(frozen=True, slots=True)
+class UserGroup:
+    """A group that opens the GPU. `gid` is None if a recorded machine does not tell it.
+
+    The user is `listed` once added, and the group is `active` from their next login.
+    """
+
+    name: str
+    gid: int | None
+    listed: bool
+    active: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    """`ids` are ID and ID_LIKE of os-release, and `codename` is Ubuntu's on a derivative of it.
+
+    `manager` is None on a distribution that is unknown, or whose system is a read-only image.
+    `container` is a word such as "docker". `user` is the person, also under sudo, and `is_root`
+    speaks of this process. `device_gids` own the GPU's device files, which in a container need
+    not be groups that it has names for. A `recorded` machine comes from --sysroot.
+    """
+
+    name: str = "an unknown distribution"
+    ids: tuple[str, ...] = ()
+    version: str = ""
+    codename: str = ""
+    manager: Manager | None = None
+    kernel: str = ""
+    container: str | None = None
+    wsl: bool = False
+    user: str = "root"
+    is_root: bool = False
+    groups: tuple[UserGroup, ...] = ()
+    device_gids: tuple[int, ...] = ()
+    recorded: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Prerequisite:
+    """A program, library or header that comes from the system.
+
+    `command` is a line to paste that installs it here, or empty if no package is known.
+    """
+
+    name: str
+    summary: str
+    present: bool
+    packages: tuple[str, ...] = ()
+    command: str = ""
+
+
 Managers = Manager | Literal["any"]
 
 
@@ -54,7 +110,7 @@ class ForOldKernels(Table):
     before_kernel: VersionText
 
 
-class Distribution(Table):
+class Distro(Table):
     """`enable` names, by the distribution's id, a repository of its own that is off by default."""
 
     ids: Many[str]
@@ -91,7 +147,7 @@ class Repository(Table):
     unless: str = ""
 
 
-class Line(Table):
+class PackagingLine(Table):
     """`latest` completes a release that has no patch number. `clash` may not be installed."""
 
     rocm: Specifier
@@ -103,7 +159,7 @@ class Line(Table):
     graphics: Mapping[str, str] = Field(default_factory=dict)
 
 
-class Wanted(Table):
+class SystemPackage(Table):
     """A prerequisite. A user who sets `variable` has chosen a program of their own.
 
     Its headers are in the include folder of what it is `part_of`. `off_path` has the folders
@@ -126,18 +182,18 @@ class Facts(Table):
     defaults: Defaults
     drivers: Mapping[VersionText, VersionText]
     managers: Mapping[Manager, ManagerFacts]
-    distributions: Mapping[str, Distribution]
+    distributions: Mapping[str, Distro]
     signing_keys: Mapping[str, Key] = Field(alias="keys")
     repositories: Mapping[str, Repository]
-    lines: Mapping[str, Line]
-    prerequisites: Mapping[str, Wanted]
+    lines: Mapping[str, PackagingLine]
+    prerequisites: Mapping[str, SystemPackage]
 
 
 def load_facts(folders: Iterable[Path] = ()) -> Facts:
     """A row of an earlier folder's file wins over, and is tried before, those of later ones."""
     path = BUNDLED / SYSTEM_FILE
     data = read_toml(path)
-    facts = checked(Facts, data, path)
+    facts = validate_toml(Facts, data, path)
     for path in reversed([folder / SYSTEM_FILE for folder in folders if folder != BUNDLED]):
         if not path.is_file():
             continue
@@ -151,5 +207,5 @@ def load_facts(folders: Iterable[Path] = ()) -> Facts:
             else:
                 hint = f"it may hold the tables {', '.join(_OPEN_TO_USERS)}"
                 raise UsageError(f"{path} cannot set {key}", hint=hint)
-        facts = checked(Facts, data, path)
+        facts = validate_toml(Facts, data, path)
     return facts

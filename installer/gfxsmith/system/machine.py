@@ -5,13 +5,15 @@ import grp
 import os
 import pwd
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from gfxsmith.files import text_at
-from gfxsmith.model.machine import Group, Machine
-from gfxsmith.system.facts import Facts
+from gfxsmith.base import proc
+from gfxsmith.base.files import text_at
+from gfxsmith.system.facts import Distro, Facts, Machine, Manager, ManagerFacts, Managers, UserGroup
 
 _CONTAINER_FILES = {
     ".dockerenv": "docker",
@@ -20,6 +22,9 @@ _CONTAINER_FILES = {
     "run/secrets/kubernetes.io": "kubernetes",
 }
 _CONTAINER_WORDS = re.compile(r"docker|buildkit|kubepods|containerd|libpod|lxc")
+T = TypeVar("T")
+_WORD = re.compile(r"\{(\w+)\}")
+_ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def read_machine(facts: Facts, environ: Mapping[str, str], sysroot: Path | None) -> Machine:
@@ -75,26 +80,92 @@ def _user(environ: Mapping[str, str]) -> str:
     return str(os.geteuid())
 
 
-def _groups(facts: Facts, user: str) -> Iterator[Group]:
+def _groups(facts: Facts, user: str) -> Iterator[UserGroup]:
     for name in facts.defaults.groups:
         with suppress(KeyError):
             group = grp.getgrnam(name)
             active = group.gr_gid in (os.getegid(), *os.getgroups())
             listed = user in group.gr_mem
             # Under sudo the groups of this process are root's, and the user's login is not known.
-            yield Group(name, group.gr_gid, listed, listed if os.geteuid() == 0 else active)
+            yield UserGroup(name, group.gr_gid, listed, listed if os.geteuid() == 0 else active)
 
 
-def _recorded_groups(facts: Facts, user: str, root: Path) -> Iterator[Group]:
+def _recorded_groups(facts: Facts, user: str, root: Path) -> Iterator[UserGroup]:
     text = text_at(root / "etc/group")
     for name in facts.defaults.groups:
         if row := re.search(rf"^{name}:[^:\n]*:(\d+):(.*)$", text, re.MULTILINE):
             listed = user in row[2].strip().split(",")
-            yield Group(name, int(row[1]), listed, listed)
+            yield UserGroup(name, int(row[1]), listed, listed)
         elif not text:
-            yield Group(name, None, listed=False, active=False)
+            yield UserGroup(name, None, listed=False, active=False)
 
 
 def _device_gids() -> tuple[int, ...]:
     devices = [Path("/dev/kfd"), *Path("/dev/dri").glob("renderD*")]
     return tuple(sorted({device.stat().st_gid for device in devices if exists(device)}))
+
+
+# One machine together with the facts that apply to it.
+
+
+class Unpublished(Exception):
+    """An address or a package name needs a word that this distribution does not have."""
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """`root` holds the machine's etc/ and sys/. `rocm` is the release to be run, if known, and
+    `archs` are what it is run on.
+    """
+
+    facts: Facts
+    machine: Machine
+    root: Path
+    environ: Mapping[str, str]
+    mirrors: Mapping[str, str]
+    rocm: str | None = None
+    archs: tuple[str, ...] = ()
+
+    @property
+    def manager(self) -> ManagerFacts:
+        if not self.machine.manager:
+            raise Unpublished
+        return self.facts.managers[self.machine.manager]
+
+    @property
+    def distribution(self) -> Distro:
+        rows = (row for row in self.facts.distributions.values() if row.fits(self.machine))
+        unknown = Distro(ids=())
+        return next(rows, unknown) if self.machine.manager else unknown
+
+    def fill(self, text: str, **more: str) -> str:
+        machine = self.machine
+        words = {"kernel": machine.kernel, "version": machine.version}
+        words["major"] = machine.version.partition(".")[0]
+        words |= {name: filled(word, words) for name, word in self.distribution.words.items()}
+        return filled(text, words | more)
+
+    def has(self, packages: Iterable[str]) -> bool:
+        """Nothing is run for a recorded machine, which therefore counts as having none."""
+        if self.machine.recorded:
+            return False
+        manager, env = self.manager, admin_environ(self.environ)
+        answers = (proc.run([*manager.query, name], env=env, timeout_s=60) for name in packages)
+        return all(answer.ok and answer.stdout.startswith(manager.answer) for answer in answers)
+
+
+def filled(text: str, words: Mapping[str, str]) -> str:
+    if not all(words.get(name) for name in _WORD.findall(text)):
+        raise Unpublished
+    return _WORD.sub(lambda match: words[match[1]], text)
+
+
+def under(manager: Manager | None, choices: Mapping[Managers, T]) -> T | None:
+    return choices.get(manager, choices.get("any")) if manager else None
+
+
+def admin_environ(environ: Mapping[str, str]) -> dict[str, str]:
+    """The system's own programs come first, and its Python (dnf's) sees no environment of ours."""
+    foreign = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+    kept = {name: value for name, value in environ.items() if name not in foreign}
+    return kept | {"PATH": os.pathsep.join(filter(None, [_ADMIN_PATH, environ.get("PATH")]))}

@@ -1,13 +1,24 @@
 """What was asked of the system, how it stands, and the commands that mend it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 
-from gfxsmith.model.machine import Machine
+from gfxsmith.base.files import text_at
+from gfxsmith.system.facts import Machine, Manager, SystemPackage
+from gfxsmith.system.machine import Site, Unpublished, exists, filled, under
+
+GROUPS = "groups"
+_PROGRAMS = ("usr/local/bin", "usr/bin", "bin")
+_LIBRARIES = ("usr/lib64", "usr/lib", f"usr/lib/{os.uname().machine}-linux-gnu", "usr/local/lib")
+_HEADERS = ("usr/include", "usr/local/include")
+_HEADER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
-class Status(StrEnum):
+class NeedStatus(StrEnum):
     PRESENT = "present"
     MISSING = "missing"  # and the commands mend it
     BLOCKED = "blocked"  # missing, and no command of ours mends it
@@ -23,7 +34,7 @@ class SigningKey:
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class PackageSource:
     """A package repository, with its address filled in for this machine."""
 
     name: str
@@ -34,7 +45,7 @@ class Source:
 
 
 @dataclass(frozen=True, slots=True)
-class Command:
+class SystemCommand:
     """Runs as root. Its input is `text`, or `key` once that has been checked.
 
     If it fails, `undo` is run, and `advice` is given.
@@ -52,11 +63,11 @@ class Need:
     """`due` is "reboot" or "login", and `note` is worth saying whatever the status."""
 
     name: str
-    status: Status
+    status: NeedStatus
     detail: str
     packages: tuple[str, ...] = ()
-    sources: tuple[Source, ...] = ()
-    commands: tuple[Command, ...] = ()
+    sources: tuple[PackageSource, ...] = ()
+    commands: tuple[SystemCommand, ...] = ()
     due: str = ""
     note: str = ""
     needed_by: tuple[str, ...] = ()
@@ -70,17 +81,17 @@ class Need:
 
 
 @dataclass(frozen=True, slots=True)
-class Remedy:
+class SystemFix:
     machine: Machine
     needs: tuple[Need, ...] = ()
-    commands: tuple[Command, ...] = ()
+    commands: tuple[SystemCommand, ...] = ()
 
-    def having(self, *statuses: Status) -> list[Need]:
+    def having(self, *statuses: NeedStatus) -> list[Need]:
         return [need for need in self.needs if need.status in statuses]
 
     @property
     def lacking(self) -> str:
-        return ", ".join(need.title for need in self.having(Status.MISSING))
+        return ", ".join(need.title for need in self.having(NeedStatus.MISSING))
 
     @property
     def due(self) -> str:
@@ -98,11 +109,119 @@ class Remedy:
     @property
     def warnings(self) -> list[str]:
         """For a plan, which changes nothing."""
-        texts = [f"install would stop here: {need}" for need in self.having(Status.BLOCKED)]
-        if missing := self.having(Status.MISSING):
+        texts = [f"install would stop here: {need}" for need in self.having(NeedStatus.BLOCKED)]
+        if missing := self.having(NeedStatus.MISSING):
             names = " ".join(need.name for need in missing)
             texts.append(
                 f"this machine lacks {self.lacking}; install will ask before it uses root, "
                 f"and gfxsmith system --script {names} prints the commands"
             )
-        return texts + list(map(str, self.having(Status.SKIPPED, Status.WAITING)))
+        return texts + list(map(str, self.having(NeedStatus.SKIPPED, NeedStatus.WAITING)))
+
+
+# The groups that let a user open the GPU.
+
+
+def groups_need(site: Site, *, gpu_expected: bool) -> Need:
+    machine, user = site.machine, site.machine.user
+    device = site.root / ("dev/dxg" if machine.wsl else "dev/kfd")
+    if user == "root":
+        return Need(GROUPS, NeedStatus.PRESENT, "root needs none")
+    # udev and logind can grant access too. Only the user's own process can try it.
+    if not (machine.is_root or machine.recorded) and os.access(device, os.R_OK | os.W_OK):
+        return Need(GROUPS, NeedStatus.PRESENT, f"{user} may open {device}")
+    if machine.container:
+        flags = " ".join(f"--group-add {gid}" for gid in machine.device_gids)
+        how = flags or "--group-add and the host's ids of render and video"
+        return Need(GROUPS, NeedStatus.SKIPPED, f"a container gets them at its start, with {how}")
+    if not (gpu_expected or exists(device)):
+        return Need(GROUPS, NeedStatus.SKIPPED, "there is no AMD GPU to open")
+    if not machine.groups:
+        how = "gfxsmith cannot tell who may open the GPU; see ls -l /dev/kfd"
+        return Need(GROUPS, NeedStatus.BLOCKED, f"there is no group render or video, so {how}")
+    if absent := [group.name for group in machine.groups if not (group.listed or group.active)]:
+        command = SystemCommand(("usermod", "-a", "-G", ",".join(absent), "--", user))
+        detail = f"{user} is not in {' or '.join(absent)}"
+        return Need(GROUPS, NeedStatus.MISSING, detail, commands=(command,), due="login")
+    member = f"{user} is in {' and '.join(group.name for group in machine.groups)}"
+    if all(group.active for group in machine.groups):
+        return Need(GROUPS, NeedStatus.PRESENT, member)
+    return Need(GROUPS, NeedStatus.WAITING, f"{member} from the next login on", due="login")
+
+
+# Whether a program, library or header is there. Only files are looked at, as a plan is quick.
+
+
+@dataclass(frozen=True, slots=True)
+class Places:
+    """Where to look. `includes` has the include folder of "python" and of "rocm", unless that is
+    still to be downloaded, and so will be whole.
+    """
+
+    root: Path
+    environ: Mapping[str, str]
+    python: str
+    includes: Mapping[str, Path] = field(default_factory=dict)
+
+    def folders(self, standard: tuple[str, ...], *variables: str) -> Iterator[Path]:
+        yield from (self.root / folder for folder in standard)
+        for variable in variables:
+            yield from map(Path, filter(None, self.environ.get(variable, "").split(os.pathsep)))
+
+
+def prerequisite_need(name: str, site: Site, places: Places) -> Need:
+    wanted = site.facts.prerequisites[name]
+    if is_there(wanted, places):
+        return Need(name, NeedStatus.PRESENT, wanted.summary)
+    for folder in wanted.off_path:
+        if all(exists(places.root / folder.lstrip("/") / each) for each in wanted.programs):
+            how = f"load its module, or add {folder} to the PATH"
+            return Need(name, NeedStatus.BLOCKED, f"{wanted.summary} is installed; {how}")
+    include = places.includes.get(wanted.part_of or "")
+    if include and not _is_the_distributions(include, site, places):
+        other = "--python" if wanted.part_of == "python" else "--rocm, such as pip"
+        how = f"add that to it, or choose another {other}"
+        return Need(name, NeedStatus.BLOCKED, f"{include} has no {wanted.headers[0]}; {how}")
+    if packages := packages_of(wanted, site.machine.manager, places.python):
+        hidden = wanted.off_path and site.machine.manager in ("dnf", "zypper")
+        note = f"{name} is not put on the PATH here: load its module first" if hidden else ""
+        return Need(name, NeedStatus.MISSING, wanted.summary, packages, note=note)
+    how = f"install it yourself, as gfxsmith knows no package for {site.machine.name}"
+    return Need(name, NeedStatus.BLOCKED, f"{wanted.summary}; {how}")
+
+
+def packages_of(wanted: SystemPackage, manager: Manager | None, python: str) -> tuple[str, ...]:
+    words = {"python": python, "python_digits": python.replace(".", "")}
+    try:
+        return tuple(filled(name, words) for name in under(manager, wanted.packages) or ())
+    except Unpublished:
+        return ()
+
+
+def is_there(wanted: SystemPackage, places: Places) -> bool:
+    if places.environ.get(wanted.variable, "").strip():
+        return True
+    if wanted.part_of:
+        include = places.includes.get(wanted.part_of)
+        return not include or all(exists(include / header) for header in wanted.headers)
+    path = places.environ.get("PATH") or os.pathsep.join(map(str, places.folders(_PROGRAMS)))
+    headers = [*places.folders(_HEADERS, *_HEADER_VARIABLES)]
+    files = [places.root / file.lstrip("/") for file in wanted.files]
+    return (
+        all(shutil.which(program, path=path) for program in wanted.programs)
+        and all(_has_library(library, places) for library in wanted.libraries)
+        and all(any(exists(folder / header) for folder in headers) for header in wanted.headers)
+        and (not files or any(map(exists, files)))
+    )
+
+
+def _has_library(name: str, places: Places) -> bool:
+    folders = places.folders(_LIBRARIES, "LD_LIBRARY_PATH")
+    if any(exists(folder / name) for folder in folders):
+        return True
+    return f"/{name}\0" in text_at(places.root / "etc/ld.so.cache")
+
+
+def _is_the_distributions(include: Path, site: Site, places: Places) -> bool:
+    arch_rocm = site.machine.manager == "pacman" and include == Path("/opt/rocm/include")
+    return arch_rocm or include.is_relative_to(places.root / "usr/include")

@@ -1,23 +1,30 @@
 """Package repositories: their addresses for this machine, and the files that add them."""
 
 import re
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from gfxsmith.errors import UsageError
-from gfxsmith.files import text_at
-from gfxsmith.net import Net
-from gfxsmith.redact import redact_query, without_login
+from gfxsmith.base import proc
+from gfxsmith.base.errors import FetchError, UsageError
+from gfxsmith.base.files import text_at
+from gfxsmith.base.http import Net
+from gfxsmith.base.urls import redact_query, without_login
 from gfxsmith.system.facts import SYSTEM_FILE
-from gfxsmith.system.needs import Command, SigningKey, Source
-from gfxsmith.system.site import Site, Unpublished, under
+from gfxsmith.system.machine import Site, Unpublished, under
+from gfxsmith.system.needs import PackageSource, SigningKey, SystemCommand
 
 OURS = "gfxsmith-"
 _PLAIN = re.compile(r"[!-~]*")
 _FILE_NAME = re.compile(r"\w[\w.-]*")
+# Only a primary key counts: anyone can attach another's key to their own as a subkey.
+_PRIMARY = re.compile(r"^pub:.*\nfpr:+(\w+):", re.MULTILINE)
+REWRITE = ("--armor", "--import-options", "import-export", "--import")
+SHOW = ("--with-colons", "--show-keys")
+QUIETLY = ("--batch", "--quiet", "--no-autostart")
 
 
-def sources_for(names: Iterable[str], site: Site, **words: str) -> tuple[Source, ...]:
+def sources_for(names: Iterable[str], site: Site, **words: str) -> tuple[PackageSource, ...]:
     """With those that the distribution needs beside them, and without any that the user has added:
     apt refuses one address under two keys.
     """
@@ -32,7 +39,7 @@ def sources_for(names: Iterable[str], site: Site, **words: str) -> tuple[Source,
             raise UsageError(message, hint="add its table there") from error
         if not (url := under(site.machine.manager, row.url)):
             raise Unpublished
-        source = Source(
+        source = PackageSource(
             name=site.fill(name, **words),
             url=without_credentials(mirrored(site.fill(url, **words), site)),
             suite=site.fill(row.suite),
@@ -55,13 +62,13 @@ def without_credentials(url: str) -> str:
     return redact_query(without_login(url))
 
 
-def key_commands(key: SigningKey, site: Site) -> Iterator[Command]:
-    yield Command(_write(_key_path(key, site)), key=key)
+def key_commands(key: SigningKey, site: Site) -> Iterator[SystemCommand]:
+    yield SystemCommand(_write(_key_path(key, site)), key=key)
     if site.machine.manager != "apt":
-        yield Command(("rpm", "--import", _key_path(key, site)))
+        yield SystemCommand(("rpm", "--import", _key_path(key, site)))
 
 
-def file_commands(source: Source, site: Site) -> Iterator[Command]:
+def file_commands(source: PackageSource, site: Site) -> Iterator[SystemCommand]:
     name, key = OURS + source.name, _key_path(source.key, site)
     if site.machine.manager != "apt":
         lines = [f"[{name}]", f"name={source.name}", f"baseurl={source.url}", "enabled=1"]
@@ -76,8 +83,8 @@ def file_commands(source: Source, site: Site) -> Iterator[Command]:
         yield _file(f"/etc/apt/preferences.d/{name}.pref", lines)
 
 
-def _file(path: str, lines: Iterable[str]) -> Command:
-    return Command(_write(path), text="".join(f"{line}\n" for line in lines))
+def _file(path: str, lines: Iterable[str]) -> SystemCommand:
+    return SystemCommand(_write(path), text="".join(f"{line}\n" for line in lines))
 
 
 def _write(path: str) -> tuple[str, ...]:
@@ -102,7 +109,7 @@ def _adds(file: Path, url: str) -> bool:
     return any(naming.search(entry) and not turned_off.search(entry) for entry in entries)
 
 
-def _refuse_odd_text(source: Source, site: Site) -> None:
+def _refuse_odd_text(source: PackageSource, site: Site) -> None:
     """A space or a line break would add a setting of its own to a file that root acts on."""
     odd = [name for name in (source.name, source.key.name) if not _FILE_NAME.fullmatch(name)]
     texts = (source.url, source.suite, mirrored(source.key.url, site))
@@ -111,3 +118,25 @@ def _refuse_odd_text(source: Source, site: Site) -> None:
             f"{odd[0]!r} cannot be part of a package repository's file",
             hint=f"mend it under [mirrors] or in {SYSTEM_FILE}; write a space in a URL as %20",
         )
+
+
+# Fetches a repository's key, and holds it against its fingerprint.
+
+
+def checked_key(key: SigningKey, net: Net, env: Mapping[str, str]) -> str:
+    """The key as gpg writes it out again, so that what is installed is just what was checked."""
+    with tempfile.TemporaryDirectory() as home:
+        served, clean = Path(home, "served"), Path(home, "clean")
+        served.write_bytes(net.get(key.url)[0])
+        gpg = ["gpg", "--homedir", home, *QUIETLY]
+        proc.run([*gpg, "--output", clean, *REWRITE, served], env=env, timeout_s=60)
+        found = _PRIMARY.findall(proc.run([*gpg, *SHOW, clean], env=env, timeout_s=60).stdout)
+        if found and set(found) <= set(key.fingerprints):
+            return clean.read_text()
+    holds = f"has the fingerprint {' and '.join(found)}" if found else "is no key that gpg can read"
+    raise FetchError(
+        f"{net.mirrored(key.url)} {holds}, where {' or '.join(key.fingerprints)} is expected; "
+        "it was not trusted, and no repository was added",
+        hint=f"check the mirror or proxy; if the publisher has announced a new key, put it under "
+        f"[keys.{key.name}] in a {SYSTEM_FILE} of your own, and name its folder with --recipes",
+    )

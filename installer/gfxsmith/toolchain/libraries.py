@@ -7,9 +7,9 @@ from pathlib import Path
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from gfxsmith.model.interpreter import Distribution
-from gfxsmith.toolchain.pip import CORE, LIBRARIES
-from gfxsmith.toolchain.system import DISTRIBUTION
+from gfxsmith.packages.interpreter import Distribution
+from gfxsmith.toolchain.installed import DISTRIBUTION
+from gfxsmith.toolchain.packaged import CORE, LIBRARIES
 
 
 def library_folders(site: Iterable[Path], prefix: Path | None) -> list[Path]:

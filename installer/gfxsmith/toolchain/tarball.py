@@ -7,14 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gfxsmith.base.errors import FetchError, UsageError
+from gfxsmith.base.events import Sink, Started, WarningEvent
+from gfxsmith.base.filelocks import locked
+from gfxsmith.base.files import decode, file_digest, json_digest, publishing, remove, write_json
+from gfxsmith.base.urls import redact
 from gfxsmith.cache.downloads import Downloads
-from gfxsmith.errors import FetchError, UsageError
-from gfxsmith.events import Caution, Sink, Started
-from gfxsmith.files import decode, file_digest, json_digest, publishing, remove, write_json
-from gfxsmith.locking import locked
-from gfxsmith.model.toolchain import RocmTree, Tarball
-from gfxsmith.redact import redact
-from gfxsmith.toolchain.system import HIP_HEADER, hip_version_in, tree_at
+from gfxsmith.catalog.stack import Tarball
+from gfxsmith.toolchain.installed import HIP_HEADER, hip_version_in, tree_at
+from gfxsmith.toolchain.toolchain import RocmTree
 
 _FORMAT = 1
 _MAX_HEADER_BYTES = 2**16
@@ -73,7 +74,7 @@ class Tarballs:
             path = downloads.unpinned(tarball.location)
             sha256 = path.parent.name
             emit(
-                Caution(
+                WarningEvent(
                     f"no hash is known for {redact(tarball.location)}. This download has sha256 "
                     f"{sha256}, and later ones must match; gfxsmith lock pins it for other machines"
                 )

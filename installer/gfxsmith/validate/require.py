@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from gfxsmith.model.report import Check, Level, Report, Status
-from gfxsmith.validate.trials import NAME
+from gfxsmith.environment.report import Check, Level, Report, Status
+from gfxsmith.validate.smoke import NAME
 
 # `interpreted` says nothing of gfx code, so it is on no rung.
 _LADDER = (Level.RESOLVED, Level.COMPILED, Level.EMULATED, Level.SIMULATED, Level.GPU)

@@ -6,23 +6,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from gfxsmith.events import Caution, Sink, Started
-from gfxsmith.model.catalog import SMOKE
-from gfxsmith.model.report import Check, Level, Status
-from gfxsmith.model.subject import Component, Subject
-from gfxsmith.validate.components.child import Place, Runner, Session
-from gfxsmith.validate.components.judge import Result, judge, summary
-from gfxsmith.validate.components.spec import Spec, specs_of
-from gfxsmith.validate.components.stops import last_words, quoted, trouble_of
-from gfxsmith.validate.components.trial import SEED, batches_of, job_for, script_of
-from gfxsmith.validate.kernel import Kernel
-from gfxsmith.validate.launch import Launch
-from gfxsmith.validate.launcher import HipRun, Ran
+from gfxsmith.base.events import Sink, Started, WarningEvent
+from gfxsmith.catalog.catalog import SMOKE
+from gfxsmith.emulator.machine import Launch
+from gfxsmith.environment.report import Check, Level, Status
+from gfxsmith.validate.checks import Spec, specs_of
+from gfxsmith.validate.components import SEED, batches_of, job_for, script_of
+from gfxsmith.validate.failures import GpuFailure, describe_exit
+from gfxsmith.validate.gpu import HipRun, Ran
+from gfxsmith.validate.judge import Result, failure_of, judge, last_words, quoted, summary
 from gfxsmith.validate.ops.base import Op, split_on_cpu
-from gfxsmith.validate.outcome import Outcome, failed, passed, skipped
+from gfxsmith.validate.runner import Place, Runner, Session
 from gfxsmith.validate.simulation import MAX_MEMORY_BYTES, Simulation, is_reliable, known_faults
-from gfxsmith.validate.trials import NAME, OPS, Trial, coverage
-from gfxsmith.validate.trouble import Trouble, ending
+from gfxsmith.validate.smoke import NAME, OPS, Trial, coverage
+from gfxsmith.validate.static import Kernel
+from gfxsmith.validate.subject import Component, Outcome, Subject, failed, passed, skipped
 
 BUDGET_S = 30.0  # for all archs together, unless the level is required
 SMOKE_TIMEOUT_S = 300.0
@@ -98,7 +96,7 @@ def _on(simulation: Simulation, subject: Subject, kernel: Kernel, emit: Sink) ->
     arch, smoke = simulation.arch, _check_smoke(simulation, subject, kernel)
     if smoke.status is not Status.PASSED:
         if smoke.status is Status.SKIPPED:
-            emit(Caution(f"nothing was simulated for {arch}: {smoke.detail}"))
+            emit(WarningEvent(f"nothing was simulated for {arch}: {smoke.detail}"))
         yield from _none_of(subject, arch, smoke, f"not run, as {NAME} did not pass here")
         return
     yield smoke.as_check(NAME, arch, Level.SIMULATED)
@@ -164,7 +162,9 @@ def _check_component(
         )
     if warnings:
         emit(
-            Caution(f"{component.name} was not fully simulated on {simulation.arch}: {warnings[0]}")
+            WarningEvent(
+                f"{component.name} was not fully simulated on {simulation.arch}: {warnings[0]}"
+            )
         )
 
 
@@ -245,17 +245,17 @@ def _judged(spec: Spec, op: Op, session: Session, number: int, *, is_tried: bool
     An untried component may raise because it wants something that the simulator does not have.
     """
     reply = session.replies[number]
-    trouble = trouble_of(reply)
+    trouble = failure_of(reply)
     said = quoted(reply.error.strip().partition("\n")[0])
     if trouble is None:
         result = judge(spec, op, SEED, session, number)
-    elif trouble in (Trouble.NO_CODE, Trouble.CRASH):
+    elif trouble in (GpuFailure.NO_CODE, GpuFailure.CRASH):
         result = Result(Status.FAILED, f"{trouble.summary} ({said})", op.label)
     else:
         cannot = "the simulator cannot run this call"
-        why = trouble.summary if trouble is Trouble.NO_COMPILER else cannot
+        why = trouble.summary if trouble is GpuFailure.NO_COMPILER else cannot
         result = Result(Status.SKIPPED, f"{why} ({said})", op.label)
-    is_to_blame = is_tried or result.mismatch or trouble is Trouble.NO_CODE
+    is_to_blame = is_tried or result.mismatch or trouble is GpuFailure.NO_CODE
     if result.status is Status.FAILED and not is_to_blame:
         return Result(Status.SKIPPED, f"inconclusive: {result.detail}", result.case)
     return result
@@ -276,7 +276,7 @@ def _died(session: Session, component: Component) -> Result:
 def _ending(session: Session) -> str:
     status = session.finished.status  # what a process printed before a SIGSEGV is not about it
     said = "" if status == -signal.SIGSEGV else quoted(last_words(session.finished.output)[1])
-    return ending(session.finished.status) + (f": {said}" if said else "")
+    return describe_exit(session.finished.status) + (f": {said}" if said else "")
 
 
 def _weighed(result: Result, arch: str) -> Result:

@@ -13,11 +13,11 @@ from typing import Any, Self
 
 import psutil
 
-from gfxsmith import proc
-from gfxsmith.catalog.archs import DATA
-from gfxsmith.files import write_json
-from gfxsmith.model.host import MASKS, OVERRIDE
-from gfxsmith.model.simulator import (
+from gfxsmith.base import proc
+from gfxsmith.base.files import write_json
+from gfxsmith.hardware.arch import DATA
+from gfxsmith.hardware.host import MASKS, OVERRIDE
+from gfxsmith.hardware.simulator import (
     CONFIG_PATH,
     INVOCATION_DIR,
     RUNTIME_DIR,
@@ -40,7 +40,7 @@ _RUNTIME = {
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
+class SimulatorFault:
     """What some copies of the simulator get wrong, and HIP source that writes 1 on the others."""
 
     summary: str
@@ -101,8 +101,8 @@ def is_reliable(arch: str) -> bool:
     return bool(_knowledge()["archs"].get(arch, {}).get("reliable"))
 
 
-def known_faults() -> dict[str, Fault]:
-    return {name: Fault(**table) for name, table in _knowledge()["faults"].items()}
+def known_faults() -> dict[str, SimulatorFault]:
+    return {name: SimulatorFault(**table) for name, table in _knowledge()["faults"].items()}
 
 
 @cache

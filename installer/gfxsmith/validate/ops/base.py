@@ -1,7 +1,9 @@
 """What every arithmetic `OpUnderTest` has."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import ml_dtypes
@@ -9,14 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import field_validator
 
-from gfxsmith.model.schema import Table
+from gfxsmith.base.toml import Table
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]
 Shapes = Mapping[str, tuple[int, ...]]
 # Cuts fused rows into Q, K and V, given the widths of Q and of K.
 Split = Callable[[Array, int, int], tuple[Array, ...]]
-
 DTYPES: Mapping[str, np.dtype[Any]] = {
     "f64": np.dtype(np.float64),
     "f32": np.dtype(np.float32),
@@ -31,6 +32,9 @@ _SPELLINGS = {
     "float16": "f16",
     "bfloat16": "bf16",
 }
+# A mean can hide a few wrong values. So no value may be off by more than this many times the
+# error that the limit allows on average.
+OUTLIER = 10
 
 
 def split_on_cpu(fused: Array, q_dim: int, kv_dim: int) -> tuple[Array, Array, Array]:
@@ -106,3 +110,51 @@ class Op(Table):
         if outputs is None:
             raise NotImplementedError("the reference of this op is in its recipe's script")
         return np.concatenate(list(outputs.values()), axis=None).astype(np.float32)
+
+
+# Whether outputs match their reference.
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """`nmse` is that of the worst output, and `fault` is empty for a match."""
+
+    nmse: float
+    fault: str = ""
+
+
+def nmse(expected: Array, actual: Array) -> float:
+    """Normalized mean squared error; the plain one where the reference is all but zero."""
+    error, power = float(np.mean((expected - actual) ** 2)), float(np.mean(expected**2))
+    return error if power < 1e-30 else error / power
+
+
+def compare(expected: Tensors, actual: Tensors, limit: float) -> Comparison:
+    if missing := expected.keys() - actual.keys():
+        return Comparison(math.inf, f"{', '.join(sorted(missing))} was not returned")
+    each = [_compare(name, right, actual[name], limit) for name, right in expected.items()]
+    return max(each, key=lambda comparison: (bool(comparison.fault), comparison.nmse))
+
+
+def _compare(name: str, expected: Array, actual: Array, limit: float) -> Comparison:
+    if actual.shape != expected.shape:
+        shapes = f"{list(actual.shape)}, not {list(expected.shape)}"
+        return Comparison(math.inf, f"{name} has the shape {shapes}")
+    expected, actual = expected.astype(np.float64), actual.astype(np.float64)
+    if len(broken := np.argwhere(~np.isfinite(actual))):
+        return Comparison(
+            math.inf,
+            f"{len(broken)} of the {actual.size} values of {name} are NaN, infinite or were never "
+            f"written, the first at {broken[0].tolist()}",
+        )
+    error = nmse(expected, actual)
+    allowed = OUTLIER * math.sqrt(limit) * (np.abs(expected) + np.sqrt(np.mean(expected**2)))
+    excess = np.abs(actual - expected) - allowed
+    if error <= limit and excess.max() <= 0:
+        return Comparison(error)
+    worst = np.unravel_index(excess.argmax(), excess.shape)
+    return Comparison(
+        error,
+        f"{name}{list(map(int, worst))} is {actual[worst]:.4g}, not {expected[worst]:.4g} "
+        f"(NMSE {error:.1e}, limit {limit:.0e})",
+    )

@@ -1,1 +1,0 @@
-"""For those who write recipes."""

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of ROCm: errors, events, files, processes, HTTP and TOML."""

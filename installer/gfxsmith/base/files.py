@@ -1,0 +1,133 @@
+"""Files that are whole or absent: reading users' text, publishing by rename, and digests."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+
+import webencodings
+
+from gfxsmith.base.errors import UsageError
+
+MAX_TEXT_BYTES = 16 * 2**20
+MAX_RECIPE_FILES = 200_000
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, or what a byte order mark says, with Unix line ends."""
+    text: str = webencodings.decode(data, "utf-8")[0]
+    return text.replace("\r\n", "\n")
+
+
+def read_text(path: Path, *, limit_bytes: int = MAX_TEXT_BYTES) -> str:
+    """Read a file that a person wrote or saved."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(limit_bytes + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}", hint="check the path") from error
+    if len(data) > limit_bytes:
+        raise UsageError(
+            f"{path} is larger than the limit of {limit_bytes // 2**10} KiB",
+            hint="check that this is the file you meant",
+        )
+    return decode(data)
+
+
+def text_at(path: Path) -> str:
+    """Empty for a file that is missing or forbidden."""
+    with suppress(UsageError):
+        return read_text(path)
+    return ""
+
+
+@contextmanager
+def publishing(path: Path) -> Iterator[Path]:
+    """Yield a sibling name to make a file or folder at; it becomes `path` if the block ends well.
+
+    A folder that another process published first is kept.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pending = _pending(path)
+    try:
+        yield pending
+        try:
+            pending.replace(path)
+        except OSError:
+            if pending.is_symlink() or not (pending.is_dir() and path.is_dir()):
+                raise
+    finally:
+        remove(pending)
+
+
+def write_json(path: Path, value: object) -> None:
+    with publishing(path) as pending:
+        pending.write_text(json.dumps(value, indent=2, sort_keys=True) + "\n", encoding="utf-8")
+
+
+def remove(path: Path) -> None:
+    """Delete a file, link or tree, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_empty_parents(files: Iterable[Path], top: Path) -> None:
+    """An empty directory that stayed would still import, as a namespace package."""
+    inside = {folder for path in files for folder in path.parents if top in folder.parents}
+    for folder in sorted(inside, reverse=True):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def withdraw(path: Path) -> None:
+    """Free the name by one rename, even if what it holds cannot be deleted, and then delete."""
+    with suppress(FileNotFoundError):
+        remove(path.rename(_pending(path)))
+
+
+def _pending(path: Path) -> Path:
+    return path.with_name(f".pending-{uuid.uuid4().hex}")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def json_digest(value: object) -> str:
+    """The sha256 of canonical JSON."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def recipe_files(root: Path) -> list[str]:
+    """List the files that a copy of a folder gets: also through links, and less byte code."""
+
+    def below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+        for path in folder.iterdir():
+            if path.is_file():
+                yield path
+            elif path.is_dir() and path.name != "__pycache__" and path.resolve() not in above:
+                yield from below(path, (*above, path.resolve()))
+
+    found = list(islice(below(root, (root.resolve(),)), MAX_RECIPE_FILES + 1))
+    if len(found) > MAX_RECIPE_FILES:
+        message = f"{root} has more than {MAX_RECIPE_FILES} files"
+        raise UsageError(message, hint="keep only the recipe and its source there")
+    return [os.fspath(path.relative_to(root)) for path in sorted(found)]
+
+
+def tree_digests(root: Path) -> dict[str, str]:
+    """The sha256 of every file under a folder, by relative path, less Python's byte code."""
+    return {
+        os.fspath(path.relative_to(root)): file_digest(path)
+        for path in sorted(root.rglob("*"))
+        if path.is_file() and "__pycache__" not in path.relative_to(root).parts
+    }

@@ -1,0 +1,286 @@
+"""The three ways to make a wheel: the source's own backend, a recipe's hook, or an application's wrapper."""
+
+import json
+import platform
+import re
+import time
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import pydantic
+
+from gfxsmith.base import proc
+from gfxsmith.base.errors import BuildError, TimeLimitReached
+from gfxsmith.base.events import Note, Sink, WarningEvent
+from gfxsmith.base.files import file_digest, write_json
+from gfxsmith.base.proc import Limits
+from gfxsmith.builder.wheelfile import writing_wheel
+from gfxsmith.cache import local
+from gfxsmith.cache.shared import SharedCache
+from gfxsmith.catalog.recipe import App, BuildStep
+from gfxsmith.diagnose.errors import first_error
+from gfxsmith.engine.objects import Object
+from gfxsmith.engine.resources import measure_resources
+from gfxsmith.engine.run import compile_units
+from gfxsmith.engine.units import Assembly, BuildJob, Description, HookReply
+from gfxsmith.packages.uv import Uv
+from gfxsmith.planner.key import SCRIPTS
+from gfxsmith.toolchain.toolchain import Toolchain
+
+AnyReply = TypeVar("AnyReply", bound=HookReply)
+PROTOCOL_HINT = "docs/build-hooks.md describes the replies"
+_LAYOUT = "layout.json"
+
+
+def build_with_backend(job: BuildJob, uv: Uv, limits: Limits) -> Path:
+    left_s = None if limits.deadline is None else max(limits.deadline - time.monotonic(), 0)
+    argv = uv.build_command(job.python, job.source, job.out)
+    done = proc.run(argv, env=job.env, cwd=job.source, log=job.log, timeout_s=left_s)
+    if done.timed_out:
+        raise TimeLimitReached(
+            f"the time limit came while {job.name} was building",
+            hint="run again; with ccache installed, the files that were finished are kept",
+            log=job.log,
+        )
+    wheels = list(job.out.glob("*.whl"))
+    if not (done.ok and wheels):
+        killed = "Killed" in done.output or done.status < 0
+        raise BuildError(
+            f"{job.name} did not build: {first_error(done.output)}",
+            hint="if memory ran out, lower --jobs or --memory"
+            if killed
+            else "the log has the rest; --keep-failed keeps the build folder",
+            log=job.log,
+        )
+    return wheels[0]
+
+
+# Build a recipe through its build.py: describe, compile, assemble (docs/build-hooks.md).
+
+
+def build_with_hook(
+    job: BuildJob,
+    *,
+    limits: Limits,
+    objects_dir: Path,
+    emit: Sink,
+    shared: SharedCache | None = None,
+) -> Path:
+    """Make the wheel in `job.out`. Objects are kept for later builds, in both caches."""
+    try:
+        description = describe(job, limits=limits, emit=emit)
+        objects = compile_units(
+            description, job, limits=limits, objects_dir=objects_dir, emit=emit, shared=shared
+        )
+        write_json(job.work / _LAYOUT, [_batch(made) for made in objects])
+        request = _request(job, limits) | {"objects": [_object(made) for made in objects]}
+        wheel = _call(job, "assemble", request, Assembly, limits, emit).wheel
+    except OSError as error:
+        raise BuildError(
+            f"cannot build {job.name}: {error}",
+            hint=f"check the free space and the permissions of {job.work}",
+        ) from error
+    if wheel is None or not wheel.is_file():
+        raise BuildError(
+            f"the build hook of {job.name} made no wheel", hint=PROTOCOL_HINT, log=job.log
+        )
+    return wheel
+
+
+def batch_layout(job: BuildJob) -> list[dict[str, object]]:
+    """Which units shared a compiler run in a finished build. Equal bytes need an equal layout."""
+    path = job.work / _LAYOUT
+    return list(json.loads(path.read_bytes())) if path.exists() else []
+
+
+def describe(job: BuildJob, *, limits: Limits, emit: Sink) -> Description:
+    """Ask the hook what must be compiled."""
+    (job.work / "hook").mkdir(parents=True, exist_ok=True)
+    return _call(job, "describe", _request(job, limits), Description, limits, emit)
+
+
+def _call(
+    job: BuildJob,
+    step: str,
+    request: Mapping[str, object],
+    kind: type[AnyReply],
+    limits: Limits,
+    emit: Sink,
+) -> AnyReply:
+    assert job.hook is not None
+    asked, answered = job.work / f"{step}-request.json", job.work / f"{step}-reply.json"
+    write_json(asked, request)
+    answered.unlink(missing_ok=True)
+    quiet = [] if local.VARIABLE in job.env else ["-B"]  # the recipe's folder is not ours
+    finished = proc.run(
+        [job.python, *quiet, job.hook, step, asked, answered],
+        env=job.env,
+        cwd=job.source,
+        log=job.log,
+        timeout_s=None if limits.deadline is None else max(0, limits.deadline - time.monotonic()),
+    )
+    if finished.timed_out:
+        raise TimeLimitReached(
+            f"the time limit stopped {job.name} in its {step} step",
+            hint="run the same command again to go on; finished objects are kept",
+        )
+    try:
+        reply = kind.model_validate_json(answered.read_bytes())
+    except (FileNotFoundError, pydantic.ValidationError) as error:
+        raise (_bad_reply(job, step, error) if finished.ok else _crash(job, finished)) from error
+    for text in reply.notes:
+        emit(Note(text))
+    for text in reply.cautions:
+        emit(WarningEvent(text))
+    if reply.error:
+        raise BuildError(reply.error.message, hint=reply.error.hint, log=job.log)
+    if not finished.ok:
+        raise _crash(job, finished)
+    return reply
+
+
+def _crash(job: BuildJob, finished: proc.Finished) -> BuildError:
+    return BuildError(
+        f"{job.name} did not build: {first_error(finished.output)}",
+        hint=f"its hook ended with status {finished.status}; the log has all the output",
+        log=job.log,
+    )
+
+
+def _bad_reply(job: BuildJob, step: str, error: Exception) -> BuildError:
+    fault = "it wrote none"
+    if isinstance(error, pydantic.ValidationError):
+        first = error.errors()[0]
+        fault = f"{'.'.join(map(str, first['loc'])) or 'the whole'}: {first['msg']}"
+    return BuildError(
+        f"the reply of {job.hook} to {step} cannot be used: {fault}",
+        hint=PROTOCOL_HINT,
+        log=job.log,
+    )
+
+
+def _request(job: BuildJob, limits: Limits) -> dict[str, object]:
+    budget = measure_resources(limits)
+    return {
+        "schema": 1,
+        "name": job.name,
+        "version": job.version,
+        "label": job.label,
+        "source": str(job.source),
+        "work": str(job.work / "hook"),
+        "out": str(job.out),
+        "archs": job.archs,
+        "options": dict(job.options),
+        "toolchain": job.toolchain and _toolchain(job.toolchain),
+        "jobs": budget.cores,
+        "memory_bytes": budget.memory_bytes,
+    }
+
+
+def _toolchain(toolchain: Toolchain) -> dict[str, object]:
+    return {
+        "provider": toolchain.provider,
+        "clang": toolchain.clang,
+        "lld": toolchain.lld,
+        "hipcc": toolchain.hipcc and str(toolchain.hipcc),
+        "prefix": toolchain.prefix and str(toolchain.prefix),
+        "hip_version": toolchain.hip_version,
+        "clang_version": toolchain.clang_version,
+        "from_amd": toolchain.from_amd,
+    }
+
+
+def _object(made: Object) -> dict[str, object]:
+    sources = [str(source.path) for source in made.batch.sources]
+    return {"path": str(made.path), "group": made.batch.command.name, "sources": sources}
+
+
+def _batch(made: Object) -> dict[str, object]:
+    names = [source.path.name for source in made.batch.sources]
+    return {"group": made.batch.command.name, "units": names, "sha256": file_digest(made.path)}
+
+
+# Wraps an application's source and a launcher into a wheel, so that it installs like the rest.
+
+
+def build_application(
+    job: BuildJob, app: App, distribution: str | None = None, deadline: float | None = None
+) -> Path:
+    """Its command has the recipe's name, and its package that name after `gfxsmith_app_`."""
+    for step in app.build:
+        _run(job, step, deadline)
+    package = f"gfxsmith_app_{_spelt(job.name)}"
+    name = distribution or job.name
+    stem = f"{_spelt(name)}-{job.version}"
+    # What a build step makes may be machine code.
+    tag = f"py3-none-linux_{platform.machine()}" if app.build else "py3-none-any"
+    settings = {"format": 1, "name": job.name} | app.model_dump(exclude={"build", "leave_out"})
+    left_out = {job.source / path for path in app.leave_out}
+    members: dict[str, Path | str] = {
+        f"{package}/__init__.py": "",
+        f"{package}/app.json": json.dumps(settings, indent=2),
+        **{f"{package}/{script}": proc.SCRIPTS / script for script in SCRIPTS},
+        **{
+            f"{package}/source/{path.relative_to(job.source)}": path
+            for path in _files(job, job.source, left_out, ())
+        },
+        f"{stem}.dist-info/METADATA": (
+            f"Metadata-Version: 2.1\nName: {name}\nVersion: {job.version}\n"
+        ),
+        f"{stem}.dist-info/WHEEL": (
+            f"Wheel-Version: 1.0\nGenerator: gfxsmith\nRoot-Is-Purelib: true\nTag: {tag}\n"
+        ),
+        f"{stem}.dist-info/entry_points.txt": (
+            f"[console_scripts]\n{job.name} = {package}.launcher:main\n"
+        ),
+    }
+    wheel = job.out / f"{stem}-{tag}.whl"
+    with writing_wheel(wheel, f"{stem}.dist-info") as packed:
+        for member, content in members.items():
+            if isinstance(content, Path):
+                executable = bool(content.stat().st_mode & 0o100)
+                packed.add(member, content.read_bytes(), executable=executable)
+            else:
+                packed.add(member, content.encode())
+    return wheel
+
+
+def _spelt(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name)
+
+
+def _run(job: BuildJob, step: BuildStep, deadline: float | None) -> None:
+    folder = job.source / step.folder
+    if not folder.is_dir():
+        raise BuildError(f"{job.name}'s source has no folder {step.folder}", hint="mend app.build")
+    left_s = None if deadline is None else max(deadline - time.monotonic(), 0)
+    done = proc.run(step.command, env=job.env, cwd=folder, log=job.log, timeout_s=left_s)
+    if done.timed_out:
+        message = f"the time limit came while {job.name} was building"
+        raise TimeLimitReached(message, hint="run again with a longer one", log=job.log)
+    if not done.ok:
+        raise BuildError(
+            f"{job.name} did not build, at `{' '.join(step.command)}`: {first_error(done.output)}",
+            hint="the log has the rest; --keep-failed keeps the build folder",
+            log=job.log,
+        )
+
+
+def _files(
+    job: BuildJob, folder: Path, left_out: Collection[Path], above: tuple[Path, ...]
+) -> Iterator[Path]:
+    """A wheel holds no links, so each is followed. One that leads nowhere or in a ring is lost."""
+    above = (*above, folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if path in left_out or path.name == "__pycache__" or not path.exists():
+            continue
+        if not path.resolve().is_relative_to(above[0]):
+            raise BuildError(
+                f"{path.relative_to(job.source)} is a link out of {job.name}'s source",
+                hint="name it in app.leave-out",
+            )
+        if path.is_file():
+            yield path
+        elif path.is_dir() and path.resolve() not in above:
+            yield from _files(job, path, left_out, above)

@@ -1,1 +1,0 @@
-"""Compile units to objects: batched, cached, and scheduled within a budget."""

@@ -1,0 +1,125 @@
+"""Puts a recipe's source in a folder, ready to build."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from packaging.utils import canonicalize_name
+
+from gfxsmith.base import proc
+from gfxsmith.base.errors import BuildError
+from gfxsmith.base.events import discard
+from gfxsmith.cache.downloads import Downloads
+from gfxsmith.catalog.recipe import Rewrite
+from gfxsmith.diagnose.errors import first_error
+from gfxsmith.packages.requirements import read_project, read_requirements
+from gfxsmith.packages.stack_index import name_of
+from gfxsmith.planner.plan import Step
+from gfxsmith.sources.archives import unpack
+from gfxsmith.sources.git import Git
+
+
+class Sources:
+    def __init__(self, downloads: Downloads, git: Git, environ: Mapping[str, str]) -> None:
+        self._downloads = downloads
+        self.git = git
+        self._environ = environ
+
+    def pinned(self, step: Step) -> Step:
+        """The step with what only its source can tell: a ref's commit, and listed requirements."""
+        source, run = step.variant.source, step.variant.run
+        if source and source.git and source.ref and not (source.commit or step.commit):
+            step = replace(step, commit=self.git.commit_of(source.git, source.ref))
+        if not (source and run.requires_from) or step.listed is not None:
+            return step
+        with TemporaryDirectory(prefix="gfxsmith-") as scratch:
+            self.prepare(step, folder := Path(scratch, "source"))
+            listed = [text for name in run.requires_from for text in _listed_in(folder, name)]
+        ignored = set(map(canonicalize_name, run.ignore))
+        followed = (text for text in listed if name_of(text) not in ignored)
+        return replace(step, listed=tuple(dict.fromkeys(followed)))
+
+    def download(self, step: Step) -> Path:
+        """The archive, checkout or folder, as upstream has it."""
+        source = step.variant.source
+        assert source is not None
+        if source.git:
+            return self.git.checkout(source.git, _commit(step), source.submodules)
+        if source.path:
+            return step.recipe.folder / source.path
+        assert source.sha256 is not None
+        if source.sdist:
+            ending = f"-{step.version}.tar.gz"
+            return self._downloads.from_index(source.sdist, source.sha256, name_has=ending)
+        return self._downloads.from_url(str(source.url), source.sha256)
+
+    def prepare(self, step: Step, folder: Path) -> None:
+        """Make `folder`: the source, with the recipe's patches and rewrites."""
+        source = step.variant.source
+        assert source is not None
+        if source.git:
+            self.git.export(source.git, _commit(step), source.submodules, folder)
+        elif source.path:
+            ignored = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(self.download(step), folder, ignore=ignored)
+            for path in (folder, *folder.rglob("*")):  # the recipe may be read-only
+                path.chmod(path.stat().st_mode | 0o200)
+        else:
+            unpack(self.download(step), folder, source.skip)
+        for destination, origin in source.copies.items():
+            _copy(step, folder, origin, destination)
+        for name in source.patches:
+            self._patch(step.recipe.folder / name, folder)
+        for rewrite in step.rewrites:
+            _rewrite(step, rewrite, folder)
+
+    def _patch(self, patch: Path, folder: Path) -> None:
+        path = self._environ.get("PATH", "")
+        # Inside some other work tree, git would skip every file of the patch and report success.
+        env = {"PATH": path, "LC_ALL": "C", "GIT_CEILING_DIRECTORIES": str(folder.resolve().parent)}
+        argv: proc.Argv = ["git", "apply", "--whitespace=nowarn", patch]
+        if not shutil.which("git", path=path):
+            argv = ["patch", "--batch", "--forward", "--fuzz=0", "-p1", "-i", patch]
+        applied = proc.run(argv, env=env, cwd=folder)
+        if applied.status == proc.NOT_STARTED:
+            raise BuildError(f"{patch.name} cannot be applied", hint="install git or patch")
+        if not applied.ok:
+            raise BuildError(
+                f"{patch.name} does not apply: {first_error(applied.output)}",
+                hint="the recipe's patch and its source are out of step; mend the recipe",
+            )
+
+
+def _commit(step: Step) -> str:
+    commit = step.commit or (step.variant.source and step.variant.source.commit)
+    assert commit, "a ref must be pinned first"
+    return commit
+
+
+def _listed_in(folder: Path, name: str) -> list[str]:
+    file, _, extras = name.removesuffix("]").partition("[")
+    if file.endswith(".toml"):
+        return read_project(folder / file, extras.replace(",", " ").split())
+    return list(read_requirements((), [folder / file], discard).lines)
+
+
+def _copy(step: Step, folder: Path, origin: str, destination: str) -> None:
+    old, new = ((folder / name).resolve() for name in (origin, destination))
+    if not (old.is_file() and all(path.is_relative_to(folder.resolve()) for path in (old, new))):
+        raise BuildError(
+            f"{origin} is not in {step.name}'s source", hint="mend source.copy in the recipe"
+        )
+    shutil.copyfile(old, new)
+
+
+def _rewrite(step: Step, rewrite: Rewrite, folder: Path) -> None:
+    path = (folder / rewrite.file).resolve()
+    inside = path.is_relative_to(folder.resolve()) and path.is_file()
+    if not inside or rewrite.old.encode() not in (data := path.read_bytes()):
+        raise BuildError(
+            f"{rewrite.old!r} is not in {rewrite.file} of {step.name}'s source",
+            hint="mend build.rewrite in the recipe",
+        )
+    path.write_bytes(data.replace(rewrite.old.encode(), rewrite.new.encode()))

@@ -1,0 +1,222 @@
+"""The stores behind a shared cache: their protocol, a directory and a web server."""
+
+import errno
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from gfxsmith.base.errors import FetchError
+from gfxsmith.base.events import Sink
+from gfxsmith.base.files import publishing
+from gfxsmith.base.http import HttpError, Net
+
+# A store that is down must cost seconds. These hold for each request.
+TIMEOUT_S = 10.0
+ATTEMPTS = 2
+# NFS gives the second for a file that another machine has just replaced.
+_ABSENT = (errno.ENOENT, errno.ESTALE)
+SETTLE_S = 0.3
+_DENIED = (401, 403, 405, 501)
+
+
+class Denied(FetchError):
+    """The store is there, and does not allow this."""
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """A file in a store. `written_at` is a Unix time."""
+
+    name: str
+    size_bytes: int
+    written_at: float
+
+
+class Store(Protocol):
+    """Files under names with slashes. Each is whole or absent.
+
+    Trouble is a FetchError or an OSError. A file that is absent is no trouble.
+    """
+
+    def read(self, name: str) -> bytes | None: ...
+
+    def download(self, name: str, path: Path, title: str) -> bool:
+        """Write the file to `path`, which does not exist yet. False if there is none."""
+
+    def write(self, name: str, content: bytes | Path) -> None: ...
+
+    def create(self, name: str, content: bytes) -> bool:
+        """Write it unless it is there. Of several who try at once, one gets True."""
+
+    def delete(self, name: str) -> None: ...
+
+    def list(self, folder: str) -> list[Item] | None:
+        """All the files below a folder, or None from a store that cannot tell."""
+
+
+# A store in a folder. It takes no file lock, since NFS and Lustre may have none.
+
+
+class DirectoryStore:
+    """`must_exist` is for those who only read: to them a missing folder is a mistake."""
+
+    def __init__(self, root: Path, *, must_exist: bool = False) -> None:
+        self._root = root
+        self._must_exist = must_exist
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self._root / name).read_bytes()
+        except OSError as error:
+            if error.errno not in _ABSENT:
+                raise
+        self._look_for_root()
+        return None
+
+    def download(self, name: str, path: Path, title: str) -> bool:
+        try:
+            shutil.copyfile(self._root / name, path)
+        except OSError as error:
+            if error.errno not in _ABSENT:
+                raise
+            return False
+        with suppress(OSError):
+            os.utime(self._root / name)  # so that what is in use is the last to be pruned
+        return True
+
+    def write(self, name: str, content: bytes | Path) -> None:
+        with publishing(self._made_for(name)) as pending:
+            if isinstance(content, Path):
+                shutil.copyfile(content, pending)
+            else:
+                pending.write_bytes(content)
+            _open_up(pending, 0o664)
+
+    def create(self, name: str, content: bytes) -> bool:
+        path = self._made_for(name)
+        pending = path.with_name(f".pending-{os.urandom(16).hex()}")
+        try:
+            pending.write_bytes(content)
+            _open_up(pending, 0o664)
+            os.link(pending, path)  # atomic on NFS too, and it never shows half a file
+        except FileExistsError:
+            return False
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                raise
+            if path.exists():  # SMB and FUSE mounts may have no links
+                return False
+            pending.replace(path)
+        finally:
+            pending.unlink(missing_ok=True)
+        return True
+
+    def delete(self, name: str) -> None:
+        path = self._root / name
+        path.unlink(missing_ok=True)
+        if not name.endswith("claim"):  # whoever waits for a claim is about to write beside it
+            with suppress(OSError):
+                path.parent.rmdir()
+
+    def list(self, folder: str) -> list[Item]:
+        self._look_for_root()
+        items = []
+        for path in (self._root / folder).rglob("*"):
+            with suppress(FileNotFoundError):
+                if not path.is_dir():
+                    facts, name = path.lstat(), path.relative_to(self._root).as_posix()
+                    items.append(Item(name, facts.st_size, facts.st_mtime))
+        return items
+
+    def _look_for_root(self) -> None:
+        if self._must_exist:
+            self._root.stat()
+
+    def _made_for(self, name: str) -> Path:
+        folder = self._root
+        folder.mkdir(parents=True, exist_ok=True)
+        for part in Path(name).parent.parts:
+            folder /= part
+            with suppress(FileExistsError):
+                folder.mkdir()
+                _open_up(folder, 0o2775)
+        return self._root / name
+
+
+def _open_up(path: Path, most: int) -> None:
+    """Make it as open as its folder, so that a group can share the store with any umask."""
+    with suppress(OSError):
+        path.chmod(path.stat().st_mode & 0o7777 | path.parent.stat().st_mode & most)
+
+
+# A store on a web server: GET to read, PUT to write, and DELETE where it is offered.
+
+
+class HttpStore:
+    def __init__(
+        self, url: str, token: str | None, emit: Sink, timeout_s: float = TIMEOUT_S
+    ) -> None:
+        """With no `token`, the URL's login or netrc is used. With an empty one, nothing is."""
+        self._url = url.rstrip("/")
+        # Manifests and claims change, and a proxy on the way must not answer from memory.
+        self._headers = {"Cache-Control": "no-cache"}
+        self._headers |= {} if token is None else {"Authorization": token and f"Bearer {token}"}
+        self._net = Net(timeout_s=timeout_s, attempts=ATTEMPTS, backoff_s=0.05)
+        self._shown = Net(timeout_s=timeout_s, attempts=ATTEMPTS, backoff_s=0.05, emit=emit)
+        # A server may say nothing for long while it stores a large file.
+        self._patient = Net(timeout_s=3 * timeout_s, attempts=ATTEMPTS, backoff_s=0.05)
+
+    def read(self, name: str) -> bytes | None:
+        with _unless(404):
+            return self._net.get(f"{self._url}/{name}", headers=self._headers)[0]
+        return None
+
+    def download(self, name: str, path: Path, title: str) -> bool:
+        net = self._shown if title else self._net
+        with _unless(404):
+            net.transfer(f"{self._url}/{name}", path, name=title, headers=self._headers)
+            return True
+        return False
+
+    def write(self, name: str, content: bytes | Path) -> None:
+        with _unless():
+            if isinstance(content, bytes):
+                self._net.send("PUT", f"{self._url}/{name}", content, headers=self._headers)
+            else:
+                with content.open("rb") as stream:
+                    self._patient.send("PUT", f"{self._url}/{name}", stream, headers=self._headers)
+
+    def create(self, name: str, content: bytes) -> bool:
+        """Many servers ignore If-None-Match. There, the last to write is the one who has it."""
+        if self.read(name) is not None:
+            return False
+        with _unless(412):
+            headers = self._headers | {"If-None-Match": "*"}
+            self._net.send("PUT", f"{self._url}/{name}", content, headers=headers)
+            time.sleep(SETTLE_S)
+            return self.read(name) in (content, None)
+        return False
+
+    def delete(self, name: str) -> None:
+        with _unless(404):
+            self._net.send("DELETE", f"{self._url}/{name}", b"", headers=self._headers)
+
+    def list(self, folder: str) -> None:
+        return None
+
+
+@contextmanager
+def _unless(expected: int | None = None) -> Iterator[None]:
+    try:
+        yield
+    except HttpError as error:
+        if error.status in _DENIED:
+            hint = "give credentials in GFXSMITH_CACHE_TOKEN or ~/.netrc"
+            raise Denied(f"it answered HTTP {error.status}", hint=hint) from error
+        if error.status != expected:
+            raise

@@ -1,0 +1,149 @@
+"""All that can be installed."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+
+from gfxsmith.base.errors import UsageError, did_you_mean
+from gfxsmith.base.text import key_name
+from gfxsmith.catalog.recipe import Recipe
+from gfxsmith.catalog.stack import Publisher, Stack
+from gfxsmith.hardware.arch import ArchTable
+
+if TYPE_CHECKING:
+    from gfxsmith.catalog.recipe import Variant
+
+
+SMOKE = "split-qkv"
+TORCH = "torch"
+# level: its word, and what it claims
+LEVELS = {
+    "untried": ("untried", "nobody has installed or built it this way"),
+    "planned": ("planned", "it plans, but its real packages were not installed"),
+    "installed": ("installed", "really installed, and its checks passed without running gfx code"),
+    "compiled": ("compiled", "really built, with its gfx code checked, but not run on a GPU"),
+    "simulated": ("simulated", "its gfx code gave the right numbers on AMD's simulator"),
+    "gpu": ("ran on a GPU", "its checks passed on an AMD GPU"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class ComponentSpec:
+    """A component as it was asked for, such as `flash-attention[ck]>=2.8`."""
+
+    name: str
+    variant: str | None = None
+    versions: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name}{f'[{self.variant}]' if self.variant else ''}{self.versions}"
+
+    def allows(self, version: str) -> bool:
+        return SpecifierSet(self.versions).contains(version, prereleases=True)
+
+
+class Recipes(Mapping[str, Recipe]):
+    """By name, in order. Names are free, but each value costs a millisecond or two to read."""
+
+    @abstractmethod
+    def named(self, spelling: str) -> Recipe | None:
+        """The one with this name, or else with this alias."""
+
+    @abstractmethod
+    def mentioning(self, word: str) -> Iterator[Recipe]:
+        """At least those that have this key or value, without reading all of the others."""
+
+    @abstractmethod
+    def replacing(self, recipes: Mapping[str, Recipe]) -> "Recipes":
+        """The same, with these in place of those of their names."""
+
+
+@dataclass(frozen=True, slots=True)
+class Catalog:
+    recipes: Recipes
+    stacks: Mapping[str, Stack]
+    archs: ArchTable
+    publishers: tuple[Publisher, ...] = ()
+    # By distribution, and then by torch's minor version: the range that belongs to it.
+    companions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+    def recipe(self, spelling: str) -> Recipe:
+        if recipe := self.recipes.named(spelling):
+            return recipe
+        aliases = (alias for each in self.recipes.values() for alias in each.heading.aliases)
+        raise UsageError(
+            f"there is no component named {spelling!r}",
+            hint=did_you_mean(spelling, [*self.recipes, *aliases], otherwise="see gfxsmith list"),
+        )
+
+    def conflicts_of(self, recipe: Recipe) -> dict[str, str]:
+        """The reason for each component that it cannot be beside, whichever of the two says so."""
+        found = {
+            other.name: reason
+            for other in self.recipes.mentioning("conflicts")
+            for variant in other.variants
+            for name, reason in variant.conflicts.items()
+            if self.recipes.named(name) is recipe
+        }
+        return found | {name: why for v in recipe.variants for name, why in v.conflicts.items()}
+
+    def torch_companions(self) -> list[Recipe]:
+        """Return the recipes, such as torchvision's, that must come from where torch does."""
+        return [
+            recipe
+            for recipe in self.recipes.mentioning("from-stack")
+            if any(variant.from_stack and TORCH in variant.needs for variant in recipe.variants)
+        ]
+
+    def stack(self, name: str) -> Stack:
+        if stack := self.stacks.get(name) or self.stacks.get(f"rocm-{name}"):
+            return stack
+        choices = f"choose from {', '.join(self.stacks)}"
+        raise UsageError(
+            f"there is no stack named {name!r}",
+            hint=did_you_mean(name, self.stacks, otherwise=choices),
+        )
+
+    def wanted(self, text: str) -> ComponentSpec:
+        """An alias that ends in a variant's name, such as flash-attention-ck, asks for it."""
+        form = "write NAME, NAME[VARIANT] or NAME>=VERSION, with one word for each component"
+        try:
+            requirement = Requirement(text.strip())
+        except InvalidRequirement as error:
+            raise UsageError(f"{text!r} does not name a component", hint=form) from error
+        if requirement.url or requirement.marker or len(requirement.extras) > 1:
+            raise UsageError(f"{text!r} has more than one variant and a version", hint=form)
+        recipe = self.recipe(requirement.name)
+        names = recipe.variant_names
+        implied = (v for v in names if key_name(requirement.name) == f"{recipe.name}-{v}")
+        variant = next(map(key_name, requirement.extras), None) or next(implied, None)
+        if variant and variant not in names:
+            choices = f"choose from {', '.join(names)}" if names else f"write {recipe.name}"
+            if other := self.recipes.named(f"{recipe.name}-{variant}"):
+                choices = f"write {other.name}"
+            raise UsageError(
+                f"{recipe.name} has no variant {variant!r}",
+                hint=did_you_mean(variant, names, otherwise=choices),
+            )
+        return ComponentSpec(recipe.name, variant, str(requirement.specifier))
+
+
+# What the catalog tells users of a recipe as a whole.
+
+
+def levels_of(variants: Iterable["Variant"]) -> list[str]:
+    """The furthest first."""
+    found = {variant.tried for variant in variants}
+    return [level for level in reversed(LEVELS) if level in found]
+
+
+def is_profile(recipe: "Recipe") -> bool:
+    """It is only a choice of other components, with no files or checks of its own."""
+    return all(
+        not (v.has_files or v.checks.ops or v.checks.imports) and len(v.needs + v.wants) > 1
+        for v in recipe.variants
+    )

@@ -1,0 +1,340 @@
+"""The schema of recipe.toml. Unknown keys are errors: an ignored condition picks a wrong build."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from gfxsmith.base.text import key_name
+from gfxsmith.base.toml import (
+    PLACEHOLDER,
+    Commit,
+    IndexText,
+    Inside,
+    Many,
+    Name,
+    OptionValue,
+    RequirementText,
+    Sha256,
+    SiteGlob,
+    Specifier,
+    Table,
+    Template,
+    Value,
+    Variable,
+    VersionText,
+)
+from gfxsmith.toolchain.toolchain import Toolchain
+
+Prerequisite = Annotated[str, AfterValidator(key_name)]
+Need = Literal["head-dims", "dtypes", "training", "window", "softcap", "alibi", "dropout"]
+_PLACEHOLDERS = ("python", "source", "data")
+
+
+# The `[app]` table of a recipe: a program that is started, not imported.
+
+
+def _template(text: str) -> str:
+    for name in PLACEHOLDER.findall(text):
+        if name not in _PLACEHOLDERS:
+            known = ", ".join(f"{{{known}}}" for known in _PLACEHOLDERS)
+            raise ValueError(f"{{{name}}} is not a placeholder of an app; there are {known}")
+    return text
+
+
+AppText = Annotated[Value, AfterValidator(_template)]
+Command = Annotated[tuple[AppText, ...], Field(min_length=1)]
+
+
+class BuildStep(Table):
+    """A command that is run in one folder of the source, before that is packed."""
+
+    folder: Inside = "."
+    command: Annotated[tuple[Value, ...], Field(min_length=1)]
+
+
+class App(Table):
+    """`command` gets the user's arguments, and the commands `beside` it run for as long as it does.
+
+    They start in `cwd`, or else where the user is. `data` names the folders of {data}; each starts
+    as a copy of the source's folder of that name. `leave_out` has paths that are not installed.
+    """
+
+    command: Command
+    beside: tuple[Command, ...] = ()
+    cwd: AppText | None = None
+    env: Mapping[Variable, AppText] = Field(default_factory=dict)
+    data: Many[Inside] = ()
+    build: Many[BuildStep] = ()
+    leave_out: Many[Inside] = ()
+
+
+class When(Table):
+    """What must hold for every target arch. `arch` and `family` mean any of, `features` all of."""
+
+    arch: Many[Name] = ()
+    family: Many[Name] = ()
+    features: Many[Name] = ()
+    rocm: Specifier = ""
+    torch: Specifier = ""
+    python: Specifier = ""
+
+
+class Source(Table):
+    """One of `sdist` or `url` (with `sha256`), `git` (with `commit` or `ref`) or `path`.
+
+    `copies` maps a file of the source to the one that is to take its place.
+    """
+
+    sdist: Name | None = None
+    url: str | None = None
+    sha256: Sha256 | None = None
+    git: str | None = None
+    commit: Commit | None = None
+    ref: str | None = Field(default=None, pattern=r"^\w[\w./+-]*$")
+    submodules: Many[str] = ()
+    subdirectory: Inside | None = None
+    copies: Mapping[Inside, Inside] = Field(default_factory=dict, alias="copy")
+    path: str | None = None
+    patches: Many[str] = ()
+    skip: Many[str] = ()
+
+    @model_validator(mode="after")
+    def _is_pinned(self) -> Self:
+        if sum(map(bool, (self.sdist, self.url, self.git, self.path))) != 1:
+            raise ValueError("give exactly one of sdist, url, git and path")
+        if (self.sdist or self.url) and not self.sha256:
+            raise ValueError("an archive needs its sha256")
+        if self.skip and not self.sha256:
+            raise ValueError("only an archive can skip folders")
+        if self.git and not (self.commit or self.ref):
+            raise ValueError("a git source needs a commit, or a ref such as a tag")
+        return self
+
+
+class Rewrite(Table):
+    """Replace text in one source file, where `when` holds. Text that is not there is an error."""
+
+    file: str
+    old: str
+    new: str
+    when: When = When()
+
+
+class Build(Table):
+    """`compiler` is "hip" for a full ROCm, or "clang" for any clang that emits gfx code."""
+
+    requires: Many[RequirementText] = ()
+    env: Mapping[Variable, Template] = Field(default_factory=dict)
+    compiler: Literal["none", "clang", "hip"] = "none"
+    hook: str | None = None
+    rewrite: Many[Rewrite] = ()
+    job_memory_gb: float = Field(default=2.0, gt=0)
+    system: Many[Prerequisite] = ()
+    network: bool = False
+
+
+class Run(Table):
+    """`requires_from` names files of the source that list further requirements. Of those, and of
+    its own metadata's, the ones in `ignore` are not followed.
+
+    `compiler` and `system` are what it needs when it runs, or compiles on first use.
+    """
+
+    requires: Many[RequirementText] = ()
+    requires_from: Many[Inside] = ()
+    ignore: Many[Name] = ()
+    env: Mapping[Variable, Template] = Field(default_factory=dict)
+    paths: Many[Inside] = ()
+    compiler: Literal["none", "hip"] = "none"
+    system: Many[Prerequisite] = ()
+
+
+class Validate(Table):
+    """`code` has patterns for the installed files that must hold code for every arch.
+
+    `script` is a file of the recipe that runs `ops` in the environment, and gets `params`.
+    `found_by` has patterns for the files by which an installation that gfxsmith did not make is
+    known to be this component; with an empty list, such a one is never checked.
+    """
+
+    imports: Many[str] = ()
+    code: Many[str] = ()
+    ops: Many[str] = ()
+    script: str | None = None
+    found_by: Many[str] | None = None
+    params: Mapping[str, Any] = Field(default_factory=dict)
+
+
+class Option(Table):
+    """A value of the default's type. With a `label`, any other value shows in the version."""
+
+    default: OptionValue
+    help: str = ""
+    choices: Many[int | str] = ()
+    min: int | None = None
+    max: int | None = None
+    label: str | None = None
+
+
+class ModelRules(Table):
+    """How --for-model sets options, and which models the variant cannot compute.
+
+    `options` maps an option to the need that sets it, `set` fixes options whenever a model is
+    given, and `lacks` says, for each need that the variant cannot meet, what to use instead.
+    """
+
+    options: Mapping[str, Need] = Field(default_factory=dict)
+    set: Mapping[str, OptionValue] = Field(default_factory=dict)
+    lacks: Mapping[Need, str] = Field(default_factory=dict)
+    max_head_dim: int | None = None
+
+
+class Cost(Table):
+    """One term of the build-time estimate.
+
+    `cpu_seconds` is multiplied by the length of each list option in `per` (or the number of archs,
+    for "arch"). The term counts only if every option in `options` has the value given there.
+    """
+
+    cpu_seconds: float = Field(gt=0)
+    per: Many[str] = ()
+    options: Mapping[str, OptionValue] = Field(default_factory=dict)
+
+
+class Variant(Table):
+    """One way to get a component: a [[variant]] table merged over the recipe's top level.
+
+    Several may share a name, and the first whose `when` holds is taken. One that is `by_name` is
+    taken only when asked for. It is built from a `source`, or is a `package` on the index, or
+    comes `from_stack`, or else is no more than what it `needs` and `wants`. `same_as` names other
+    distributions that provide the same thing. `delete` has patterns for files of such a package
+    that do harm. `indexes` ties distributions to an index, where "stack" is the stack's.
+    `evidence` says what it showed when it was `tried`.
+    """
+
+    name: Name | None = None
+    summary: str = ""
+    version: VersionText | None = None
+    distribution: Name | None = None
+    same_as: Many[Name] = ()
+    needs: Many[Name] = ()
+    wants: Many[Name] = ()
+    conflicts: Mapping[Name, str] = Field(default_factory=dict)
+    when: When = When()
+    by_name: bool = False
+    from_stack: bool = False
+    package: RequirementText | None = None
+    indexes: Mapping[Name, IndexText] = Field(default_factory=dict)
+    delete: Many[SiteGlob] = ()
+    tried: Literal["untried", "planned", "installed", "compiled", "simulated", "gpu"] = "untried"
+    evidence: str = ""
+    source: Source | None = None
+    build: Build = Build()
+    run: Run = Run()
+    checks: Validate = Field(default=Validate(), alias="validate")
+    options: Mapping[str, Option] = Field(default_factory=dict)
+    model: ModelRules | None = None
+    cost: Many[Cost] = ()
+    size_mb: float | None = Field(default=None, ge=0)
+    app: App | None = None
+
+    @property
+    def has_files(self) -> bool:
+        """False for a profile, and for what is part of another component or of the system."""
+        return bool(self.source or self.package or self.from_stack)
+
+    @property
+    def distributions(self) -> tuple[str, ...]:
+        """Every name under which it may be installed."""
+        if not self.has_files:
+            return ()
+        return (self.distribution, *self.same_as) if self.distribution else self.same_as
+
+    @field_validator("tried", mode="before")
+    @classmethod
+    def _planned_was_resolved(cls, word: object) -> object:
+        """Format 1 also has "resolved", which in a check means something else."""
+        return "planned" if isinstance(word, str) and key_name(word) == "resolved" else word
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _bare_value_is_the_default(cls, options: object) -> object:
+        if not isinstance(options, dict):
+            return options
+        return {k: v if isinstance(v, dict) else {"default": v} for k, v in options.items()}
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        origins = sum(map(bool, (self.source, self.package, self.from_stack)))
+        stands_for_others = self.needs or self.wants or self.run.system or self.run.requires
+        if origins > 1 or not (origins or stands_for_others):
+            raise ValueError("give exactly one of source, package and from-stack")
+        if not self.source and (self.app or (self.run.requires_from and not self.package)):
+            raise ValueError("app and run.requires-from need a source")
+        if self.source and not self.version:
+            raise ValueError("a recipe with a source needs a version")
+        rules = self.model or ModelRules()
+        named = {*rules.options, *rules.set}.union(*({*c.per, *c.options} for c in self.cost))
+        if unknown := named - {"arch", *self.options}:
+            raise ValueError(f"no such option: {', '.join(sorted(unknown))}")
+        return self
+
+
+class Heading(Table):
+    """The keys of a recipe that no variant can change."""
+
+    format: Literal[1] = Field(alias="schema")
+    name: Name
+    summary: str
+    aliases: Many[Name] = ()
+    license: str = ""
+    homepage: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    heading: Heading
+    variants: tuple[Variant, ...]
+    folder: Path
+    bundled: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.heading.name
+
+    @property
+    def variant_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(variant.name for variant in self.variants if variant.name))
+
+
+# Fills the placeholders in a recipe's variables.
+
+
+def option_text(value: OptionValue) -> str:
+    """As --set takes it."""
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def fill(
+    variables: Mapping[str, str],
+    *,
+    archs: Sequence[str],
+    options: Mapping[str, OptionValue],
+    label: str = "",
+    jobs: int = 1,
+    toolchain: Toolchain | None = None,
+) -> dict[str, str]:
+    values = {"archs": ";".join(archs), "archs_comma": ",".join(archs)}
+    values |= {"label": label, "jobs": str(jobs)}
+    values["rocm"] = str(toolchain.prefix or "") if toolchain else ""
+    values["clang"] = toolchain.clang[0] if toolchain else ""
+    values |= {f"options.{name}": option_text(value) for name, value in options.items()}
+    return {
+        name: PLACEHOLDER.sub(lambda match: values[match[1]], text)
+        for name, text in variables.items()
+    }

@@ -1,0 +1,71 @@
+"""gfxsmith build"""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gfxsmith.cli.options import BUILD, REQUEST, Call, command
+from gfxsmith.cli.render import (
+    Junit,
+    Markdown,
+    plan_json,
+    plan_lines,
+    report_json,
+    report_lines,
+    save_reports,
+    show_even_on_failure,
+)
+
+if TYPE_CHECKING:
+    from gfxsmith.operations.build import BuildResult
+    from gfxsmith.operations.install import InstallResult
+
+
+@command("components", *REQUEST, *BUILD, "locked", "bundle")
+def main(
+    call: Call,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for the wheels and their index.")
+    ],
+    junit: Junit = None,
+    markdown: Markdown = None,
+) -> None:
+    """Build and check wheels, and install nothing."""
+    from gfxsmith.operations.build import BuildResult, build
+
+    def show(result: "BuildResult | InstallResult", passed: bool) -> None:
+        built = result if isinstance(result, BuildResult) else BuildResult(result, None)
+        outcome = built.outcome
+        wheels = list(outcome.wheels.values())
+        document = plan_json(outcome.planned) | report_json(outcome.report)
+        lines = [
+            "",
+            *plan_lines(outcome.planned, place=None),
+            "",
+            *report_lines(outcome.report),
+            "",
+        ]
+        lines += [f"Wrote {wheel}" for wheel in wheels] if passed else ["No wheel was written."]
+        lines += _for_pip(built)
+        document |= {"environment": None, "wheels": wheels, "index": built.index}
+        call.output.result(document, lines)
+        save_reports(call, outcome.report, junit, markdown)
+
+    show_even_on_failure(
+        lambda: build(call.settings, out.absolute(), call.output.event, call.output.confirm), show
+    )
+
+
+def _for_pip(built: "BuildResult") -> list[str]:
+    """With whole versions, or pip would choose among the archs by the order of their names."""
+    from gfxsmith.catalog.catalog import SMOKE
+
+    if not (built.index and built.outcome.wheels):
+        return []
+    wheels = built.outcome.wheels
+    names = [name for name in wheels if name != SMOKE] or list(wheels)
+    pins = ("==".join(wheels[name].name.split("-")[:2]) for name in names)
+    words = ["pip", "install", "--extra-index-url", built.index.as_uri(), *pins]
+    return ["", "Where the same torch and ROCm are installed:", f"  {shlex.join(words)}"]

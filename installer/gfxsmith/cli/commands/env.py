@@ -1,0 +1,60 @@
+"""gfxsmith env"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from gfxsmith.cli.options import ARCH, ENVIRONMENT, Call, command
+from gfxsmith.cli.render import arch_json
+
+
+@command(*ARCH, *ENVIRONMENT)
+def main(
+    call: Call,
+    shell: Annotated[
+        Literal["sh", "bash", "zsh", "fish"] | None,
+        typer.Option(case_sensitive=False, help="Whose syntax to print. Default: that of $SHELL."),
+    ] = None,
+    startup: Annotated[
+        Literal["add", "remove"] | None,
+        typer.Option(
+            case_sensitive=False,
+            help="Add a line to the shell's start-up file that activates it, or remove that line.",
+        ),
+    ] = None,
+) -> None:
+    """Print the lines that activate the environment.
+
+    \b
+    bash, zsh:  eval "$(gfxsmith env)"
+    fish:       gfxsmith env | source
+    """
+    from gfxsmith.operations.activate import activate
+
+    syntax = shell or Path(call.settings.environ.get("SHELL", "sh")).name
+    if startup:
+        return _edit(call, syntax, adding=startup == "add")
+    active = activate(call.settings, call.output.event)
+    document = {"environment": active.target.path, "variables": active.variables}
+    return call.output.result(
+        arch_json(active.detection) | document, active.lines(syntax), verbatim=True
+    )
+
+
+def _edit(call: Call, shell: str, *, adding: bool) -> None:
+    from gfxsmith.operations.activate import add_to_startup, remove_from_startup
+
+    if adding:
+        edit = add_to_startup(call.settings, shell, call.output.event)
+        lines = [
+            f"{edit.file} {'now has' if edit.changed else 'already has'} this line:",
+            f"  {edit.line}",
+            f"It holds from the next shell on. Undo: gfxsmith env --shell {shell} --startup remove",
+        ]
+    else:
+        edit = remove_from_startup(call.settings, shell)
+        done = f"Removed gfxsmith's line from {edit.file}"
+        lines = [done if edit.changed else f"{edit.file} has no line of gfxsmith's."]
+    call.output.result(asdict(edit), lines)

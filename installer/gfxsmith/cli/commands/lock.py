@@ -1,0 +1,84 @@
+"""gfxsmith lock"""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gfxsmith.base.errors import UsageError
+from gfxsmith.cli.options import BUILD, REQUEST, Call, command
+from gfxsmith.cli.text import paint, table
+
+if TYPE_CHECKING:
+    from gfxsmith.operations.lock import LockResult
+
+
+@command("components", *REQUEST, *BUILD)
+def main(
+    call: Call,
+    build: Annotated[
+        bool, typer.Option("--build", help="Build the wheels too, and pin their bytes.")
+    ] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing; fail (3) if the locks are stale.")
+    ] = False,
+    upgrade: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Move this package or component to its newest."),
+    ] = None,
+    upgrade_all: Annotated[
+        bool, typer.Option("--upgrade-all", help="Move everything, the stack included.")
+    ] = False,
+) -> None:
+    """Pin every version, file and commit, for install --locked."""
+    from gfxsmith.operations.lock import check_locks, lock
+
+    if check and (build or upgrade or upgrade_all):
+        raise UsageError("--check changes nothing", hint="give it without --build and --upgrade")
+    names = () if upgrade_all else tuple(upgrade) if upgrade else None
+    settings, emit = replace(call.settings, upgrade=names), call.output.event
+    done = (
+        check_locks(settings, emit)
+        if check
+        else lock(settings, emit, build=build, confirm=call.output.confirm)
+    )
+    made = done.locks.lock
+    steps = [
+        step.model_dump(include={"name", "version", "variant", "commit"})
+        | {"wheel": step.wheel and asdict(step.wheel)}
+        for step in made.steps
+    ]
+    document = {
+        "build_for": made.archs,
+        "stack": made.stack,
+        "python": made.python,
+        "components": steps,
+        "packages": {pin["name"]: pin.get("version") for pin in done.locks.pins},
+        "changes": done.changes,
+        "written": done.written,
+    }
+    call.output.result(document, _lines(done))
+
+
+def _lines(done: "LockResult") -> Iterator[str]:
+    lock = done.locks.lock
+    archs = ", ".join(lock.archs) + " (Default, a guess)" * lock.arch_is_default
+    built = [step.name for step in lock.steps if step.wheel]
+    facts = [
+        ("Arch", archs),
+        ("Stack", lock.stack or "none"),
+        ("Python", lock.python),
+        ("Components", ", ".join(step.name for step in lock.steps)),
+        ("Packages", str(len(done.locks.pins))),
+        ("Wheels", ", ".join(built) or "none pinned; lock --build pins them"),
+    ]
+    yield from table([(paint(name, bold=True), text) for name, text in facts], indent="")
+    if done.changes:
+        yield from ["", paint("Changes", bold=True), *(f"  {text}" for text in done.changes)]
+    yield ""
+    if done.written:
+        yield f"Wrote {' and '.join(path.name for path in done.written)}."
+        yield "Commit both locks, and install with: gfxsmith install --locked"
+    else:
+        yield "The locks are current."

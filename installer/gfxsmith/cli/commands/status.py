@@ -1,0 +1,97 @@
+"""gfxsmith status"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from gfxsmith.cli.options import ENVIRONMENT, Call, command
+from gfxsmith.cli.text import paint, table, wrapped
+from gfxsmith.environment import report
+
+if TYPE_CHECKING:
+    from gfxsmith.environment.record import Record
+    from gfxsmith.operations.status import ComponentStatus, EnvironmentStatus
+
+
+_PACKAGES_SHOWN = 12
+
+
+@command("sysroot", *ENVIRONMENT)
+def main(call: Call) -> None:
+    """Show what is installed, and how it was last checked."""
+    from gfxsmith.operations.status import status
+
+    found = status(call.settings, call.output.event)
+    call.output.result(_document(found), _lines(found))
+
+
+def _document(found: "EnvironmentStatus") -> dict[str, Any]:
+    target, record = found.target, found.target.record
+    kind = "default" if record and record.arch_is_default else "known"
+    return {
+        "environment": target.path,
+        "exists": target.interpreter is not None,
+        "managed": target.managed,
+        "generation": found.generation,
+        "python": target.interpreter and target.interpreter.full_version,
+        "arch": record and {"kind": kind, "name": record.arch.as_str()},
+        "build_for": record.archs if record else [],
+        "stack": record and record.stack,
+        "components": [
+            {"name": each.holding.name, "version": each.version, "state": each.state}
+            | each.holding.kept.model_dump(mode="json", include={"variant", "asked", "options"})
+            | {"needed_by": each.needed_by}
+            for each in found.components
+        ],
+        "packages": [{"name": each.name, "version": each.version} for each in found.packages],
+        "lacking": found.lacking,
+        "checks": [asdict(check) | {"stored": True} for check in record.checks] if record else [],
+    }
+
+
+def _lines(found: "EnvironmentStatus") -> Iterator[str]:
+    target, record = found.target, found.target.record
+    if not target.interpreter:
+        yield wrapped(f"Nothing is installed: there is no environment at {target.path} yet.")
+        yield f"Make it with gfxsmith install{'' if found.lacking else ' COMPONENT'}."
+        return
+    kind = f"generation {found.generation}" if target.managed else "not made by gfxsmith"
+    facts = [("Environment", f"{target.path} (Python {target.python.full_version}, {kind})")]
+    if record:
+        facts.append(
+            ("Arch", ", ".join(record.archs) + " (Default, a guess)" * record.arch_is_default)
+        )
+        facts += [("Stack", record.stack or ""), ("Last checks", _checks(record))]
+    names = [each.name for each in found.packages]
+    more = f" and {len(names) - _PACKAGES_SHOWN} more" * (len(names) > _PACKAGES_SHOWN)
+    facts.append(("Your own", ", ".join(names[:_PACKAGES_SHOWN]) + more))
+    yield from table([(paint(name, bold=True), text) for name, text in facts if text], indent="")
+    yield ""
+    yield from table(list(map(_row, found.components))) if record else ["It has no components."]
+    if found.lacking:
+        listed = ", ".join(found.lacking)
+        yield from ["", wrapped(f"gfxsmith.toml also lists {listed}: run gfxsmith install.")]
+
+
+def _row(each: "ComponentStatus") -> tuple[str, str]:
+    from gfxsmith.catalog.catalog import SMOKE
+
+    kept = each.holding.kept
+    alone = "in every environment" if each.holding.name == SMOKE else "nothing needs it any more"
+    why = f"for {', '.join(each.needed_by)}" if each.needed_by else alone
+    text = f"{each.version or ''} ({'asked for' if kept.asked else why})".strip()
+    if each.state != "installed":
+        text += paint(f"\n{each.state} since gfxsmith installed {kept.version}", "yellow")
+    return paint(each.holding.title, bold=True), text
+
+
+def _checks(record: "Record") -> str:
+    passed = Counter(c.level for c in record.checks if c.status is report.Status.PASSED)
+    parts = [f"{passed[level]} {level}" for level in report.Level if passed[level]]
+    lines = [f"passed: {', '.join(parts) or 'none'}"]
+    if not passed[report.Level.GPU]:
+        lines.append("nothing ran on a GPU; gfxsmith verify checks again")
+    if failed := dict.fromkeys(check.name for check in report.Report(record.checks).failures):
+        lines.append(paint(f"failed: {', '.join(failed)}", "red"))
+    return "\n".join(lines)

@@ -1,1 +1,0 @@
-"""Finds the AMD GPUs of a machine, and the archs to build for."""

@@ -1,1 +1,0 @@
-"""Readers for what the vendor tools print. Each yields nothing for the output of another."""

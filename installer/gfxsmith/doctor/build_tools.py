@@ -1,0 +1,172 @@
+"""Whether a build would find ROCm, and whether its hipcc compiles. It is tried, not guessed."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gfxsmith.base import proc
+from gfxsmith.diagnose.diagnosis import diagnose_text
+from gfxsmith.diagnose.errors import first_error
+from gfxsmith.diagnose.findings import Finding
+from gfxsmith.doctor.context import PREFIX_VARIABLES, DoctorContext, EnvironmentFacts, finding
+from gfxsmith.doctor.runtime import settings_of
+from gfxsmith.doctor.triton import NAMES
+from gfxsmith.hardware.arch import load_archs
+from gfxsmith.toolchain.installed import DISTRIBUTION
+
+TIMEOUT_S = 60
+STEERING = (
+    *(*PREFIX_VARIABLES, "HIP_CLANG_PATH", "HIP_DEVICE_LIB_PATH", "DEVICE_LIB_PATH"),
+    *("HIP_PLATFORM", "HIPCC_COMPILE_FLAGS_APPEND"),
+)
+_SOURCE = "#include <hip/hip_runtime.h>\n__global__ void f(float* x) { *x = expf(*x); }\n"
+_SIGNS = (".info/version", "bin/hipcc", "include/hip", "lib*/libamdhip64*", "lib/*/libamdhip64*")
+_AMDS_HEADERS = {"apt": "hip-dev", "dnf": "hip-devel", "zypper": "hip-devel"}
+MIN_FREE_BYTES = 256 * 2**20
+
+
+# cause: what to install, and its package by manager
+_PACKAGES = {
+    "missing-hip-headers": (
+        "HIP's development files",
+        {"apt": "libamdhip64-dev", "dnf": "rocm-hip-devel", "pacman": "hip-runtime-amd"},
+    ),
+    "missing-device-libs": (
+        "the device libraries of this compiler's release",
+        dict.fromkeys(("apt", "dnf", "zypper", "pacman"), "rocm-device-libs"),
+    ),
+    "missing-libstdcxx-headers": (
+        "the C++ library of the newest GCC, which is the one that clang picks",
+        {
+            "apt": "libstdc++-{}-dev",
+            "dnf": "libstdc++-devel",
+            "zypper": "gcc{}-c++",
+            "pacman": "gcc",
+        },
+    ),
+}
+
+
+def check_compiler(case: DoctorContext) -> Iterator[Finding]:
+    named = {name: case.environ[name] for name in PREFIX_VARIABLES if case.environ.get(name)}
+    if wrong := [name for name, value in named.items() if not _is_rocm(case.rocms.place(value))]:
+        yield _no_rocm_there(case, wrong)
+        return
+    steering = [name for name in STEERING if name in case.environ]
+    # A recorded machine's compiler cannot be run, and this machine's says nothing about it.
+    if (case.machine.recorded and not steering) or not (hipcc := _hipcc(case, named)):
+        return
+    if (failed := _compile(hipcc, case, case.environ)).ok:
+        return
+    if failed.timed_out:
+        evidence = f"{hipcc} did not compile a tiny kernel in {TIMEOUT_S} s"
+        yield finding("broken-toolchain", evidence, "Try again on an idle machine.", severe=False)
+        return
+    known = diagnose_text([failed.output], load_archs(), lambda package: None).findings
+    cause = known[0].cause if known else "broken-toolchain"
+    evidence = f"{hipcc} fails on a tiny kernel: {first_error(failed.output)}"
+    bare = {name: value for name, value in case.environ.items() if name not in steering}
+    if steering and _compile(hipcc, case, bare).ok:
+        evidence += f"\nit compiles without {settings_of(case, *steering)}"
+        fix = "Unset that, also in your shell's profile."
+        yield finding(cause, evidence, fix, f"unset {' '.join(steering)}")
+        return
+    what, packages = _PACKAGES.get(cause, ("", {}))
+    fix = f"Install {what}." if what else known[0].fix if known else "Install that ROCm again."
+    if cause == "missing-hip-headers" and hipcc.resolve().is_relative_to("/opt"):
+        packages = packages | _AMDS_HEADERS
+    package = packages.get(case.machine.manager or "", "").format(_newest_gcc())
+    yield finding(
+        cause,
+        evidence,
+        f"{fix} With --rocm pip, gfxsmith builds with a toolchain of its own.",
+        f"{case.installer} {package}" if package else "",
+        # An old compiler that nobody chose does no harm to wheels.
+        severe=bool(named) or cause != "compiler-rejects-target",
+    )
+
+
+def _is_rocm(prefix: Path) -> bool:
+    """One that is only for running programs counts."""
+    return os.access(prefix, os.X_OK) and any(next(prefix.glob(sign), None) for sign in _SIGNS)
+
+
+def _no_rocm_there(case: DoctorContext, names: list[str]) -> Finding:
+    faults = (
+        f"{settings_of(case, name)} "
+        + (
+            "holds no ROCm"
+            if os.path.lexists(case.rocms.place(case.environ[name]))
+            else "does not exist"
+        )
+        for name in names
+    )
+    if there := next(case.rocms.installed, None):
+        fix = f"Name the ROCm {there.version} that is installed, also in your shell's profile."
+        command = "export " + " ".join(f"{name}={shlex.quote(there.entry)}" for name in names)
+    else:
+        is_packaged = not case.machine.recorded and _is_rocm(DISTRIBUTION)
+        why = ": the distribution's ROCm needs no variable" if is_packaged else ""
+        fix, command = f"Unset it, also in your shell's profile{why}.", f"unset {' '.join(names)}"
+    return finding("missing-hip-headers", "\n".join(faults), fix, command)
+
+
+def _hipcc(case: DoctorContext, named: Mapping[str, str]) -> Path | None:
+    folders = case.rocms.entries("PATH")
+    if not case.machine.recorded:
+        folders += [f"{rocm.entry}/bin" for rocm in case.rocms.installed][:1]
+    if case.environment and case.environment.has_pip_rocm:
+        # Its own hipcc may unpack the toolchain into it, and the system's is not for it.
+        folders = []
+    first = [f"{prefix}/bin" for prefix in named.values()]
+    found = shutil.which("hipcc", path=os.pathsep.join([*first, *folders]))
+    return Path(found) if found else None
+
+
+def _compile(hipcc: Path, case: DoctorContext, environ: Mapping[str, str]) -> proc.Finished:
+    targets = [f"--offload-arch={arch}" for arch in case.archs or case.detection.build_for]
+    argv = [str(hipcc), "-x", "hip", *targets, "--offload-device-only", "-c", "trial.hip"]
+    with TemporaryDirectory(prefix="gfxsmith-") as folder:
+        Path(folder, "trial.hip").write_text(_SOURCE)
+        env = {**environ, "LC_ALL": "C", "TMPDIR": folder, "CCACHE_DISABLE": "1"}
+        return proc.run([*argv, "-o", "trial.o"], env=env, cwd=Path(folder), timeout_s=TIMEOUT_S)
+
+
+def _newest_gcc() -> int:
+    names = (path.name for path in Path("/usr").glob("lib*/gcc/*-linux*/*"))
+    return max((int(match[0]) for name in names if (match := re.match(r"\d+", name))), default=0)
+
+
+# What builds and first runs use up or call on: disk space, and the system's tools.
+
+
+def check_disks(case: DoctorContext) -> Iterator[Finding]:
+    wanted = (next(filter(os.path.exists, (path, *path.parents)), path) for path in case.scratch)
+    disks = {path.stat().st_dev: path for path in wanted if os.access(path, os.W_OK)}
+    for path in disks.values():
+        usage = shutil.disk_usage(path)
+        if usage.total and usage.free < MIN_FREE_BYTES:
+            yield finding(
+                "disk-full",
+                f"{path} has {usage.free // 2**20} MiB free",
+                "Free some space, or point TMPDIR and GFXSMITH_HOME at a larger disk.",
+                f"df -h {shlex.quote(str(path))}",
+                "gfxsmith cache prune",
+                severe=False,
+            )
+
+
+def check_tools(case: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
+    absent = [each for each in environment.prerequisites if not each.present]
+    if absent and environment.rocm_torch and environment.python.find(NAMES):
+        yield finding(
+            "missing-build-tools",
+            f"Triton is installed, without {' or '.join(each.summary for each in absent)}",
+            "Triton compiles a launcher when a kernel first runs. Install what it lacks.",
+            *(each.command for each in absent),
+            severe=False,
+        )

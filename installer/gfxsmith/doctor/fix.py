@@ -1,0 +1,91 @@
+"""`doctor --fix`: applies repairs all or not at all, and keeps the way back."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gfxsmith.base.errors import InstallError, UsageError
+from gfxsmith.base.events import Sink, discard
+from gfxsmith.base.files import remove_empty_parents, text_at
+from gfxsmith.config.settings import Settings
+from gfxsmith.diagnose.findings import Repair
+from gfxsmith.doctor.run import chosen_target, flag_for
+from gfxsmith.environment import external
+from gfxsmith.environment.activation import variables_pth
+from gfxsmith.environment.environment import Environment
+from gfxsmith.environment.transaction import Transaction
+from gfxsmith.operations.install import changing, transaction
+from gfxsmith.operations.services import Services
+from gfxsmith.packages.interpreter import inspect_python
+from gfxsmith.packages.spec import Changes, InstallSpec
+from gfxsmith.scripts.journal import Journal
+
+VARIABLES_FILE = "gfxsmith-doctor.pth"
+# The journal of the last fix, with the files that it replaced, and a digest of what it left.
+UNDO = ".gfxsmith-undo"
+_LEFT = "left"
+
+
+def fix(
+    target: Environment, repairs: Sequence[Repair], settings: Settings, emit: Sink = discard
+) -> str:
+    """Returns the command that undoes it."""
+    seen = target.python
+    with changing(replace(settings, into=seen.executable), emit, target) as now:
+        if now.python.distributions != seen.distributions:
+            raise InstallError(
+                f"{target.path} changed while it was examined", hint="run gfxsmith doctor again"
+            )
+        uv = Services(settings, emit).uv
+        if target.managed:
+            with transaction(now, uv, settings, emit) as staging:
+                _apply(repairs, staging, target)
+            return f"gfxsmith rollback{flag_for(target)}"
+        kept = seen.prefix / UNDO
+        with external.journalled(seen, uv, while_in_use=True, keep_at=kept) as staging:
+            _apply(repairs, staging, target)
+        (kept / _LEFT).write_text(external.packages_digest(seen))
+    return f"gfxsmith doctor --undo{flag_for(target)}"
+
+
+def undo(settings: Settings, emit: Sink = discard) -> Path:
+    """Puts back what the last fix replaced in an environment that has no generations."""
+    if not (target := chosen_target(settings, emit)):
+        raise UsageError("there is no environment to undo a fix in", hint="name one with --into")
+    if target.managed:
+        message = f"a fix in {target.path} is a generation of its own"
+        raise UsageError(message, hint=f"run gfxsmith rollback{flag_for(target)}")
+    kept = target.path / UNDO
+    with external.locked_environment(target.python, emit, settings.limits.deadline):
+        if not Journal(kept).is_open:
+            hint = "only the last gfxsmith doctor --fix is kept"
+            raise UsageError(f"there is no fix to undo in {target.path}", hint=hint)
+        if text_at(kept / _LEFT) != external.packages_digest(target.python):
+            raise UsageError(
+                f"the packages in {target.path} have changed since the fix",
+                hint=f"undoing it could damage them; delete {kept} to free its space",
+            )
+        external.undo(target.python, kept)
+    return target.path
+
+
+def _apply(repairs: Sequence[Repair], staging: Transaction, target: Environment) -> None:
+    python, staged = target.python, inspect_python(staging.python, target.environ)
+
+    def in_staging(path: Path) -> Path:
+        for real, place in ((python.purelib, staged.purelib), (python.scripts, staged.scripts)):
+            if path.is_relative_to(real):
+                return place / path.relative_to(real)
+        return staged.prefix / path.relative_to(python.prefix)
+
+    for repair in repairs:
+        files = [in_staging(python.prefix / path) for path in repair.delete]
+        staging.delete([path for path in files if path.is_symlink() or path.exists()])
+        remove_empty_parents(files, staged.purelib)
+        if repair.variables:
+            path = staged.purelib / VARIABLES_FILE
+            earlier = path.read_text() if path.exists() else ""
+            staging.write(path, earlier + variables_pth(repair.variables))
+        if wanted := repair.download:
+            order = InstallSpec([str(wanted)], wanted.index, owned=frozenset([wanted.name]))
+            staging.install(order, Changes({wanted.name: wanted.version}, {}))

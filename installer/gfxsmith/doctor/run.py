@@ -1,0 +1,227 @@
+"""`doctor`: gathers what the checks need, and runs them. It changes nothing."""
+
+import json
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gfxsmith.base import proc
+from gfxsmith.base.errors import GfxsmithError, UsageError
+from gfxsmith.base.events import Sink, WarningEvent, discard
+from gfxsmith.catalog.catalog import TORCH
+from gfxsmith.config.settings import Settings
+from gfxsmith.diagnose.findings import Finding, Severity
+from gfxsmith.doctor import build_tools, driver, runtime, torch
+from gfxsmith.doctor.context import DoctorContext, EnvironmentFacts, UnusedCards, finding
+from gfxsmith.doctor.driver import check_wsl
+from gfxsmith.doctor.report import facts, report, scrubber
+from gfxsmith.doctor.triton import check_tritons
+from gfxsmith.environment import external, managed, torch_guard
+from gfxsmith.environment.environment import Environment, active_environment, find_environment
+from gfxsmith.hardware.host import MASKS
+from gfxsmith.hardware.sysfs import NVIDIA_VENDOR, read_cards, read_topology
+from gfxsmith.operations.catalog import catalog
+from gfxsmith.operations.detect import detect, driver_of
+from gfxsmith.operations.plan import plan_for
+from gfxsmith.operations.system import cards_of, prerequisites, site_for
+from gfxsmith.system.driver import DRIVER, driver_need
+from gfxsmith.system.machine import Site
+from gfxsmith.system.needs import NeedStatus
+
+_TIMEOUT_S = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Examination:
+    """`target` is None if the machine alone was examined. The likeliest cause is first."""
+
+    case: DoctorContext
+    target: Environment | None
+    findings: tuple[Finding, ...]
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return dict(facts(self.case))
+
+    def anonymous(self) -> tuple[str, list[Finding]]:
+        """A report, and the findings, without user names, host names or tokens."""
+        scrub = scrubber(self.case)
+        findings = [
+            replace(
+                f, evidence=scrub(f.evidence), fix=scrub(f.fix), commands=(*map(scrub, f.commands),)
+            )
+            for f in self.findings
+        ]
+        return scrub(report(self.case, self.findings)), findings
+
+
+def doctor(settings: Settings, emit: Sink = discard) -> Examination:
+    target = chosen_target(settings, emit)
+    if target and not target.managed and external.has_open_journal(target.path):
+        case = _case(settings, None)  # half of an install would show faults that are none
+        unfinished = finding(
+            "unfinished-install",
+            f"{target.path} has the journal of an install, so its packages were not examined",
+            "Wait for it to end. If it was killed, the next command there undoes it.",
+            f"gfxsmith verify{flag_for(target)}",
+        )
+        return Examination(case, None, (unfinished, *examine(case)))
+    case = _case(settings, target)
+    return Examination(case, target, tuple(examine(case)))
+
+
+def chosen_target(settings: Settings, emit: Sink) -> Environment | None:
+    """The named environment, else the active one, else gfxsmith's own if it has been made."""
+    if settings.into or settings.env_was_named:
+        return find_environment(replace(settings, into=settings.into or settings.env))
+    own = settings.env if (settings.env / "bin").exists() else None
+    if not (path := active_environment(settings) or own):
+        return None
+    is_default = not (active_environment(settings) or path.is_relative_to(settings.data_dir))
+    if is_default and not (managed.is_managed(path) and managed.is_trusted(path)):
+        text = f"{path} has not been used here, and may have come with a clone"
+        emit(
+            WarningEvent(f"only the machine is examined: {text}; name it with --env to examine it")
+        )
+        return None
+    try:
+        return find_environment(replace(settings, into=path))
+    except UsageError as error:
+        emit(WarningEvent(f"only the machine is examined: {error.message}"))
+        return None
+
+
+def flag_for(target: Environment) -> str:
+    return f" {target.flag}"
+
+
+def _case(settings: Settings, target: Environment | None) -> DoctorContext:
+    site = site_for(settings)
+    named = detect(settings).build_for if settings.arch else ()
+    environ = _variables(target, settings) if target else settings.environ
+    here = replace(settings, arch=(), environ=environ)
+    detection = detect(here)
+    bare = {name: value for name, value in environ.items() if name not in MASKS}
+    sudo = "" if site.machine.is_root else "sudo "
+    installer = f"{sudo}{site.manager.by_hand}" if site.machine.manager else ""
+    temporary = Path(environ.get("TMPDIR") or tempfile.gettempdir())
+    return DoctorContext(
+        machine=site.machine,
+        root=site.root,
+        environ=environ,
+        driver=driver_of(settings),
+        detection=detection,
+        unmasked=detect(replace(here, environ=bare)) if detection.masked else detection,
+        idle=_idle(site, installer),
+        withheld=read_topology(site.root).withheld > 0,
+        has_nvidia=_has_nvidia(site.root),
+        named=named,
+        installer=installer,
+        scratch=() if settings.sysroot else (temporary, settings.cache_dir),
+        environment=_environment(target, settings) if target else None,
+    )
+
+
+def _variables(target: Environment, settings: Settings) -> Mapping[str, str]:
+    """Those of a program there: after gfxsmith's activation, and after Python's .pth files."""
+    environ = dict(target.environ)
+    argv: proc.Argv = [target.python.executable, "-B", proc.SCRIPTS / "variables.py"]
+    with suppress(IndexError, ValueError):
+        environ = json.loads(
+            proc.run(argv, env=environ, timeout_s=_TIMEOUT_S).stdout.splitlines()[-1]
+        )
+    if target.managed:
+        found = detect(replace(settings, arch=(), environ=environ))
+        environ |= replace(target, environ=environ).variables(found)
+    return environ
+
+
+def _has_nvidia(root: Path) -> bool:
+    """WSL shows no vendor on the bus, but mounts the libraries of the Windows driver."""
+    is_on_the_bus = any(card.vendor == NVIDIA_VENDOR for card in read_cards(root))
+    return is_on_the_bus or any(root.glob("usr/lib/wsl/lib/libcuda.so*"))
+
+
+def _idle(site: Site, installer: str) -> UnusedCards:
+    cards = cards_of(site.root)
+    # Firmware may turn an integrated GPU off beside a card, and that is no fault.
+    has_served = any(card.served for card in cards)
+    idle = {c.name: c.bound_to for c in cards if not (c.served or (has_served and c.integrated))}
+    if not idle:
+        return UnusedCards({})
+    need = driver_need(DRIVER, site, cards)
+    if need.status is NeedStatus.BLOCKED:
+        return UnusedCards(idle, obstacle=need.detail)
+    by_hand = f"{installer} {' '.join(need.packages)}" if need.packages else ""
+    return UnusedCards(idle, install="gfxsmith system driver" if need.sources else by_hand)
+
+
+def _environment(target: Environment, settings: Settings) -> EnvironmentFacts:
+    known, record = catalog(settings, target.record), target.record
+
+    def component_of(distribution: str) -> str | None:
+        recorded = record.components.items() if record else ()
+        recipe = known.recipes.named(distribution)
+        names = (name for name, kept in recorded if kept.distribution == distribution)
+        return next(names, recipe.name if recipe else None)
+
+    def stack_for(archs: Sequence[str]) -> str | None:
+        wish = replace(settings, components=(TORCH,), arch=tuple(archs), into=None, offline=True)
+        wish = replace(wish, python=target.python.version, packages=(), requirements=())
+        with suppress(GfxsmithError):  # the install will say why there is none
+            stack = plan_for(
+                Environment(target.path, True, target.environ), wish, discard
+            ).plan.stack
+            return stack.name if stack else None
+        return None
+
+    return EnvironmentFacts(
+        path=target.path,
+        python=target.python,
+        flag=flag_for(target),
+        archs=record.archs if record else (),
+        ours=target.ours,
+        stacks=tuple(known.stacks.values()),
+        prerequisites=prerequisites(settings, ("cc", "python-headers"), target.python),
+        component_of=component_of,
+        stack_for=stack_for,
+        harmful=torch_guard.harmful_files(known.recipes[TORCH].variants[0], target.python),
+    )
+
+
+# Runs every check, in the order in which a program would meet the faults.
+
+
+def examine(case: DoctorContext) -> list[Finding]:
+    """Errors come before warnings."""
+    found = dict.fromkeys(_findings(case))
+    return sorted(found, key=lambda finding: finding.severity is not Severity.ERROR)
+
+
+def _findings(case: DoctorContext) -> Iterator[Finding]:
+    if case.is_for_nvidia:
+        return
+    environment = case.environment
+    yield from driver.check_driver(case)
+    yield from driver.check_bus(case)
+    yield from driver.check_access(case)
+    if environment:
+        yield from torch.check_torch(case, environment)
+    yield from check_wsl(case)
+    yield from runtime.check_conda(case)
+    yield from runtime.check_releases(case)
+    yield from runtime.check_override(case)
+    yield from runtime.check_masks(case)
+    yield from runtime.check_integrated(case)
+    if environment:
+        yield from runtime.check_runtime(case, environment)
+        yield from torch.check_extensions(case, environment)
+        yield from runtime.check_code(case, environment)
+        yield from check_tritons(case, environment)
+        yield from build_tools.check_tools(case, environment)
+    yield from runtime.check_rocblas(case)
+    yield from driver.check_fit(case)
+    yield from build_tools.check_compiler(case)
+    yield from build_tools.check_disks(case)

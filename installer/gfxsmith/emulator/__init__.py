@@ -1,0 +1,1 @@
+"""Runs the smoke kernel's gfx code on the CPU."""

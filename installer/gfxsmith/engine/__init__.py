@@ -1,0 +1,1 @@
+"""Compiles many source files into cached objects, here or on a cluster."""

@@ -1,0 +1,1 @@
+"""Inspects an environment, and changes it wholly or not at all."""

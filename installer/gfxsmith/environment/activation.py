@@ -1,0 +1,153 @@
+"""The variables under which an environment runs."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gfxsmith.base.errors import InstallError, UsageError
+from gfxsmith.base.files import MAX_TEXT_BYTES, publishing
+from gfxsmith.environment import torch_guard
+from gfxsmith.hardware.host import Detection
+
+VARIABLES_FILE = "gfxsmith-variables.pth"
+SHELLS = ("bash", "zsh", "fish")
+_MARK = b" # added by gfxsmith env"
+# Where the file's last line had no end, the one that we gave it goes with our line.
+_AND_BREAK = b", with the line break before it"
+_OURS = re.compile(rb"^(.*)%b(%b)?[ \t\r]*$\n?" % (_MARK, _AND_BREAK), re.MULTILINE)
+
+
+def activation(
+    prefix: Path,
+    scripts: Path,
+    variables: Mapping[str, str],
+    mask: Mapping[str, str],
+    environ: Mapping[str, str],
+) -> dict[str, str]:
+    """What to set. A variable that the user has set is left alone."""
+    others = [
+        part for part in environ.get("PATH", os.defpath).split(os.pathsep) if part != str(scripts)
+    ]
+    changes = {"PATH": os.pathsep.join([str(scripts), *others])}
+    if (prefix / "pyvenv.cfg").is_file():
+        changes["VIRTUAL_ENV"] = str(prefix)
+    changes |= torch_guard.variables(prefix, environ)
+    return changes | {k: v for k, v in {**variables, **mask}.items() if k not in environ}
+
+
+def hiding_mask(detection: Detection, archs: Sequence[str]) -> dict[str, str]:
+    """Hides an integrated GPU that was left out, which programs would else take for device 0."""
+    gpus = [gpu for gpu in detection.gpus if gpu.hip_index is not None]
+    in_use = [gpu for gpu in detection.in_use if gpu in gpus]
+    shown = [gpu for gpu in in_use if not gpu.integrated or gpu.runs_as in archs]
+    if detection.masked or shown == gpus or not any(gpu.runs_as in archs for gpu in shown):
+        return {}
+    return {"HIP_VISIBLE_DEVICES": ",".join(str(gpu.hip_index) for gpu in shown)}
+
+
+def variables_pth(variables: Mapping[str, str]) -> str:
+    """Sets the recipes' variables when Python starts, so that they hold without activation."""
+    lines = (f"import os; os.environ.setdefault({k!a}, {v!a})\n" for k, v in variables.items())
+    return "".join(lines)
+
+
+def shell_lines(changes: Mapping[str, str], shell: str) -> Iterator[str]:
+    """A name cannot be quoted, so one that no shell can hold is left to the .pth file."""
+    for name, value in changes.items():
+        if not (name.isascii() and name.isidentifier()):
+            continue
+        if shell == "fish":
+            words = value.split(os.pathsep) if name == "PATH" else [value]
+            escaped = (word.replace("\\", "\\\\").replace("'", "\\'") for word in words)
+            yield f"set -gx {name} " + " ".join(f"'{word}'" for word in escaped) + ";"
+        else:
+            yield f"export {name}={shlex.quote(value)};"
+
+
+# One marked line in a shell's start-up file. Every other byte of the file stays as it is.
+
+
+def startup_file(shell: str, environ: Mapping[str, str]) -> Path:
+    home = Path(environ.get("HOME") or Path.home())
+    if shell == "fish":
+        return home / (environ.get("XDG_CONFIG_HOME") or ".config") / "fish/config.fish"
+    if shell == "zsh":
+        return home / environ.get("ZDOTDIR", "") / ".zshrc"
+    return home / ".bashrc"
+
+
+def evaluating(argv: Sequence[str], shell: str) -> str:
+    """The line that runs what `argv` prints. It does nothing once the program is gone."""
+    if any("\n" in word for word in argv):
+        raise UsageError(
+            "a path with a line break in it cannot stand in a start-up file", hint="rename it"
+        )
+    words = [quoted(word, shell) for word in argv]
+    command = f"{' '.join(words)} 2>/dev/null"
+    if shell == "fish":
+        return f"if test -x {words[0]}; {command} | source; end"
+    return f'if [ -x {words[0]} ]; then eval "$({command})"; fi'
+
+
+def quoted(word: str, shell: str) -> str:
+    if shell != "fish" or shlex.quote(word) == word:
+        return shlex.quote(word)
+    return "'" + word.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def line_in(path: Path) -> str | None:
+    found = _OURS.search(_read(path))
+    return os.fsdecode(found[1]) if found else None
+
+
+def put_line(path: Path, line: str | None) -> bool:
+    """Add or replace the line, or with None take it away. Returns whether the file changed."""
+    before = _read(path)
+    ours = os.fsencode(line or "") + _MARK
+    found = list(_OURS.finditer(before))
+    after = before
+    for match in reversed(found):
+        head, tail = after[: match.start()], after[match.end() :]
+        if line and match is found[0]:
+            after = head + ours + (match[2] or b"") + b"\n" + tail
+        else:
+            after = head.removesuffix(b"\n") if match[2] and not tail else head + tail
+    if line and not found:
+        is_ended = not before or before.endswith(b"\n")
+        after += ours + b"\n" if is_ended else b"\n" + ours + _AND_BREAK + b"\n"
+    if after != before:
+        try:
+            _write(path.resolve(), after)
+        except OSError as error:
+            todo = f"add this line yourself: {line}" if line else "delete gfxsmith's line yourself"
+            raise InstallError(f"cannot write to {path}: {error.strerror}", hint=todo) from error
+    return after != before
+
+
+def _read(path: Path) -> bytes:
+    if not os.path.lexists(path) or (path.is_symlink() and not path.exists()):
+        return b""
+    if not path.is_file() or path.stat().st_size > MAX_TEXT_BYTES:
+        raise UsageError(
+            f"{path} is not a file of at most {MAX_TEXT_BYTES >> 20} MiB", hint="check that path"
+        )
+    return path.read_bytes()
+
+
+def _write(path: Path, data: bytes) -> None:
+    if old := path.stat() if path.exists() else None:
+        path.open("ab").close()  # a rename would succeed where its owner has made it read-only
+        if old.st_nlink > 1:  # and would part it from its other names
+            path.write_bytes(data)
+            return
+    with publishing(path) as pending:
+        pending.touch()
+        if old:
+            shutil.copymode(path, pending)
+            with suppress(PermissionError):
+                os.chown(pending, old.st_uid, old.st_gid)
+        pending.write_bytes(data)

@@ -1,0 +1,80 @@
+"""Deletes a managed environment: what gfxsmith made in its folder, and nothing else."""
+
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from gfxsmith.base.errors import InstallError
+from gfxsmith.base.events import Sink
+from gfxsmith.base.filelocks import locked
+from gfxsmith.base.files import remove
+from gfxsmith.environment import carrying, managed, torch_guard
+
+_SIGNS = (".gitignore", managed.MARKER)
+_SAVED = "saved"
+
+
+def others_in(root: Path) -> list[Path]:
+    """What would stay: the models and outputs of applications, checkouts, settings and the like."""
+    found = [p for p in root.iterdir() if not (_is_ours(p) or _is_empty_data(p))]
+    for folder in managed.numbered(root) if (root / "generations").is_dir() else ():
+        found += carrying.users_directories(folder)
+    if (now := managed.current(root)) and _users_files(now):
+        found.append(_free_name(root))
+    return sorted(found)
+
+
+def discard_environment(root: Path, emit: Sink, deadline: float | None) -> None:
+    """While anything is left, so is the marker, and the folder can be installed into again."""
+    generations = root / "generations"
+    with locked(managed.claim(root), str(root), emit, deadline):
+        if any(map(managed.is_in_use, managed.kept(root))):
+            raise InstallError(
+                f"a program is still running in {root}",
+                hint="nothing was deleted; run the command again when it has ended",
+            )
+        managed.gather(root)
+        if (now := managed.current(root)) and (files := _users_files(now)):
+            carrying.carry(now, _free_name(root), files, carrying.snapshot(now))
+        remove(root / "current")  # from here on it has no generation, wherever this is killed
+        for path in root.iterdir():
+            if _is_link(path) or path.name.startswith(".pending-") or _is_empty_data(path):
+                remove(path)
+        for folder in managed.numbered(root):
+            managed.delete(folder)
+            if folder.exists() and {*folder.iterdir()} - {*carrying.users_directories(folder)}:
+                raise InstallError(
+                    f"{folder} could not be deleted whole",
+                    hint="check who owns the files in it, and run the command again",
+                )
+    with suppress(OSError):  # it is not empty, or is a link or a mount point
+        generations.rmdir()
+        if not others_in(root):
+            for name in _SIGNS:
+                (root / name).unlink()
+            root.rmdir()
+
+
+def _users_files(folder: Path) -> list[str]:
+    """pip.conf counts only if it has more than the guard's line."""
+    files = carrying.users_files(folder, carrying.snapshot(folder))
+    return [n for n in files if n != "pip.conf" or not torch_guard.is_all_ours(folder / n)]
+
+
+def _free_name(root: Path) -> Path:
+    names = (root / (f"{_SAVED}-{number}" if number else _SAVED) for number in count())
+    return next(path for path in names if not path.exists())
+
+
+def _is_ours(path: Path) -> bool:
+    named = path.name in (*_SIGNS, "current", "generations")
+    return named or _is_link(path) or path.name.startswith(".pending-")
+
+
+def _is_link(path: Path) -> bool:
+    return path.is_symlink() and path.readlink() == Path("current", path.name)
+
+
+def _is_empty_data(path: Path) -> bool:
+    is_folder = path.name == "data" and path.is_dir() and not path.is_symlink()
+    return is_folder and not any(path.iterdir())

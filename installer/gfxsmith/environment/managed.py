@@ -1,0 +1,364 @@
+"""A managed environment: one lasting venv, whose packages come in numbered generations.
+
+Programs know the environment by its own path, where `bin`, `lib` and the rest are links through
+`current` into a generation. An install makes the next generation beside it, and renames a new link
+over `current`. That is the only step that a user of the environment can see.
+"""
+
+import fcntl
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from gfxsmith.base import proc
+from gfxsmith.base.errors import UsageError
+from gfxsmith.base.events import Note, Sink
+from gfxsmith.base.filelocks import is_local
+from gfxsmith.base.files import publishing, read_text, text_at
+from gfxsmith.environment import carrying, relocating, torch_guard
+from gfxsmith.environment.transaction import ConcurrentChange, Venv
+from gfxsmith.packages.uv import Uv
+
+# Nothing is ever deleted from a folder that lacks this file. Its name has the layout's version.
+# It holds its own path and inode, by which a move and a copy are told.
+MARKER = ".gfxsmith-environment-1"
+KEPT_GENERATIONS = 3
+# A lock may not reach between machines, so on a shared file system a generation lasts this long.
+SHARED_GRACE_S = 14 * 24 * 3600
+_SETTINGS = ("pyvenv.cfg", "gfxsmith.json", "pip.conf", torch_guard.PINS, torch_guard.FOR_PIP)
+_LINKS = (*carrying.STANDARD, *_SETTINGS)
+# Above the current generation, it tells one that was in use from one that a killed install left.
+_ROLLED_BACK = ".gfxsmith-rolled-back"
+# What is left of the generation is links into the current one, for paths that tools have recorded.
+_PRUNED = ".gfxsmith-pruned"
+# Its files have no hard links outside the environment.
+_PRIVATE = ".gfxsmith-private"
+_HOOK = "_gfxsmith_generation"
+
+
+def is_managed(path: Path) -> bool:
+    return (path / MARKER).is_file() and not (path / MARKER).is_symlink()
+
+
+def root_of(prefix: Path) -> Path | None:
+    """The managed environment that a venv is, or is a generation of."""
+    root = prefix.parent if prefix.name == "current" else prefix
+    root = prefix.parent.parent if prefix.parent.name == "generations" else root
+    return next(filter(is_managed, (prefix, root)), None)
+
+
+def current(root: Path) -> Path | None:
+    link = root / "current"
+    is_sound = link.is_symlink() and re.fullmatch(r"generations/\d+", str(link.readlink()))
+    return root / link.readlink() if is_sound and link.is_dir() else None
+
+
+def check_is_free(root: Path) -> None:
+    is_empty = not root.exists() or (root.is_dir() and not any(root.iterdir()))
+    if not (is_empty or is_managed(root)):
+        raise UsageError(
+            f"{root} exists, and is not an environment that gfxsmith made",
+            hint="use --into for a venv or conda environment, or give --env a new folder",
+        )
+    if is_managed(root) and (root / "current").is_dir() and not (root / "current").is_symlink():
+        raise UsageError(
+            f"{root} was copied without its links",
+            hint="copy it with cp -a or rsync -a, or give --env a new folder",
+        )
+
+
+def claim(root: Path) -> Path:
+    """Make the folder a managed environment, and return its lock file."""
+    check_is_free(root)
+    root.mkdir(parents=True, exist_ok=True)
+    if not is_managed(root):
+        (root / MARKER).touch()
+    (root / "generations").mkdir(exist_ok=True)
+    ignore = root / ".gitignore"
+    if not (ignore.exists() and ignore.stat().st_size):
+        with publishing(ignore) as pending:
+            pending.write_text("*\n")
+    return root / "generations" / "lock"
+
+
+def is_trusted(root: Path) -> bool:
+    """Tell whether the user has run this very environment. One that came with a clone never was."""
+    return not _is_a_copy(root) and bool(_stamp(root).get("trusted"))
+
+
+def needs_repair(root: Path, *, trusting: bool) -> bool:
+    was = Path(str(_stamp(root).get("path")))
+    is_in_place = not _is_a_copy(root) and was.is_dir() and was.samefile(root)
+    return not is_in_place or (trusting and not is_trusted(root))
+
+
+def repair(root: Path, *, trusting: bool) -> None:
+    """Make every generation name the environment by the path that it has now.
+
+    That is needed after a move or a copy, and for format 1, whose scripts name their generation.
+    It runs nothing of the environment's, and can be cut short and run again. The caller holds the
+    lock, and is `trusting` if it is about to run the environment's Python.
+    """
+    if not needs_repair(root, trusting=trusting):
+        return
+    was, trusted = _stamp(root).get("path"), trusting or is_trusted(root)
+    for folder in kept(root):
+        places = [*(folder / name for name in _LINKS), *folder.glob("lib/*/site-packages")]
+        if not (trusted or all(path.resolve().is_relative_to(root.resolve()) for path in places)):
+            return
+        _repair(folder, root, Path(str(was)) if was else None)
+    if now := current(root):
+        _link_up(now, root)
+    with (root / MARKER).open("r+") as stream:  # in place, as the inode must stay
+        inode = os.fstat(stream.fileno()).st_ino
+        stream.write(json.dumps({"path": str(root), "inode": inode, "trusted": trusted}))
+        stream.truncate()
+
+
+def kept(root: Path) -> list[Path]:
+    """The generations that have been in use and are still whole, oldest first."""
+    if not (now := current(root)):
+        return []
+    whole = (folder for folder in numbered(root) if not (folder / _PRUNED).exists())
+    found = (g for g in whole if int(g.name) <= int(now.name) or is_rolled_back(g))
+    return [folder for folder in found if (folder / "lib").is_dir()]
+
+
+def numbered(root: Path) -> list[Path]:
+    folders = (root / "generations").iterdir()
+    real = (folder for folder in folders if folder.name.isdecimal() and not folder.is_symlink())
+    return sorted(real, key=lambda folder: int(folder.name))
+
+
+def is_rolled_back(folder: Path) -> bool:
+    return (folder / _ROLLED_BACK).exists()
+
+
+def is_in_use(folder: Path) -> bool:
+    """Tell whether a running Python imports from this generation."""
+    with ExitStack() as opened:
+        for site in folder.glob("lib/python*/site-packages"):
+            try:
+                opened.callback(os.close, descriptor := os.open(site, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                return isinstance(error, BlockingIOError)
+    return False
+
+
+def gather(root: Path) -> None:
+    """Bring into the current generation what was written elsewhere since the last switch.
+
+    That is what running programs wrote in their own generations, and a setting that an editor saved
+    over its link. The caller holds the lock.
+    """
+    if not (now := current(root)):
+        return
+    for name in _SETTINGS:
+        if (root / name).is_file() and not (root / name).is_symlink():
+            with publishing(now / name) as pending:
+                pending.hardlink_to(root / name)
+            with publishing(root / name) as pending:
+                pending.symlink_to(f"current/{name}")
+    for folder in reversed(kept(root)):
+        if folder != now:
+            _catch_up(folder, now, carrying.last_carried(folder), deleting=False)
+
+
+def switch(root: Path, folder: Path) -> None:
+    """Make a kept generation the current one. The caller holds the lock."""
+    for later in kept(root):
+        if int(later.name) > int(folder.name):
+            (later / _ROLLED_BACK).touch()
+    if (root / torch_guard.PINS).exists():  # an activated shell's uv fails without it
+        (folder / torch_guard.PINS).touch()
+    if (left := current(root)) and left != folder:
+        carrying.note_carried(left, carrying.snapshot(left))
+    _point_at(folder, root)
+    (folder / _ROLLED_BACK).unlink(missing_ok=True)
+
+
+def delete(folder: Path) -> None:
+    """Delete a generation, but for the user's directories at its top."""
+    _empty(folder)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+@contextmanager
+def next_generation(
+    root: Path, uv: Uv, python: str | Path, *, inherit: bool, keep_failed: bool, emit: Sink
+) -> Iterator[Venv]:
+    """Make a generation, which becomes current if the block ends well. The caller holds the lock.
+
+    With `inherit` it starts with the current one's packages. It always has the user's other files.
+    """
+    previous, earlier = current(root), kept(root)
+    for folder in numbered(root):
+        if folder not in earlier:
+            _prune(folder)
+    for leftover in (*root.glob("generations/*.pruned"), *root.glob(".pending-*")):
+        carrying.delete(leftover)
+    folder = root / "generations" / str(max((int(g.name) for g in numbered(root)), default=0) + 1)
+    try:
+        before = _start(folder, previous, uv, python, inherit=inherit)
+        relocating.repoint_scripts(folder / "bin", _is_in(root), folder / "bin")
+        loose = carrying.loose_files(previous, folder, before) if previous else {}
+        yield Venv(folder / "bin/python", uv, root, loose)
+        _name_the_root(folder, root, root)
+        if previous:
+            now = carrying.snapshot(previous)
+            if carrying.packages_in(now) != carrying.packages_in(before):
+                raise ConcurrentChange(root)
+            before = carrying.catch_up(previous, folder, before, deleting=True)
+            carrying.note_carried(previous, before)
+        _point_at(folder, root)
+    except BaseException as error:
+        if keep_failed and not isinstance(error, ConcurrentChange):
+            emit(Note(f"The rejected environment is kept until the next install: {folder}"))
+        elif current(root) != folder:
+            carrying.delete(folder)
+        raise
+    with suppress(OSError):  # the install is done, and the next one does all this too
+        if previous:
+            _catch_up(previous, folder, before, deleting=True)
+        earlier.sort(key=lambda each: not is_rolled_back(each))
+        for old in earlier[: 1 - KEPT_GENERATIONS]:
+            _retire(old, folder)
+
+
+def _start(
+    folder: Path, previous: Path | None, uv: Uv, python: str | Path, *, inherit: bool
+) -> carrying.Snapshot:
+    """Returns the snapshot of the previous generation that it was made from."""
+    is_same = previous and inherit and Path(python) == (previous / "bin/python").resolve()
+    if is_same:
+        folder.mkdir()
+    else:
+        uv.venv(folder, python)
+    before: carrying.Snapshot = {}
+    if previous:
+        (previous / _ROLLED_BACK).unlink(missing_ok=True)  # left by a killed rollback
+        if inherit:
+            before = carrying.clone(previous, folder, share=(previous / _PRIVATE).exists())
+        else:
+            before = carrying.snapshot(previous)
+            carrying.carry_users_files(previous, folder)
+            carrying.carry(previous, folder, [torch_guard.PINS, torch_guard.FOR_PIP], before)
+    (folder / _PRIVATE).touch()
+    _furnish(folder)
+    return before
+
+
+def _furnish(folder: Path) -> None:
+    for name in ("include", "share", "etc"):  # pip deletes one that is empty, and its link dangles
+        (folder / name).mkdir(exist_ok=True)
+        (folder / name / ".gfxsmith-keep").touch()
+    # The .pth file is the last by name, so that it sees the paths that others add.
+    texts = {f"{_HOOK}.py": read_text(proc.SCRIPTS / "generation.py")}
+    texts["~gfxsmith-generation.pth"] = f"import {_HOOK}; {_HOOK}.hold()\n"
+    for site in folder.glob("lib/python*/site-packages"):
+        for name, text in texts.items():
+            if text_at(site / name) != text:
+                with publishing(site / name) as pending:
+                    pending.write_text(text)
+
+
+def _repair(folder: Path, root: Path, was: Path | None) -> None:
+    pip = folder / "bin/pip"
+    if not was and pip.is_file() and (python := relocating.interpreter_of(pip)):
+        was = python.parents[3] if python.match("generations/*/bin/*") else None
+    if was and was != root:
+        # A project's environment moves with its sources, which editable installs name.
+        in_project = was.name == root.name == ".gfxsmith"
+        old, new = (was.parent, root.parent) if in_project else (was, root)
+        relocating.repoint_settings(folder, old, new)
+        relocating.repoint_packages(folder, old, new)
+        # Another may have moved with them. Then they are at the same place beside it.
+        while old.name == new.name and old != old.parent:
+            old, new = old.parent, new.parent
+        if not in_project:
+            relocating.repoint_packages(folder, old, new, if_there=True)
+    _name_the_root(folder, was or root, root)
+    _furnish(folder)
+    if _is_a_copy(root) and (carried := carrying.last_carried(folder)):
+        files = carrying.snapshot(folder)  # a copy may have given every file a new time
+        carrying.note_carried(folder, {name: files[name] for name in files.keys() & carried})
+
+
+def _name_the_root(folder: Path, was: Path, root: Path) -> None:
+    relocating.repoint_scripts(folder / "bin", _is_in(was), root / "bin")
+    relocating.repoint_settings(folder, root / "generations" / folder.name, root)
+
+
+def _is_in(root: Path) -> Callable[[Path], bool]:
+    return lambda scripts: root in (scripts.parent, *scripts.parents[2:3]) and scripts.name == "bin"
+
+
+def _is_a_copy(root: Path) -> bool:
+    return _stamp(root).get("inode") != (root / MARKER).stat().st_ino
+
+
+def _stamp(root: Path) -> dict[str, object]:
+    with suppress(ValueError, TypeError):
+        return dict(json.loads(text_at(root / MARKER)))
+    return {}
+
+
+def _catch_up(old: Path, new: Path, before: carrying.Snapshot | None, *, deleting: bool) -> None:
+    if (now := carrying.catch_up(old, new, before, deleting=deleting)) != before:
+        carrying.note_carried(old, now)
+
+
+def _link_up(folder: Path, root: Path) -> None:
+    """Give the environment a link for each name at the generation's top."""
+    places = {path.name: f"current/{path.name}" for path in folder.glob("[!.]*")}
+    places |= {name: f"current/{name}" for name in _LINKS}
+    places |= {p.name: str(p.relative_to(root)) for p in carrying.users_directories(folder)}
+    for name, place in places.items():
+        if name != "CACHEDIR.TAG" and not os.path.lexists(root / name):
+            (root / name).symlink_to(place)
+
+
+def _point_at(folder: Path, root: Path) -> None:
+    _link_up(folder, root)
+    with publishing(root / "current") as pending:
+        pending.symlink_to(folder.relative_to(root))
+
+
+def _retire(folder: Path, now: Path) -> None:
+    """Free a generation's space, unless a program may still run from it."""
+    carried = folder / carrying.CARRIED
+    is_recent = carried.exists() and time.time() - carried.stat().st_mtime < SHARED_GRACE_S
+    if not (is_in_use(folder) or (is_recent and not is_local(folder))):
+        _catch_up(folder, now, carrying.last_carried(folder), deleting=False)
+        _leave_links(folder)
+
+
+def _prune(folder: Path) -> None:
+    """Finish with a generation that was pruned half way, or never became current."""
+    if not (folder / _PRUNED).exists():
+        delete(folder)
+    elif not (folder / torch_guard.FOR_PIP).is_symlink():
+        _leave_links(folder)
+
+
+def _empty(folder: Path, but: Path | None = None) -> None:
+    """`lib` goes last: its RECORD files tell the packages' directories from the user's."""
+    staying = (*carrying.users_directories(folder), but)
+    for path in sorted(folder.iterdir(), key=lambda path: path.name == "lib"):
+        if path not in staying:
+            carrying.delete(path)
+
+
+def _leave_links(folder: Path) -> None:
+    """The mark comes first, so that half of a generation is never taken for a whole."""
+    (folder / _PRUNED).touch()
+    _empty(folder, but=folder / _PRUNED)
+    for name in _LINKS:
+        if not os.path.lexists(folder / name):
+            (folder / name).symlink_to(f"../../current/{name}")

@@ -1,0 +1,113 @@
+"""What gfxsmith stores in an environment that it has changed."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from gfxsmith.base.errors import UsageError
+from gfxsmith.base.files import publishing
+from gfxsmith.base.toml import OptionValue
+from gfxsmith.environment.report import Check, FusedOpCaps
+from gfxsmith.hardware.arch import Default, GpuArch, Known
+
+RECORD_FILE = "gfxsmith.json"
+
+
+class _Stored(BaseModel):
+    """Keys that a later release added are passed over; a change of meaning raises `format`."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Installed(_Stored):
+    """One component. `asked` is how the user named it, and None if it was only needed.
+
+    For a built one, `made_for` is a digest of the archs, torch and Python, `made_from` one of the
+    recipe and its options, and `key` its place in the wheel cache. `folder` is that of a recipe
+    which is not shipped, and `variant_index` counts the recipe's variants from 0. `sha256` is the
+    wheel's, and `commit` and `listed` are as in a plan's step. `needs`, `wants` and `paths` are the
+    recipe's at the time; a record may lack `needs`. `built_with` has the build requirements that a
+    lock pinned. `requires` is the variant's at the time, and `made_with` a digest of the variables
+    that steered the build.
+    """
+
+    asked: str | None = None
+    variant: str | None = None
+    variant_index: int = 0
+    distribution: str | None = None
+    version: str | None = None
+    options: Mapping[str, OptionValue] = Field(default_factory=dict)
+    made_for: str = ""
+    made_from: str = ""
+    key: str | None = None
+    folder: Path | None = None
+    sha256: str | None = None
+    commit: str | None = None
+    listed: tuple[str, ...] | None = None
+    needs: tuple[str, ...] | None = None
+    wants: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+    built_with: Mapping[str, str] = Field(default_factory=dict)
+    requires: tuple[str, ...] = ()
+    made_with: str = ""
+
+
+class Record(_Stored):
+    """`ours` has the distributions that gfxsmith put there; all others are the user's. Those in
+    `upgraded` were the user's before gfxsmith changed their versions, and are never removed.
+
+    `gpus` lists the visible GPUs at the time of the `checks`. `pins` has a digest of the files of
+    each distribution that came from a lock. `compiler_variables` serve what compiles on first use.
+    """
+
+    format: Literal[1] = 1
+    archs: tuple[str, ...]
+    arch_is_default: bool = False
+    stack: str | None = None
+    stack_distributions: tuple[str, ...] = ()
+    components: Mapping[str, Installed] = Field(default_factory=dict)
+    packages: tuple[str, ...] = ()
+    ours: Mapping[str, str] = Field(default_factory=dict)
+    upgraded: tuple[str, ...] = ()
+    variables: Mapping[str, str] = Field(default_factory=dict)
+    compiler_variables: Mapping[str, str] = Field(default_factory=dict)
+    pins: Mapping[str, str] = Field(default_factory=dict)
+    rocm_prefix: Path | None = None
+    gpus: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+    caps: FusedOpCaps = FusedOpCaps()
+
+    @property
+    def arch(self) -> GpuArch:
+        return Default() if self.arch_is_default else Known(self.archs[0])
+
+
+# Reads and writes an environment's record.
+
+
+def read_record(prefix: Path) -> Record | None:
+    path = prefix / RECORD_FILE
+    if not path.is_file():
+        return None
+    try:
+        return Record.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        if any(problem["loc"] == ("format",) for problem in error.errors()):
+            raise UsageError(f"{path} is from a newer gfxsmith", hint="upgrade gfxsmith") from error
+        raise UsageError(
+            f"{path} is damaged: {error.errors()[0]['msg']}",
+            hint="delete that file and install again; the packages stay",
+        ) from error
+
+
+def record_text(record: Record) -> str:
+    return record.model_dump_json(indent=2) + "\n"
+
+
+def replace_record(prefix: Path, record: Record) -> None:
+    """For newer results only, so an environment that this user cannot write to keeps its own."""
+    with suppress(OSError), publishing(prefix / RECORD_FILE) as pending:
+        pending.write_text(record_text(record), encoding="utf-8")

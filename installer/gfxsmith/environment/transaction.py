@@ -1,0 +1,180 @@
+"""An environment while it is being changed."""
+
+import csv
+import filecmp
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Protocol
+
+from packaging.utils import canonicalize_name
+
+from gfxsmith.base.errors import InstallError, ResolveError
+from gfxsmith.base.files import publishing, text_at
+from gfxsmith.packages.interpreter import Interpreter, distributions_in
+from gfxsmith.packages.spec import Changes, InstallSpec
+from gfxsmith.packages.uv import Uv
+
+
+class ConcurrentChange(InstallError):
+    """Another tool changed the environment's packages, so what was checked is out of date."""
+
+    def __init__(self, environment: Path) -> None:
+        super().__init__(
+            f"another program changed the packages in {environment} while gfxsmith worked",
+            hint="nothing was lost; run the same command again",
+        )
+
+
+class Transaction(Protocol):
+    """Comes from a context manager, which keeps the changes only if its block ends well."""
+
+    @property
+    def python(self) -> Path:
+        """That of a venv which shows the changes."""
+
+    @property
+    def prefix(self) -> Path:
+        """Where that venv's files will be found once the changes are kept."""
+
+    def install(self, order: InstallSpec, changes: Changes) -> None:
+        """`changes` is what uv foresees for this order."""
+
+    def add_wheel(self, distribution: str, wheel: Path) -> None: ...
+
+    def uninstall(self, distributions: Sequence[str]) -> None: ...
+
+    def write(self, path: Path, text: str) -> None: ...
+
+    def delete(self, files: Sequence[Path]) -> None: ...
+
+    def set_aside(self, files: Sequence[Path]) -> None:
+        """Put files out of use. They are deleted only if this change has installed them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Venv:
+    """A venv that nobody uses yet, so that it can simply be written to.
+
+    `loose` maps the files in its site-packages that belong to no package to their originals.
+    """
+
+    python: Path
+    uv: Uv
+    prefix: Path
+    loose: Mapping[Path, Path] = field(default_factory=dict)
+
+    def install(self, order: InstallSpec, changes: Changes) -> None:
+        with sparing(self.loose):
+            self.uv.install(self.python, order)
+
+    def add_wheel(self, distribution: str, wheel: Path) -> None:
+        with sparing(self.loose):
+            self.uv.install_exactly(
+                self.python, InstallSpec([f"{distribution} @ {wheel.as_uri()}"])
+            )
+
+    def uninstall(self, distributions: Sequence[str]) -> None:
+        (site,) = self.python.parents[1].glob("lib/python*/site-packages")
+        found = distributions_in([site], own=[site])
+        infos = (found[n].metadata for n in map(canonicalize_name, distributions) if n in found)
+        shared = list(filter(Path.is_file, shared_with_others(infos, site)))
+        with sparing(self.loose), TemporaryDirectory(dir=site.parent) as aside:
+            for number, path in enumerate(shared):
+                path.rename(f"{aside}/{number}")
+            self.uv.uninstall(self.python, distributions)
+            for number, path in enumerate(shared):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                Path(aside, str(number)).rename(path)
+
+    def write(self, path: Path, text: str) -> None:
+        with publishing(path) as pending:  # it may be a hard link into another generation
+            write_like(path, pending, text)
+
+    def delete(self, files: Sequence[Path]) -> None:
+        for path in files:
+            path.unlink()
+
+    def set_aside(self, files: Sequence[Path]) -> None:
+        self.delete(files)
+
+
+def write_like(old: Path, new: Path, text: str) -> None:
+    """With the permissions of the file that it will replace, which may hold a password."""
+    new.touch()
+    if old.exists():
+        shutil.copymode(old, new)
+        new.chmod(new.stat().st_mode | stat.S_IWUSR)
+    new.write_bytes(text.encode(errors="surrogateescape"))
+
+
+@contextmanager
+def temporary_venv(
+    uv: Uv, parent: Path, python: str | Path, over: Interpreter | None
+) -> Iterator[Venv]:
+    """A venv that is deleted afterwards. It sees the packages of `over`, which stays untouched."""
+    parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=parent, prefix="venv-") as name:
+        venv = Path(name) / "venv"
+        executable = uv.venv(venv, python)
+        if over:
+            uv.let_see(venv, over.site)
+        yield Venv(executable, uv, venv)
+
+
+# Keeps an installer from writing over what is the user's, or deleting what another package has.
+
+
+def collision_error(path: Path) -> ResolveError:
+    return ResolveError(
+        f"a package would write over {path}, which is yours",
+        hint="nothing was changed; move it away, and run the same command again",
+    )
+
+
+def listed_by(infos: Iterable[Path]) -> set[str]:
+    """Return what these .dist-info directories list, by its path from site-packages."""
+    rows = (row for info in infos for row in csv.reader(text_at(info / "RECORD").splitlines()))
+    return {os.path.normpath(row[0]) for row in rows if row}
+
+
+def shared_with_others(leaving: Iterable[Path], site: Path) -> set[Path]:
+    """Find the files of the packages that leave which another package lists too."""
+    if not (leaving := set(leaving)):
+        return set()
+    names = listed_by(leaving) & listed_by(set(site.glob("*.dist-info")) - leaving)
+    return {Path(os.path.normpath(site / name)) for name in names}
+
+
+def link_on_the_way(path: Path, site: Path) -> Path | None:
+    """Find a link in site-packages that leads `path` out of it, as to a checkout."""
+    links = (p for p in path.parents if site in p.parents and p.is_symlink())
+    return next((p for p in links if not p.resolve().is_relative_to(site.resolve())), None)
+
+
+@contextmanager
+def sparing(loose: Mapping[Path, Path]) -> Iterator[None]:
+    """Let uv work in a new generation, and refuse the result if it collides with a `loose` file.
+
+    That maps the user's files and links to those in the former generation. uv would write through
+    a link to a directory, so these are away meanwhile.
+    """
+    links = {path: path.readlink() for path in loose if path.is_symlink() and path.is_dir()}
+    inodes = {path: path.lstat().st_ino for path in loose if path.is_file()}
+    for path in links:
+        path.unlink()
+    yield
+    for path, target in links.items():
+        if os.path.lexists(path):
+            raise collision_error(loose[path])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.symlink_to(target)
+    for path, inode in inodes.items():
+        was_replaced = path.is_file() and path.lstat().st_ino != inode and loose[path].is_file()
+        if was_replaced and not filecmp.cmp(path, loose[path], shallow=False):
+            raise collision_error(loose[path])

@@ -1,0 +1,214 @@
+"""What an install inside an image needs from here: the project's files, and the flags."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from gfxsmith.base.errors import UsageError
+from gfxsmith.base.events import Note, Sink, WarningEvent, discard
+from gfxsmith.base.files import publishing, read_text
+from gfxsmith.base.urls import redact, without_login
+from gfxsmith.builder.wheelfile import writing_wheel
+from gfxsmith.catalog.load import BUNDLED
+from gfxsmith.catalog.recipe import option_text
+from gfxsmith.config.load import MANIFEST, load_settings
+from gfxsmith.config.settings import Settings
+from gfxsmith.lockfile.files import LOCK, PYLOCK
+from gfxsmith.operations.plan import InstallPlan
+from gfxsmith.operations.replay import settings_of_lock
+from gfxsmith.packages.requirements import read_requirements
+from gfxsmith.toolchain.tarball import is_archive
+
+# All that is read of a model's folder. Its weights stay behind.
+_OF_A_MODEL = ("*config.json", "params.json", "model_index.json", "*/config.json")
+_PACKAGE = Path(__file__).parents[1]
+_FOLDER = "gfxsmith-wheel"
+_WHEEL = "Wheel-Version: 1.0\nGenerator: gfxsmith\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """Paths are from the project's folder. `recipes` are those that `verify` reads later."""
+
+    files: tuple[str, ...]
+    recipes: tuple[str, ...]
+    arguments: tuple[str, ...]
+    cache_secret: str | None
+
+
+def context_of(planned: InstallPlan, settings: Settings, emit: Sink) -> Context:
+    project = settings.project
+    # What the image's gfxsmith will read by itself: the project's file, and no more.
+    there = load_settings(environ={"GFXSMITH_HOME": os.devnull}, cwd=project)
+    kinds = ("mirrors", "stacks", "packages")
+    if mine := [kind for kind in kinds if getattr(settings, kind) != getattr(there, kind)]:
+        text = f"Your own {' and '.join(mine)} stay out of the Dockerfile. Give them to the build"
+        emit(Note(f"{text} in a {MANIFEST}: --secret id=settings,src=FILE."))
+    remote = settings.cache if settings.cache and _is_remote(settings.cache) else None
+    if settings.cache and not remote:
+        emit(
+            WarningEvent(
+                f"an image's build cannot reach the shared cache {settings.cache}, a folder"
+            )
+        )
+    if (project / MANIFEST).is_file() and _has_secrets(read_text(project / MANIFEST)):
+        text = f"{MANIFEST} has a password or token, and is copied into the build stage"
+        emit(WarningEvent(f"{text}; keep those in the secret netrc"))
+    own = (step.recipe.folder for step in planned.plan.steps if not step.recipe.bundled)
+    files = {inside(path, project) for path in _files(planned, settings)}
+    return Context(
+        tuple(sorted(f for f in files if files.isdisjoint(map(str, Path(f).parents)))),
+        tuple(sorted({inside(folder, project) for folder in own})),
+        tuple(_arguments(planned, settings, there)),
+        remote and ("aws" if remote.lower().startswith("s3:") else "cache-token"),
+    )
+
+
+def inside(path: Path, project: Path) -> str:
+    """COPY sees only the project's folder, also where a link leads out of it."""
+    real, root = path.resolve(), project.resolve()
+    if not real.is_relative_to(root):
+        message = f"{path} is outside {project}, so an image's build cannot see it"
+        raise UsageError(message, hint="copy it into the project")
+    is_plain = path.is_relative_to(project) and ".." not in path.parts
+    return str(path.relative_to(project) if is_plain else real.relative_to(root))
+
+
+def without_secrets(url: str) -> str:
+    """A login is for the secret `netrc`, and a token has no place at all."""
+    bare = without_login(url)
+    if _has_secrets(bare):
+        message = f"{redact(url)} holds a secret, which must not go into a Dockerfile"
+        raise UsageError(message, hint="use an address that takes its login from ~/.netrc")
+    return bare
+
+
+def _files(planned: InstallPlan, given: Settings) -> Iterator[Path]:
+    locks = planned.locks
+    settings = settings_of_lock(given, locks.lock)[0] if locks else given
+    names = (MANIFEST, LOCK, PYLOCK) if locks else (MANIFEST,)
+    yield from filter(Path.exists, (settings.project / name for name in names))
+    yield from settings.recipes
+    for step in planned.plan.steps:
+        if not step.recipe.bundled and step.variant.source and step.variant.source.path:
+            yield step.recipe.folder / step.variant.source.path
+    yield from read_requirements((), settings.requirements, discard).files
+    if is_archive(settings.rocm) and "://" not in settings.rocm:
+        yield Path(settings.rocm.partition("#sha256=")[0])
+    for path in filter(Path.is_absolute, map(Path, settings.for_model)):
+        if locks and not path.is_relative_to(settings.project):
+            continue  # the lock has what it needs
+        folder = path.parent if path.name == "model_index.json" else path
+        found = [file for pattern in _OF_A_MODEL for file in folder.glob(pattern)]
+        yield from found or [path]
+
+
+def _arguments(planned: InstallPlan, settings: Settings, there: Settings) -> Iterator[str]:
+    """Whatever the image would else decide in another way."""
+
+    def differs(name: str) -> bool:
+        return bool(getattr(settings, name) != getattr(there, name))
+
+    def place(text: str | Path) -> str:
+        is_path = Path(text).is_absolute()
+        return inside(Path(text), settings.project) if is_path else without_secrets(str(text))
+
+    plan = planned.plan
+    yield from settings.components if differs("components") else ()
+    if planned.locks:
+        yield "--locked"
+    else:
+        yield from (f"--arch={','.join(settings.arch)}", f"--python={plan.python}")
+        has_its_stack = plan.stack and not plan.stack.local
+        yield from [f"--stack={plan.stack.name}"] if plan.stack and has_its_stack else ()
+        for name, table in settings.options.items():
+            for option, value in table.items():
+                if there.options.get(name, {}).get(option) != value:
+                    parts: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
+                    yield f"--set={name}.{option}={','.join(map(option_text, parts))}"
+        if differs("for_model"):
+            yield from (f"--for-model={place(text)}" for text in settings.for_model)
+        yield from ["--training"] if settings.training and differs("training") else ()
+    yield from (f"--recipes={place(p)}" for p in settings.recipes if p not in there.recipes)
+    if differs("requirements"):
+        yield from (f"--requirements={place(path)}" for path in settings.requirements)
+    if differs("rocm"):  # a folder is one in the image
+        yield f"--rocm={place(settings.rocm) if is_archive(settings.rocm) else settings.rocm}"
+    yield from (f"--{n}={getattr(settings, n)}" for n in ("driver", "kernel") if differs(n))
+    if settings.cache and _is_remote(settings.cache):  # a token goes only to a named cache
+        yield f"--cache={without_secrets(settings.cache)}"
+    for name in ("gfx_override", "cache_read_only"):
+        yield from [f"--{name.replace('_', '-')}"] if getattr(settings, name) else ()
+    if settings.require:  # no build has a GPU
+        yield f"--require={'compiled' if settings.require == 'gpu' else settings.require}"
+
+
+def _has_secrets(text: str) -> bool:
+    return redact(text) != text
+
+
+def _is_remote(cache: str) -> bool:
+    return "://" in cache and not cache.lower().startswith("file:")
+
+
+# How gfxsmith itself gets into an image. It is on no index, so by default it packs itself.
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """`requirement` is for pip, and `files` are what that needs from the project."""
+
+    requirement: str
+    files: tuple[str, ...] = ()
+
+
+def tool_for(named: str | None, project: Path, *, with_s3: bool) -> Tool:
+    extras, text = "[s3]" if with_s3 else "", (named or "").strip()
+    if not named:
+        file = f"{_FOLDER}/{_stem()}-py3-none-any.whl"
+        return Tool(f"./{file}{extras}", (file,))
+    if "://" not in text and ("/" in text or text.endswith(".whl")):
+        if not (path := project / Path(text).expanduser()).exists():
+            raise UsageError(f"there is no {path}", hint="give --gfxsmith a wheel or a clone")
+        file = inside(path, project)
+        return Tool(f"./{file}{extras}", (file,))
+    is_bare_url = "://" in text and "@" not in text.partition("://")[0]
+    try:
+        requirement = Requirement(without_secrets(f"gfxsmith @ {text}" if is_bare_url else text))
+    except InvalidRequirement:
+        requirement = None
+    if not requirement or requirement.name.lower() != "gfxsmith" or "file:" in str(requirement):
+        raise UsageError(
+            f"--gfxsmith cannot be {redact(text)!r}",
+            hint="give a wheel or clone in the project, a URL, or gfxsmith==VERSION for your index",
+        )
+    requirement.extras |= {"s3"} if with_s3 else set()
+    return Tool(str(requirement))
+
+
+def write_own_wheel(path: Path) -> Path:
+    """Of the files that are running now, so the image has the very recipes of the locks."""
+    own, info = distribution("gfxsmith"), f"{_stem()}.dist-info"
+    members = {
+        f"{top}/{file.relative_to(folder)}": file
+        for top, folder in (("gfxsmith", _PACKAGE), ("gfxsmith/_recipes", BUNDLED))
+        for file in folder.rglob("*")
+        if file.is_file() and "__pycache__" not in file.relative_to(folder).parts
+    }
+    with publishing(path) as pending, writing_wheel(pending, info) as wheel:
+        for name, file in sorted(members.items()):
+            wheel.add(name, file.read_bytes())
+        for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
+            if text := own.read_text(name):
+                wheel.add(f"{info}/{name}", text.encode())
+        wheel.add(f"{info}/WHEEL", _WHEEL.encode())
+    return path
+
+
+def _stem() -> str:
+    return f"gfxsmith-{distribution('gfxsmith').version}"

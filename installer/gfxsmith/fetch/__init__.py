@@ -1,1 +1,0 @@
-"""Gets sources and Python packages."""

@@ -1,0 +1,1 @@
+"""Archs, their features, drivers, and the detection of GPUs."""

@@ -1,1 +1,0 @@
-"""Changes environments, wholly or not at all."""

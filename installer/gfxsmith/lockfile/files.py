@@ -1,0 +1,127 @@
+"""Reads and writes the pair of lock files."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from gfxsmith.base.errors import ResolveError, UsageError
+from gfxsmith.base.files import json_digest, publishing
+from gfxsmith.base.toml import read_toml, validate_toml
+from gfxsmith.lockfile.schema import Lock, Locks
+from gfxsmith.packages.pylock import pylock_of
+
+LOCK, PYLOCK = "gfxsmith.lock", "pylock.toml"
+MAX_LOCK_BYTES = 8 * 2**20
+_HEADING = "# Written by gfxsmith lock. Commit it, and do not edit it.\n"
+_AFRESH = f"take both files from one commit, or delete {LOCK} and run gfxsmith lock"
+# Its name has the layout's version.
+MARKER = ".gfxsmith-bundle-1"
+
+
+def has_locks(folder: Path) -> bool:
+    return (folder / LOCK).exists()
+
+
+def _read_lock(folder: Path) -> Lock:
+    path = folder / LOCK
+    if not path.exists():
+        raise UsageError(f"there is no {LOCK} in {folder}", hint="write it with gfxsmith lock")
+    try:
+        data = read_toml(path, MAX_LOCK_BYTES)
+        if not (isinstance(data.get("schema"), int) and data["schema"] > 1):
+            return validate_toml(Lock, data, path)
+    except UsageError as error:
+        raise UsageError(error.message, hint=_AFRESH) from error
+    raise UsageError(f"{path} is of format {data['schema']}", hint="use a newer gfxsmith")
+
+
+def read_locks(folder: Path) -> Locks:
+    lock = _read_lock(folder)
+    pins = _read_pylock(folder).get("packages", [])
+    if _digest(pins) != lock.pylock:
+        fault = "is not the one" if (folder / PYLOCK).exists() else "is missing: the one"
+        raise ResolveError(
+            f"{folder / PYLOCK} {fault} that was written with {LOCK}",
+            hint="take both files from one commit, or run gfxsmith lock",
+        )
+    return Locks(lock, tuple(pins))
+
+
+def read_earlier(folder: Path) -> Locks | None:
+    """For a new lock to start from. A pylock.toml that is not the lock's own is passed over."""
+    if not has_locks(folder):
+        return None
+    lock, pins = _read_lock(folder), _read_pylock(folder).get("packages", [])
+    return Locks(lock, tuple(pins) if _digest(pins) == lock.pylock else ())
+
+
+def _read_pylock(folder: Path) -> dict[str, Any]:
+    path = folder / PYLOCK
+    try:
+        return read_toml(path, MAX_LOCK_BYTES) if path.exists() else {}
+    except UsageError as error:
+        hint = f"take both files from one commit, or delete {PYLOCK} and run gfxsmith lock"
+        raise UsageError(error.message, hint=hint) from error
+
+
+def refuse_anothers_pylock(folder: Path) -> None:
+    if (maker := _read_pylock(folder).get("created-by", "gfxsmith")) != "gfxsmith":
+        raise UsageError(
+            f"{folder / PYLOCK} was written by {maker}, and would be lost",
+            hint="rename it, as to pylock.other.toml",
+        )
+
+
+def write_locks(folder: Path, locks: Locks) -> list[Path]:
+    """Returns the files that changed."""
+    lock = locks.lock.model_copy(update={"pylock": _digest(locks.pins)})
+    own = lock.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude_none=True)
+    for model in own.get("model", ()):  # sets have no order of their own
+        model.update({key: sorted(model[key]) for key in ("head-dims", "dtypes")})
+    changed = {}
+    for name, document in ((PYLOCK, pylock_of(locks.pins, lock.python)), (LOCK, own)):
+        path, data = folder / name, (_HEADING + _toml(document)).encode()
+        if len(data) > MAX_LOCK_BYTES:
+            raise UsageError(f"{name} would be larger than 8 MiB", hint="lock fewer packages")
+        if not path.is_file() or path.read_bytes() != data:
+            changed[path] = data
+    for path, data in changed.items():
+        with publishing(path) as pending:
+            pending.write_bytes(data)
+    return list(changed)
+
+
+def _toml(document: Mapping[str, object]) -> str:
+    """A recipe's files keep their lines, unless they have line ends that TOML would change."""
+    text = tomli_w.dumps(document, multiline_strings=True)
+    return text if tomllib.loads(text) == document else tomli_w.dumps(document)
+
+
+def _digest(pins: object) -> str | None:
+    """Of the values, not the bytes, which a checkout with other line ends would change."""
+    try:
+        return json_digest(pins)
+    except TypeError:  # a date, which only another tool writes
+        return None
+
+
+# A bundle: a folder with a pair of locks, and every file that they pin.
+
+
+def claim(folder: Path) -> None:
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    if not (is_free or (folder / MARKER).is_file()):
+        raise UsageError(f"{folder} exists, and is not a bundle", hint="name a new folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARKER).touch()
+
+
+def check(folder: Path) -> None:
+    if not has_locks(folder):
+        raise UsageError(
+            f"{folder} is not a bundle, or its download was cut short",
+            hint="make it with gfxsmith fetch --bundle DIR; unpack an archive of one first",
+        )

@@ -1,1 +1,0 @@
-"""The two lock files: pylock.toml and gfxsmith.lock."""

@@ -1,1 +1,0 @@
-"""Frozen values that pass between the stages. Nothing here does I/O."""

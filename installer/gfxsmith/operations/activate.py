@@ -1,0 +1,136 @@
+"""Using an environment."""
+
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from gfxsmith.base import proc
+from gfxsmith.base.errors import UsageError
+from gfxsmith.base.events import Sink, discard
+from gfxsmith.config.settings import Settings
+from gfxsmith.environment import activation, relocating
+from gfxsmith.environment.activation import shell_lines
+from gfxsmith.environment.environment import (
+    Environment,
+    open_environment,
+    open_for_use,
+    refuse_a_colon,
+)
+from gfxsmith.hardware.host import Detection
+from gfxsmith.operations.detect import archs_for
+
+
+@dataclass(frozen=True, slots=True)
+class Activation:
+    target: Environment
+    detection: Detection
+    variables: dict[str, str]
+
+    def lines(self, shell: str) -> list[str]:
+        return list(shell_lines(self.variables, shell))
+
+
+def activate(settings: Settings, emit: Sink = discard, *, trusting: bool = False) -> Activation:
+    """The variables to set. They name the environment itself, and so outlast any install."""
+    target = open_for_use(settings, emit, trusting=trusting)
+    refuse_a_colon(target.path)
+    detection = archs_for(settings, target.record, emit, installing=False)
+    return Activation(target, detection, target.variables(detection, pinned=False))
+
+
+def run(settings: Settings, argv: Sequence[str], emit: Sink = discard) -> NoReturn:
+    """Replace this process with a command that runs in the environment."""
+    active = activate(settings, emit, trusting=True)
+    env = {**settings.environ, **active.variables}
+    env.pop("PYTHONHOME", None)
+    if not (program := shutil.which(argv[0], path=env["PATH"])):
+        raise UsageError(
+            f"there is no command {argv[0]!r} in {active.target.path}, or on the PATH",
+            hint="install it with gfxsmith run -- pip install PACKAGE",
+        )
+    if "/" not in argv[0] and argv[0] != "gfxsmith":
+        _refuse_another_python(Path(program), active.target)
+    try:
+        proc.exec_program(program, argv, env=env)
+    except OSError as error:
+        raise UsageError(
+            f"cannot run {program}: {error.strerror}",
+            hint="check the interpreter that its first line names, or install it again",
+        ) from error
+
+
+def _refuse_another_python(program: Path, target: Environment) -> None:
+    """A command that is found by name must not work on some other environment in silence."""
+    python = program if re.fullmatch(r"(python|pip)[\d.]*", program.name) else None
+    with suppress(OSError):  # a program need not be readable
+        scripts = (program, *_behind_shim(program))
+        python = next(filter(None, map(relocating.interpreter_of, scripts)), python)
+    own = (target.python.executable.parent, target.python.scripts)
+    if not python or any(python.parent.resolve() == folder.resolve() for folder in own):
+        return
+    raise UsageError(
+        f"{program.name} would run {python}, which is not of {target.path}",
+        hint=f"use python -m, install it in this environment, or name it as {program}",
+    )
+
+
+def _behind_shim(program: Path) -> list[Path]:
+    """Find the scripts that a shim of pyenv, asdf or mise may start."""
+    if program.parent.name != "shims":
+        return []
+    folders = (*program.parents[1].glob("versions/*"), *program.parents[1].glob("installs/*/*"))
+    return [script for folder in folders if (script := folder / "bin" / program.name).is_file()]
+
+
+# Activating an environment in every new shell.
+
+
+@dataclass(frozen=True, slots=True)
+class StartupEdit:
+    """`line` is what the file now has of ours."""
+
+    file: Path
+    line: str | None
+    changed: bool
+
+
+def add_to_startup(settings: Settings, shell: str, emit: Sink = discard) -> StartupEdit:
+    """The line asks gfxsmith each time, since the variables follow later installs and the GPUs."""
+    file = _file(settings, shell)
+    target = open_environment(settings, emit)
+    place = ("--env", target.path) if target.managed else ("--into", target.python.executable)
+    # -P keeps a folder named gfxsmith, where a shell happens to start, from being imported.
+    argv = [sys.executable, "-P", "-m", "gfxsmith", "env", "--shell", shell, *map(str, place)]
+    line = activation.evaluating(argv, shell)
+    return StartupEdit(file, line, activation.put_line(file, line))
+
+
+def remove_from_startup(settings: Settings, shell: str) -> StartupEdit:
+    file = _file(settings, shell)
+    return StartupEdit(file, None, activation.put_line(file, None))
+
+
+def shells_activating(environment: Path, settings: Settings) -> dict[str, Path]:
+    """The start-up files whose line names this managed environment, by shell."""
+    files = {shell: activation.startup_file(shell, settings.environ) for shell in activation.SHELLS}
+    return {
+        shell: file
+        for shell, file in files.items()
+        if file.is_file()
+        and f" --env {activation.quoted(str(environment), shell)} "
+        in (activation.line_in(file) or "")
+    }
+
+
+def _file(settings: Settings, shell: str) -> Path:
+    if shell not in activation.SHELLS:
+        raise UsageError(
+            f"gfxsmith knows no start-up file for the shell {shell!r}",
+            hint=f"give --shell one of {', '.join(activation.SHELLS)}",
+        )
+    return activation.startup_file(shell, settings.environ)

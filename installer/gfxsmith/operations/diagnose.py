@@ -1,0 +1,54 @@
+"""`diagnose`: the cause of a failure, from its log."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from gfxsmith.base.errors import (
+    BuildError,
+    FetchError,
+    GfxsmithError,
+    InstallError,
+    UsageError,
+    ValidationError,
+)
+from gfxsmith.diagnose.diagnosis import Diagnosis, diagnose_text
+from gfxsmith.diagnose.findings import Finding
+from gfxsmith.diagnose.search import read_log
+from gfxsmith.hardware.arch import load_archs
+
+
+def diagnose(log: Path) -> Diagnosis:
+    """`-` is standard input."""
+    return diagnose_text(read_log(log), load_archs(), _component_of)
+
+
+def explain(error: GfxsmithError) -> tuple[Finding, ...]:
+    """The causes that one of our own failures shows, in its log or else in its message."""
+    if not isinstance(error, FetchError | BuildError | InstallError | ValidationError):
+        return ()
+    found: Sequence[Finding] = ()
+    if error.log:
+        with suppress(UsageError):  # a log that is gone must not hide the failure
+            found = _findings(read_log(error.log))
+    return tuple(found or (replace(each, line=None) for each in _findings([error.message])))
+
+
+def _findings(pieces: Iterable[str]) -> list[Finding]:
+    """Without the advice to run the command that has just failed."""
+    return [
+        replace(each, commands=tuple(c for c in each.commands if "gfxsmith install" not in c))
+        for each in diagnose_text(pieces, load_archs(), lambda package: None).findings
+    ]
+
+
+@cache
+def _component_of(package: str) -> str | None:
+    from gfxsmith.catalog.load import BUNDLED, LazyRecipes, recipe_folders
+
+    shipped = {folder.name: folder for folder in recipe_folders(BUNDLED)}
+    name = package.removesuffix("_cuda").removesuffix("_2")  # as in flash_attn_2_cuda
+    recipe = LazyRecipes({}, shipped, load_archs()).named(name)
+    return recipe.name if recipe else None

@@ -1,0 +1,190 @@
+"""What an install would do."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gfxsmith.base.errors import ResolveError
+from gfxsmith.base.events import Note, Sink, WarningEvent, discard
+from gfxsmith.base.urls import redact
+from gfxsmith.builder.workspace import describe_estimate
+from gfxsmith.catalog.catalog import SMOKE, Catalog
+from gfxsmith.config.settings import Settings
+from gfxsmith.environment.environment import Environment, active_environment, find_environment
+from gfxsmith.environment.managed import root_of
+from gfxsmith.hardware.host import Detection
+from gfxsmith.operations.catalog import catalog
+from gfxsmith.operations.detect import archs_for
+from gfxsmith.operations.request import make_request
+from gfxsmith.packages.dependencies import applies, is_version
+from gfxsmith.packages.interpreter import Interpreter
+from gfxsmith.packages.requirements import Requirements, read_requirements
+from gfxsmith.planner.installed import mark_present, with_recorded_sources, without_the_replaced
+from gfxsmith.planner.plan import Action, PinnedWheel, Plan
+from gfxsmith.planner.solver import resolve
+
+if TYPE_CHECKING:
+    from gfxsmith.lockfile.schema import Locks
+
+
+@dataclass(frozen=True, slots=True)
+class InstallPlan:
+    """A plan, and what it was made from. `times` says in words how long each build takes.
+
+    `requirements` are the user's own, and `locks` are those that it follows.
+    """
+
+    plan: Plan
+    target: Environment
+    detection: Detection
+    catalog: Catalog
+    times: Mapping[str, str]
+    requirements: Requirements = field(default_factory=Requirements)
+    locks: "Locks | None" = None
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        return self.requirements.lines
+
+
+def plan(settings: Settings, emit: Sink = discard) -> InstallPlan:
+    """Changes nothing, and uses the network only for a model that is named by its hub name."""
+    from gfxsmith.operations.system import missing_prerequisites
+
+    target = find_environment(settings)
+    if settings.locked:
+        from gfxsmith.operations.replay import locks_for
+
+        planned = plan_for(target, settings, emit, locks_for(settings))
+    else:
+        planned = plan_for(target, settings, emit)
+    compiler = planned.plan.compiler
+    if compiler and compiler.provider == "none":
+        emit(WarningEvent(f"install would stop here: {compiler.why}; {compiler.hint}"))
+    for text in missing_prerequisites(planned, settings).warnings:
+        emit(WarningEvent(text))
+    return planned
+
+
+def plan_for(
+    target: Environment,
+    settings: Settings,
+    emit: Sink,
+    locks: "Locks | None" = None,
+    has_wheel: Callable[[PinnedWheel], bool] = lambda wheel: True,
+) -> InstallPlan:
+    target = without_the_replaced(target, emit)
+    if locks:
+        return _under_locks(target, settings, emit, locks, has_wheel)
+    known = catalog(settings, target.record)
+    detection = archs_for(settings, target.record, emit, installing=True)
+    if settings.upgrade is not None and not settings.components:  # only what is there
+        alone = replace(settings, components=(SMOKE,))
+        request = replace(make_request(alone, known, target, detection, emit), wanted=())
+    else:
+        request = make_request(settings, known, target, detection, emit)
+
+    def mark(plan: Plan) -> Plan:
+        return mark_present(with_recorded_sources(plan, target, settings, emit), target)
+
+    made = InstallPlan(resolve(request, known, mark), target, detection, known, {})
+    packages = read_requirements(settings.packages, settings.requirements, emit)
+    return finished(made, packages, settings, emit)
+
+
+def finished(
+    made: InstallPlan, wanted: Requirements, settings: Settings, emit: Sink
+) -> InstallPlan:
+    refuse_other_versions(made.plan, wanted)
+    for text in made.plan.warnings:
+        emit(WarningEvent(text))
+    building = [step for step in made.plan.steps if step.action is Action.BUILD]
+    times = {step.name: describe_estimate(step, settings) for step in building if step.estimate}
+    detection = made.detection.under(made.plan.variables)
+    return replace(made, detection=detection, times=times, requirements=wanted)
+
+
+def mention_active_environment(settings: Settings, target: Environment, emit: Sink) -> None:
+    active = active_environment(settings)
+    if target.managed and active and root_of(active) != target.path:
+        emit(Note(f"The active environment {active} is left alone; --into installs there."))
+
+
+def _under_locks(
+    target: Environment,
+    given: Settings,
+    emit: Sink,
+    locks: "Locks",
+    has_wheel: Callable[[PinnedWheel], bool],
+) -> InstallPlan:
+    from gfxsmith.operations.locked_plan import plan_from_lock
+
+    asked, plan = plan_from_lock(locks, given, target, has_wheel, emit)
+    detection = asked.detection
+    if not (given.arch or locks.lock.arch_is_default):
+        detection = replace(detection, why="from the lock")
+    made = InstallPlan(plan, target, detection, asked.catalog, {}, locks=locks)
+    return finished(made, asked.requirements, asked.settings, emit)
+
+
+# Holds the versions that the user asked for against those that gfxsmith itself provides.
+#
+# uv never sees a component that is built here, nor a torch that is kept, so it cannot do this.
+
+
+def refuse_other_versions(plan: Plan, wanted: Requirements) -> None:
+    """Refuse a plan that is known to give another version than a requirement allows."""
+    versions = {
+        canonicalize_name(name): (step.version, bool(step.variant.source))
+        for step in plan.steps
+        for name in step.variant.distributions
+        if step.variant.source or step.variant.from_stack
+    }
+    if stack := plan.stack:
+        versions = {
+            canonicalize_name(n): (stack.version_of(n), False) for n in stack.listed
+        } | versions
+    for requirement in _applying(wanted, plan.python, f"{plan.python}.0"):
+        version, is_built = versions.get(canonicalize_name(requirement.name), (None, False))
+        if is_built and requirement.url:
+            raise ResolveError(
+                f"{redact(str(requirement))} is asked for, and gfxsmith builds {requirement.name}",
+                hint="leave out either that line or the component",
+            )
+        # A build's label is not known yet, so that is compared after the install.
+        is_label = is_built and "+" in str(requirement.specifier)
+        if version and not is_label and not _allows(requirement, version):
+            source = "its recipe builds" if is_built else "the stack has"
+            raise _unmet(requirement, f"{source} {version}")
+
+
+def refuse_unmet(plan: Plan, wanted: Requirements, python: Interpreter) -> None:
+    """Refuse an environment that has ended with another version than was asked for."""
+    twins = {n: s.variant.distributions for s in plan.steps for n in s.variant.distributions}
+    named = [s.asked for s in plan.steps if s.asked and s.asked.versions and s.variant.has_files]
+    twins |= {step.name: step.variant.distributions for step in plan.steps}
+    of_components = (Requirement(each.name + each.versions) for each in named)
+    for requirement in (*_applying(wanted, python.version, python.full_version), *of_components):
+        name = canonicalize_name(requirement.name)
+        found = python.find([name, *twins.get(name, ())])
+        if found and not _allows(requirement, found.version):
+            raise _unmet(requirement, f"the environment would have {found.name} {found.version}")
+
+
+def _applying(wanted: Requirements, version: str, full_version: str) -> Iterator[Requirement]:
+    parsed = map(Requirement, (*wanted.lines, *wanted.constraints))
+    return (each for each in parsed if applies(each, version, full_version))
+
+
+def _allows(requirement: Requirement, version: str) -> bool:
+    return not is_version(version) or requirement.specifier.contains(version, prereleases=True)
+
+
+def _unmet(requirement: Requirement, found: str) -> ResolveError:
+    return ResolveError(
+        f"{requirement.name}{requirement.specifier} is asked for, and {found}",
+        hint="change that requirement, or choose a --stack or recipe that has such a version",
+    )

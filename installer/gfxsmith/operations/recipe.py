@@ -1,0 +1,302 @@
+"""All that is wrong with some recipes, without building them."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from pydantic import ValidationError
+
+from gfxsmith.base.errors import UsageError
+from gfxsmith.base.events import Sink, WarningEvent, discard
+from gfxsmith.base.files import publishing
+from gfxsmith.base.text import key_name
+from gfxsmith.base.toml import Problem, assignment, problems_of, read_toml, validate_toml
+from gfxsmith.base.urls import redact
+from gfxsmith.catalog.draft import Draft, no_such
+from gfxsmith.catalog.load import (
+    BUNDLED,
+    RECIPE_FILE,
+    STACKS_FILE,
+    RecipeError,
+    RecipeReading,
+    StacksFile,
+    examine,
+    load_catalog,
+    located,
+    recipe_folders,
+)
+from gfxsmith.catalog.recipe import Recipe, Source, Validate
+from gfxsmith.config.settings import Settings
+from gfxsmith.hardware.arch import ArchTable, load_archs
+from gfxsmith.operations.services import Services
+from gfxsmith.operations.system import system_names
+from gfxsmith.sources.sdist import Project, from_index
+from gfxsmith.validate.checks import Params, specs_of
+from gfxsmith.validate.subject import Component
+
+_NEW = Path("recipes")
+_NAMES_RECIPES = ("needs", "wants", "conflicts.?")
+_PARAMS = ("validate", "params")
+
+
+@dataclass(frozen=True, slots=True)
+class RecipeCheckResult:
+    files: tuple[Path, ...]
+    faults: tuple[RecipeError, ...]
+
+
+def check_recipes(
+    paths: Sequence[Path], settings: Settings, emit: Sink = discard
+) -> RecipeCheckResult:
+    """A path is a recipe's file, its folder, or a folder of those. The recipes may need each
+    other, those of the settings, and the shipped ones.
+    """
+    archs = load_archs()
+    paths = paths or settings.recipes or [_usual_folder()]
+    named = [folder for path in paths for folder in _folders(path)]
+    folders = {folder.resolve(): folder for folder in named}
+    readings, faults = {}, []
+    others = (folder for path in (*settings.recipes, BUNDLED) for folder in recipe_folders(path))
+    for folder in (*folders.values(), *(f for f in others if f.resolve() not in folders)):
+        try:
+            readings[folder.resolve()] = examine(folder, archs)
+        except UsageError as error:
+            faults.append(_unreadable(folder / RECIPE_FILE, error))
+    known = _by_spelling(readings, faults)
+    beside = [f for f in (*folders.values(), *paths) if f.is_dir() and f.resolve() != BUNDLED]
+    beside = list({folder.resolve(): folder for folder in beside}.values())
+    stack_files = [file for folder in beside if (file := folder / STACKS_FILE).is_file()]
+    faults += (fault for file in stack_files for fault in _of_stacks(file))
+    system = system_names(settings, beside)
+    for real, folder in folders.items():
+        if reading := readings.get(real):
+            file = folder / RECIPE_FILE
+            more = _beyond_the_file(reading, folder, known, system)
+            faults += located(file, [*reading.problems, *more])
+            for doubt in located(file, _unheard_of(reading.drafts, archs)):
+                emit(WarningEvent(f"{doubt}; {doubt.hint}"))
+    files = (*(folder / RECIPE_FILE for folder in folders.values()), *stack_files)
+    return RecipeCheckResult(files, tuple(sorted(set(faults))))
+
+
+def _usual_folder() -> Path:
+    """Where `recipe new` writes, if it has done so here."""
+    return _NEW if any(_NEW.glob(f"*/{RECIPE_FILE}")) else Path()
+
+
+def _of_stacks(file: Path) -> list[RecipeError]:
+    try:
+        StacksFile.model_validate(read_toml(file))
+    except UsageError as error:
+        return [_unreadable(file, error)]
+    except ValidationError as error:
+        return located(file, problems_of(StacksFile, error))
+    return []
+
+
+def _folders(path: Path) -> Iterator[Path]:
+    if not os.path.exists(path):  # noqa: PTH110 - never raises
+        raise UsageError(f"there is no {path}", hint="name a recipe's folder")
+    return iter([path.parent]) if path.name == RECIPE_FILE else recipe_folders(path)
+
+
+def _unreadable(file: Path, error: UsageError) -> RecipeError:
+    place = re.search(r"at line (\d+)", error.message)
+    at_end = "at end of document" in error.message
+    line = int(place[1]) if place else len(file.read_bytes().splitlines()) if at_end else 1
+    return RecipeError(file, line, "", error.message.removeprefix(f"{file} "), error.hint)
+
+
+def _by_spelling(
+    readings: Mapping[Path, RecipeReading], unreadable: Sequence[RecipeError]
+) -> dict[str, Recipe | None]:
+    """A recipe that is too faulty to read is known by its folder, so that only it is blamed."""
+    recipes = [reading.recipe for reading in reversed(list(readings.values())) if reading.recipe]
+    faulty = [folder for folder, reading in readings.items() if not reading.recipe]
+    faulty += [fault.file.parent for fault in unreadable]
+    known: dict[str, Recipe | None] = dict.fromkeys(key_name(folder.name) for folder in faulty)
+    known |= {key_name(alias): recipe for recipe in recipes for alias in recipe.heading.aliases}
+    return known | {key_name(recipe.name): recipe for recipe in recipes}
+
+
+def _beyond_the_file(
+    reading: RecipeReading,
+    folder: Path,
+    known: Mapping[str, Recipe | None],
+    system: Collection[str],
+) -> Iterator[Problem]:
+    options = {name for draft in reading.drafts for _, name in draft.texts("options.?")}
+    for draft in reading.drafts:
+        problems = list(params_problems(draft, folder, options))
+        for key, text in (found for dotted in _NAMES_RECIPES for found in draft.texts(dotted)):
+            if (name := key_name(text)) not in known:
+                problems.append(no_such(key, "component", name, known))
+            elif key[0] != "conflicts" and (circle := _circle(reading.recipe, name, known)):
+                what = f"recipes need each other: {' -> '.join(circle)}"
+                problems.append(Problem(key, what, "remove one from `needs` or `wants`"))
+        for dotted in ("build.system", "run.system"):
+            problems += draft.strangers(dotted, "system prerequisite", system)
+        yield from map(draft.placed, problems)
+
+
+def _circle(start: Recipe | None, need: str, known: Mapping[str, Recipe | None]) -> list[str]:
+    """The shortest way from a recipe through this need back to itself."""
+    ways, seen = [([start.name], need)] if start else [], set()
+    for way, name in ways:
+        if (recipe := known.get(key_name(name))) and recipe.name not in seen:
+            seen.add(recipe.name)
+            if recipe.name == way[0]:
+                return [*way, recipe.name]
+            further = (other for v in recipe.variants for other in (*v.needs, *v.wants))
+            ways += (([*way, recipe.name], other) for other in further)
+    return []
+
+
+def _unheard_of(drafts: Sequence[Draft], table: ArchTable) -> Iterator[Problem]:
+    """No fault: the arch may be newer than gfxsmith."""
+    archs = [*table.rows, *table.unrated]
+    for draft in drafts:
+        for dotted in ("when.arch", "build.rewrite.when.arch"):
+            yield from map(draft.placed, draft.strangers(dotted, "known arch", archs))
+
+
+# What validation would refuse in a recipe's `[validate]` table, found before any build.
+
+
+def params_problems(draft: Draft, folder: Path, options: Collection[str]) -> Iterator[Problem]:
+    """`options` are those of any variant, since variants share their checks."""
+    for dotted in ("validate.params.*.needs", "validate.params.*.from-options.*"):
+        yield from draft.strangers(dotted, "option", options)
+    try:
+        checks = Validate.model_validate(draft.merged.get("validate", {}))
+    except ValidationError:
+        return  # reading the recipe has told of it
+    tables = {name: t for name, t in checks.params.items() if isinstance(t, Mapping)}
+    for name in checks.params:
+        if name not in ("all", *checks.ops):
+            yield no_such((*_PARAMS, name), "op in validate.ops", name, ["all", *checks.ops])
+        elif name not in tables:
+            yield Problem((*_PARAMS, name), "expected a table")
+    if not checks.script:
+        return
+    if not (folder / checks.script).is_file():
+        yield Problem(("validate", "script"), f"there is no file {checks.script}")
+        return
+    for number, op in enumerate(checks.ops):
+        own = {name: tables[name] for name in ("all", op) if name in tables}
+        alone = checks.model_copy(update={"ops": (op,), "params": own})
+        for problem in _of_op(Component("", None, None, {}, alone, folder)):
+            holders = [name for name in own if problem.key and problem.key[0] in own[name]]
+            table = holders[-1] if holders else op
+            key = (*_PARAMS, table, *problem.key) if table in own else ("validate", "ops", number)
+            yield Problem(key, problem.what, problem.hint)
+
+
+def _of_op(component: Component) -> Iterator[Problem]:
+    """With keys from the op's own table."""
+    merged = {k: v for table in component.checks.params.values() for k, v in table.items()}
+    try:
+        Params.model_validate(merged)
+        specs_of(component)
+    except ValidationError as error:
+        yield from problems_of(Params, error)
+    except UsageError as error:
+        place = rf".*?: validate\.params\.{re.escape(component.checks.ops[0])}[.:] ?"
+        yield Problem((), re.sub(place, "", error.message, count=1), error.hint)
+
+
+# Writes the first draft of a recipe for a torch extension.
+
+
+@dataclass(frozen=True, slots=True)
+class DraftResult:
+    """`guessed` names the keys that hold a stand-in, for the author to replace."""
+
+    file: Path
+    project: Project
+    guessed: tuple[str, ...]
+
+
+def new_recipe(
+    text: str,
+    parent: Path,
+    settings: Settings,
+    emit: Sink = discard,
+    *,
+    pypi: bool = False,
+    git: str | None = None,
+    ref: str | None = None,
+) -> DraftResult:
+    """`text` is a name, with a version if it is known. The recipe's folder is made in `parent`."""
+    wanted = _requirement(text)
+    name = canonicalize_name(wanted.name)
+    file = parent / name / RECIPE_FILE
+    if os.path.lexists(file):
+        raise UsageError(f"{file} exists", hint="edit it, or name another folder with --out")
+    if shipped := load_catalog().recipes.named(name):
+        emit(
+            WarningEvent(f"gfxsmith ships {shipped.name}; where yours is used, it takes that name")
+        )
+    if pypi and (git or ref):
+        raise UsageError("--pypi and --git name two sources", hint="give one of them")
+    guessed: list[str] = []
+    if pypi:
+        project = from_index(wanted, Services(settings, emit).downloads)
+    else:
+        version = next((c.version for c in wanted.specifier if c.operator == "=="), None)
+        source = {"git": redact(git or f"https://example.com/{name}"), "ref": ref or "main"}
+        validate_toml(Source, source, "--git and --ref")
+        project = Project(name, (version or "0.1").removesuffix(".*"), source)
+        given = {"summary": None, "version": version, "source.git": git, "source.ref": ref}
+        guessed = [key for key, value in given.items() if not value]
+    with publishing(file) as pending:
+        pending.write_text(_text(project), encoding="utf-8")
+    found = {"validate.imports": project.modules, "validate.code": project.libraries}
+    return DraftResult(
+        file, project, (*guessed, *(key for key, value in found.items() if not value))
+    )
+
+
+def _requirement(text: str) -> Requirement:
+    form = "write NAME or NAME==VERSION, in letters, digits and hyphens"
+    try:
+        wanted = Requirement(text.strip())
+    except InvalidRequirement as error:
+        raise UsageError(f"{text[:80]!r} cannot name a recipe", hint=form) from error
+    if wanted.url or wanted.marker or wanted.extras:
+        raise UsageError(f"{text[:80]!r} is more than a name and a version", hint=form)
+    return wanted
+
+
+def _text(project: Project) -> str:
+    module = project.name.replace("-", "_")
+    heading = {
+        "schema": 1,
+        "name": project.name,
+        "summary": project.summary or f"{project.name}, built for ROCm",
+        "license": project.license,
+        "homepage": project.homepage,
+        "version": project.version,
+        "needs": ["torch"],
+    }
+    tables: dict[str, dict[str, object]] = {
+        "source": dict(project.source),
+        "build": {"compiler": "hip", "requires": project.build_requires},
+        "build.env": {"PYTORCH_ROCM_ARCH": "{archs}"},
+        "run": {"requires": project.requires},
+        "validate": {
+            "imports": project.modules or [module],
+            "code": project.libraries or [f"{module}/**/*.so"],
+        },
+    }
+    blocks = [_lines(heading)]
+    blocks += [f"[{name}]\n{lines}" for name, keys in tables.items() if (lines := _lines(keys))]
+    return "\n".join(blocks)
+
+
+def _lines(keys: dict[str, object]) -> str:
+    return "".join(assignment(key, value) + "\n" for key, value in keys.items() if value)

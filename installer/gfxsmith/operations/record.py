@@ -1,0 +1,159 @@
+"""The record of an environment in which a plan has been carried out."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from gfxsmith.base import proc
+from gfxsmith.base.files import file_digest, json_digest, read_text
+from gfxsmith.builder.wheel import Wheel
+from gfxsmith.catalog.recipe import fill
+from gfxsmith.environment.record import Installed, Record
+from gfxsmith.hardware.arch import Default
+from gfxsmith.operations.plan import InstallPlan
+from gfxsmith.packages import dependencies
+from gfxsmith.packages.interpreter import Interpreter
+from gfxsmith.packages.pylock import identity_of
+from gfxsmith.planner.key import made_for, made_from, made_with
+from gfxsmith.planner.plan import Action, Plan, Step
+from gfxsmith.toolchain.toolchain import Toolchain
+
+# These would steer every program in the environment, not only the compiler.
+_FOR_BUILDS_ONLY = ("LD_LIBRARY_PATH", "PATH")
+_MODULE = "_gfxsmith_rocm"
+
+
+def run_variables(plan: Plan) -> dict[str, str]:
+    each = (fill(s.variant.run.env, archs=plan.build_for, options=s.options) for s in plan.steps)
+    tables = (plan.stack.env if plan.stack else {}, *each, plan.variables)
+    return {name: value for table in tables for name, value in table.items()}
+
+
+def record_of(
+    planned: InstallPlan,
+    before: Interpreter,
+    python: Interpreter,
+    wheels: Mapping[str, Wheel],
+    toolchain: Toolchain | None,
+) -> Record:
+    plan, earlier = planned.plan, planned.target.record or Record(archs=planned.plan.build_for)
+    components = {} if planned.locks else dict(earlier.components)
+    for step in plan.steps:
+        kept = earlier.components.get(step.name)
+        if step.named or step.action is not Action.PRESENT:
+            components[step.name] = _installed(step, planned, python, wheels.get(step.name), kept)
+        elif kept and not step.variant.source:  # uv may have moved it for another's sake
+            was, now = (each.find([kept.distribution]) for each in (before, python))
+            if was and now and was.version == kept.version:
+                components[step.name] = kept.model_copy(update={"version": now.version})
+    users = {d.name: d.version for d in dependencies.user_packages(before, planned.target.ours)}
+    pins = planned.locks.pins if planned.locks else ()
+    own = (d for d in python.distributions.values() if d.own)
+    replaced = {kept.distribution for kept in components.values() if kept.key}
+    built = {components[name].distribution for name in wheels if name in components}
+    ours = {d.name: d.version for d in own if users.get(d.name) != d.version or d.name in built}
+    return Record(
+        archs=plan.build_for,
+        arch_is_default=isinstance(plan.arch, Default),
+        stack=plan.stack.name if plan.stack else None,
+        stack_distributions=tuple(filter(plan.stack.is_owner_of, ours)) if plan.stack else (),
+        components=components,
+        ours=ours,
+        upgraded=tuple(sorted(ours.keys() & {*earlier.upgraded, *users} - replaced)),
+        variables=run_variables(plan),
+        compiler_variables=_for_first_use(plan, toolchain, earlier),
+        pins={pin["name"]: json_digest(identity_of(pin)) for pin in pins},
+        rocm_prefix=plan.rocm_prefix or (toolchain and toolchain.prefix) or earlier.rocm_prefix,
+    )
+
+
+def as_done(step: Step, wheel: Wheel | None, python: Interpreter) -> Step:
+    if wheel:
+        return replace(step, action=Action.CACHED if wheel.was_cached else Action.BUILT)
+    if step.action is Action.INSTALL:
+        found = python.find(step.variant.distributions)
+        version = found.version if found else step.version
+        return replace(step, action=Action.INSTALLED, version=version)
+    return step
+
+
+def _for_first_use(plan: Plan, toolchain: Toolchain | None, earlier: Record) -> Mapping[str, str]:
+    if all(step.variant.run.compiler == "none" for step in plan.steps):
+        return {}
+    if not (toolchain and toolchain.hipcc):
+        return earlier.compiler_variables
+    return {name: value for name, value in toolchain.env.items() if name not in _FOR_BUILDS_ONLY}
+
+
+def _installed(
+    step: Step,
+    planned: InstallPlan,
+    python: Interpreter,
+    wheel: Wheel | None,
+    kept: Installed | None,
+) -> Installed:
+    variant, plan = step.variant, planned.plan
+    found = python.find(variant.distributions)
+    built = variant.source is not None
+    kept = kept if kept and built else Installed()
+    if wheel:
+        sha256 = step.wheel.sha256 if step.wheel else file_digest(wheel.path)
+        built_with = planned.locks.lock.built_with(step.name) if planned.locks else {}
+        kept = Installed(key=wheel.key, sha256=sha256, built_with=built_with)
+    return Installed(
+        asked=str(step.asked) if step.asked else None,
+        variant=variant.name,
+        variant_index=step.recipe.variants.index(variant),
+        distribution=found.name if found else None,
+        version=found.version if found else None,
+        options=step.options,
+        made_for=json_digest(made_for(step, plan.build_for, python)) if built else "",
+        made_from=json_digest(made_from(step)) if built else "",
+        made_with=made_with(step, planned.target.environ) if built else "",
+        key=kept.key,
+        sha256=kept.sha256,
+        built_with=kept.built_with,
+        folder=None if step.recipe.bundled else step.recipe.folder,
+        commit=step.commit,
+        listed=step.listed,
+        needs=variant.needs,
+        wants=tuple(each.name for each in plan.steps if each.name in variant.wants),
+        paths=variant.run.paths,
+        requires=variant.run.requires,
+    )
+
+
+# Lets components that link ROCm find it, with no activation and no LD_LIBRARY_PATH.
+
+
+def file_of(component: str, python: Interpreter) -> Path:
+    return python.purelib / f"gfxsmith-rocm-{component}.pth"
+
+
+def files_for(plan: Plan, python: Interpreter, toolchain: Toolchain | None) -> dict[Path, str]:
+    """What to write once the plan's components are installed."""
+    if not plan.to_link:
+        return {}
+    from gfxsmith.toolchain.libraries import library_folders, linked
+
+    def placed(paths: list[Path]) -> list[str]:  # the next generation is in another folder
+        return [str(path).removeprefix(f"{python.purelib}/") for path in paths]
+
+    is_whole = toolchain and plan.compiler and plan.compiler.whole
+    folders = library_folders(
+        python.site, toolchain.prefix if toolchain and is_whole else plan.rocm_prefix
+    )
+    files = {}
+    for step in plan.to_link:
+        path = file_of(step.name, python)
+        if folders:
+            names = (*step.variant.distributions, *(Requirement(r).name for r in step.requires))
+            modules, libraries = linked(filter(None, (python.find([n]) for n in names)), folders)
+            arguments = (modules, placed(libraries), placed(folders))
+            files[path] = f"import {_MODULE}; {_MODULE}.provide{arguments!a}\n"
+            files[python.purelib / f"{_MODULE}.py"] = read_text(proc.SCRIPTS / "rocm_libraries.py")
+        elif path.exists():
+            files[path] = ""
+    return files

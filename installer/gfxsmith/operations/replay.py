@@ -1,0 +1,257 @@
+"""Makes again the request that a lock was made from.
+
+There is one rule: the lock's word holds for what no flag, variable or gfxsmith.toml names.
+"""
+
+import os
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gfxsmith.base.events import Sink
+from gfxsmith.base.files import json_digest
+from gfxsmith.base.text import key_name
+from gfxsmith.base.urls import without_login, without_secrets
+from gfxsmith.catalog.catalog import Catalog
+from gfxsmith.catalog.recipe import option_text
+from gfxsmith.catalog.stack import ROCM, Stack
+from gfxsmith.config.load import MANIFEST, ROCM_WORDS
+from gfxsmith.config.settings import Settings
+from gfxsmith.environment.environment import Environment
+from gfxsmith.hardware.arch import Default
+from gfxsmith.hardware.host import Detection
+from gfxsmith.lockfile.files import check, has_locks, read_locks
+from gfxsmith.lockfile.schema import Flags, Lock, LockedStep, LockedToolchain, Locks
+from gfxsmith.modelconfig.needs import ModelNeeds
+from gfxsmith.operations.catalog import catalog
+from gfxsmith.operations.detect import archs_for
+from gfxsmith.operations.request import make_request
+from gfxsmith.packages.interpreter import Interpreter
+from gfxsmith.packages.requirements import Requirements, read_requirements
+from gfxsmith.planner.key import made_from
+from gfxsmith.planner.plan import Plan, Request, Step
+
+Options = dict[str, dict[str, str]]
+_OF_A_STACK = {"packages", "pins", "owns", "toolchain", "env"}
+_OF_A_RECIPE = {"needs", "distribution", "same_as", "run", "indexes", "delete"}
+
+
+@dataclass(frozen=True, slots=True)
+class LockRequest:
+    """A request as a lock sees it. `flags` is what the next lock is to remember of it."""
+
+    settings: Settings
+    catalog: Catalog
+    detection: Detection
+    request: Request
+    requirements: Requirements
+    flags: Flags
+
+
+def locks_for(settings: Settings) -> Locks | None:
+    """Under --locked, the project's locks, or else the bundle's."""
+    if not settings.locked:
+        return None
+    if settings.bundle:
+        check(settings.bundle)
+        if not has_locks(settings.project):
+            return read_locks(settings.bundle)
+    return read_locks(settings.project)
+
+
+def lock_request(
+    given: Settings,
+    lock: Lock | None,
+    target: Environment,
+    emit: Sink,
+    known: Catalog | None = None,
+) -> LockRequest:
+    settings, standing_in = settings_of_lock(given, lock) if lock else (given, ())
+    known = known or catalog(settings, target.record)
+    flags = _flags_of(given, lock) if lock else Flags()
+    options = _still_options(flags.options, given, known)
+    both = {name: {**options.get(name, {}), **table} for name, table in given.options.items()}
+    settings = replace(settings, options={**options, **both})
+    detection = archs_for(settings, None, emit, installing=True)
+    request = make_request(settings, known, target, detection, emit)
+    read = (
+        replace(model, name=_portable(reference, given.project), doubts=())
+        for model, reference in zip(request.models, settings.for_model, strict=True)
+    )
+    models = sorted({*read, *standing_in}, key=lambda m: (m.name, sorted(m.head_dims)))
+    packages = read_requirements(settings.packages, settings.requirements, emit)
+    flags = _to_remember(given, settings, flags.model_copy(update={"options": options}), known)
+    return LockRequest(
+        settings, known, detection, replace(request, models=tuple(models)), packages, flags
+    )
+
+
+def settings_of_lock(given: Settings, lock: Lock) -> tuple[Settings, tuple[ModelNeeds, ...]]:
+    """The settings with the lock's word, options aside; and the models of the lock that stand in
+    for those which are not on this machine.
+    """
+    flags = _flags_of(given, lock)
+    files = tuple(filter(Path.exists, (given.project / name for name in flags.requirements)))
+    training = given.training or (flags.training and "for_model" not in given.typed)
+    references = given.for_model
+    if flags.for_model and not references:
+        references = tuple(str(given.project / model.name) for model in lock.models)
+    to_read, standing_in = _models(references, lock.models, training, given.project)
+    settings = replace(
+        given,
+        components=given.components or lock.components,
+        packages=lock.packages if _bundle_came_alone(given) else given.packages,
+        arch=given.arch or (("default",) if lock.arch_is_default else lock.archs),
+        gfx_override=given.gfx_override or lock.gfx_override,
+        rocm=(lock.toolchain.rocm or "auto") if given.rocm == "auto" else given.rocm,
+        requirements=given.requirements or files,
+        for_model=to_read,
+        training=training and bool(to_read),
+    )
+    return settings, standing_in
+
+
+def _bundle_came_alone(given: Settings) -> bool:
+    return bool(given.bundle) and not (given.project / MANIFEST).exists()
+
+
+def _flags_of(given: Settings, lock: Lock) -> Flags:
+    """With no gfxsmith.toml, the lock must also speak for all that the file held."""
+    if not _bundle_came_alone(given):
+        return lock.flags
+    options = {
+        step.name: {name: option_text(value) for name, value in step.options.items() if value != ()}
+        for step in lock.steps
+    }
+    training = any(model.training for model in lock.models)
+    return Flags(options=options, for_model=True, training=training)
+
+
+def _models(
+    references: Sequence[str], locked: Sequence[ModelNeeds], training: bool, project: Path
+) -> tuple[tuple[str, ...], tuple[ModelNeeds, ...]]:
+    """The references to read, and the lock's models for the others."""
+    names = {text: _portable(text, project) for text in references}
+    absent = {name for text, name in names.items() if not (project / text).exists()}
+    standing_in = tuple(m for m in locked if m.name in absent and m.training == training)
+    covered = {model.name for model in standing_in}
+    to_read = (t for t, name in names.items() if (project / t).exists() or name not in covered)
+    return tuple(to_read), standing_in
+
+
+def _still_options(
+    options: Mapping[str, Mapping[str, str]], given: Settings, known: Catalog
+) -> Options:
+    """Those that the recipes still have, and that nothing sets now."""
+    named = {(known.recipe(name).name, k) for name, table in given.options.items() for k in table}
+    left: Options = {}
+    for name in options.keys() & known.recipes.keys():
+        offered = {key for variant in known.recipes[name].variants for key in variant.options}
+        for key, text in options[name].items():
+            if key in offered and (name, key) not in named:
+                left.setdefault(name, {})[key] = text
+    return left
+
+
+def _to_remember(given: Settings, settings: Settings, earlier: Flags, known: Catalog) -> Flags:
+    typed, project = given.typed, given.project
+    options = {name: dict(table) for name, table in earlier.options.items()}
+    for name, key, value in typed.get("set", ()):
+        options.setdefault(known.recipe(name).name, {})[key_name(key)] = option_text(value)
+    files = settings.requirements if "requirements" in typed or not given.requirements else ()
+    return Flags(
+        options={name: dict(sorted(options[name].items())) for name in sorted(options)},
+        requirements=tuple(_portable(p, project) for p in files if p.is_relative_to(project)),
+        for_model="for_model" in typed or (earlier.for_model and not given.for_model),
+        training="training" in typed or (earlier.training and "for_model" not in typed),
+    )
+
+
+def _portable(reference: str | Path, project: Path) -> str:
+    """A path from the project's folder, or a hub name. Of a file elsewhere, only the last part."""
+    path = Path(os.path.normpath(project / os.path.expanduser(reference)))  # noqa: PTH111
+    return str(path.relative_to(project)) if path.is_relative_to(project) else f".../{path.name}"
+
+
+# Writes down a plan as a lock has it, so that the two can be compared.
+
+
+def describe_as_lock(plan: Plan, asked: LockRequest) -> Lock:
+    """The part of a lock that needs no network."""
+    stack, request = plan.stack, asked.request
+    steps = [_step(step, stack) for step in sorted(plan.steps, key=lambda step: step.name)]
+    options = {k: v for k, v in asked.flags.options.items() if k in {s.name for s in steps}}
+    return Lock(
+        format=1,
+        components=components_of(asked),
+        packages=packages_of(asked),
+        archs=request.archs,
+        arch_is_default=isinstance(request.arch, Default),
+        gfx_override=request.archs != plan.build_for,
+        machine=platform.machine(),
+        python=plan.python,
+        stack=stack and stack.name,
+        stack_digest=stack and _digest(stack.model_dump(mode="json", include=_OF_A_STACK)),
+        index=without_secrets(stack.index) if stack and stack.index else None,
+        kept=stack_part_of(request.existing, asked.catalog) if request.existing else {},
+        flags=asked.flags.model_copy(update={"options": options}),
+        models=request.models,
+        steps=tuple(steps),
+        toolchain=LockedToolchain(rocm=_rocm_choice(asked.settings.rocm)),
+    )
+
+
+def components_of(asked: LockRequest) -> tuple[str, ...]:
+    return tuple(sorted(set(map(str, asked.request.wanted))))
+
+
+def packages_of(asked: LockRequest) -> tuple[str, ...]:
+    """Another spelling of a name is no change."""
+    requirements = [Requirement(without_login(text)) for text in asked.requirements.lines]
+    for requirement in requirements:
+        requirement.name = canonicalize_name(requirement.name)
+    return tuple(sorted(set(map(str, requirements))))
+
+
+def stack_part_of(python: Interpreter, catalog: Catalog) -> dict[str, str]:
+    """The versions of an environment's ROCm torch, and of the distributions that go with one."""
+    if not (python.torch and python.torch.hip):
+        return {}
+    return {
+        name: found.version
+        for name, found in sorted(python.distributions.items())
+        if any(stack.is_owner_of(name) for stack in catalog.stacks.values())
+    }
+
+
+def _rocm_choice(choice: str) -> str | None:
+    """One that means the same on any machine."""
+    if choice in ROCM_WORDS:
+        return None if choice in ("auto", "system") else choice
+    return without_login(choice) if "://" in choice and not choice.startswith("file:") else None
+
+
+def _step(step: Step, stack: Stack | None) -> LockedStep:
+    variant = step.variant
+    built = made_from(replace(step, commit=None, options={})) if variant.source else {}
+    rest = variant.model_dump(
+        mode="json", include=_OF_A_RECIPE, exclude={"run": {"system"}}, exclude_defaults=True
+    )
+    any_release_will_do = step.name == ROCM and stack and stack.local
+    return LockedStep(
+        name=step.name,
+        variant=variant.name,
+        version=None if any_release_will_do else step.version,
+        requirement=step.requirement and without_login(step.requirement),
+        recipe=_digest([built.get("recipe"), built.get("app"), rest]),
+        source_sha256=variant.source and variant.source.sha256,
+        options=step.options,
+    )
+
+
+def _digest(value: object) -> str:
+    return json_digest(value)[:16]

@@ -1,0 +1,152 @@
+"""Gathers what the resolver needs to know, from the settings, the machine and the environment."""
+
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from gfxsmith.base.errors import UsageError
+from gfxsmith.base.events import Note, Sink, WarningEvent
+from gfxsmith.base.http import Net
+from gfxsmith.catalog.catalog import Catalog
+from gfxsmith.catalog.stack import Tarball
+from gfxsmith.config.load import MANIFEST, ROCM_WORDS
+from gfxsmith.config.settings import Settings
+from gfxsmith.environment.environment import Environment
+from gfxsmith.hardware.drivers import load_drivers
+from gfxsmith.hardware.host import Detection, overridden_arch
+from gfxsmith.modelconfig.hub import fetch_config
+from gfxsmith.modelconfig.needs import ModelNeeds
+from gfxsmith.modelconfig.read import read_needs
+from gfxsmith.operations.detect import driver_of
+from gfxsmith.packages.interpreter import inspect_python, installed_pythons, python_in
+from gfxsmith.planner.plan import Request
+from gfxsmith.toolchain.installed import find_trees, tree_at
+from gfxsmith.toolchain.packaged import DEVEL, trees_in
+from gfxsmith.toolchain.tarball import Tarballs, is_archive
+from gfxsmith.toolchain.toolchain import RocmTree
+
+OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+def make_request(
+    settings: Settings, catalog: Catalog, target: Environment, detection: Detection, emit: Sink
+) -> Request:
+    if not settings.components:
+        raise UsageError(
+            "no component was named",
+            hint=f"name one, as in gfxsmith install flash-attention, or list them in {MANIFEST} "
+            'as components = ["torch"]; gfxsmith list shows them all',
+        )
+    options: dict[str, dict[str, object]] = {}
+    for name, given in settings.options.items():
+        options.setdefault(catalog.recipe(name).name, {}).update(given)
+    record = target.record
+    cards = tuple(sorted({g.arch for g in detection.gpus if g.runs_as in detection.build_for}))
+    tarball = _named_tarball(settings)
+    return Request(
+        wanted=tuple(map(catalog.wanted, settings.components)),
+        arch=detection.arch,
+        archs=detection.build_for,
+        kept=record.components if record else {},
+        options=options,
+        models=_models(settings, emit),
+        stack=settings.stack,
+        recorded_stack=record.stack if record and target.managed else None,
+        existing=None if target.managed else target.python,
+        python=_fixed_python(settings, target, emit),
+        pythons=_pythons(settings, target),
+        rocm=settings.rocm if settings.rocm in ROCM_WORDS else "tarball" if tarball else "path",
+        trees=rocm_trees(settings, target),
+        tarball=tarball,
+        driver=driver_of(settings, here=bool(cards)),
+        drivers=load_drivers(),
+        cards=cards,
+        gfx_override=settings.gfx_override,
+        recorded_pose=overridden_arch(record.variables) if record else None,
+        recorded_python=target.interpreter.version if target.interpreter else None,
+        recorded_tree=record.rocm_prefix if record else None,
+    )
+
+
+def _named_tarball(settings: Settings) -> Tarball | None:
+    if settings.rocm in ROCM_WORDS or not is_archive(settings.rocm):
+        return None
+    return Tarballs(settings.cache_dir / "toolchains").named(settings.rocm)
+
+
+def rocm_trees(settings: Settings, target: Environment) -> tuple[RocmTree, ...]:
+    if settings.rocm in ROCM_WORDS:
+        own = trees_in(target.interpreter.site) if target.interpreter else ()
+        used = target.record.rocm_prefix if target.record else None
+        again = tree_at(used) if used and used.name != DEVEL else None
+        return (*own, *filter(None, [again]), *find_trees(settings.environ, settings.sysroot))
+    if is_archive(settings.rocm):
+        return ()
+    if tree := tree_at(Path(settings.rocm)):
+        return (tree,)
+    raise UsageError(
+        f"{settings.rocm} has no bin/hipcc, or no include/hip",
+        hint="give --rocm the folder or tarball of a ROCm with its development files, "
+        f"or one of {', '.join(ROCM_WORDS)}",
+    )
+
+
+def _models(settings: Settings, emit: Sink) -> tuple[ModelNeeds, ...]:
+    if settings.training and not settings.for_model:
+        emit(WarningEvent("--training has no effect without --for-model"))
+    net = Net(mirrors=settings.mirrors, offline=settings.offline, emit=emit)
+    folder, environ = settings.cache_dir / "model-configs", settings.environ
+
+    def fetch(name: str) -> Path:
+        return fetch_config(name, net=net, cache_dir=folder, environ=environ)
+
+    models = tuple(
+        read_needs(reference, training=settings.training, fetch=fetch, environ=environ)
+        for reference in settings.for_model
+    )
+    for model in models:
+        for doubt in model.doubts:
+            emit(Note(f"{model.name}: {doubt}"))
+    return models
+
+
+def _fixed_python(settings: Settings, target: Environment, emit: Sink) -> str | None:
+    if not target.managed:
+        if settings.python:
+            emit(WarningEvent("--python has no effect with --into"))
+        return target.python.version
+    if not settings.python:
+        return None
+    if "/" in settings.python:
+        return named_python(settings, target.environ)[0]
+    if match := re.fullmatch(r"(?:python)?(3\.\d+)(?:\.\d+)?", settings.python.strip().lower()):
+        return match[1]
+    raise UsageError(
+        f"--python cannot be {settings.python!r}", hint="give a version such as 3.12, or a path"
+    )
+
+
+def named_python(settings: Settings, environ: Mapping[str, str]) -> tuple[str, Path]:
+    """Return the version and header directory of the Python whose path is given.
+
+    One that the project's file names may have come with a clone, and so is read and not run.
+    """
+    python = python_in(Path(str(settings.python)))
+    if "python" not in settings.from_project:
+        found = inspect_python(python, environ)
+        return found.version, found.include
+    base = python.resolve()
+    names = [base.name, *(path.name for path in base.parent.parent.glob("lib/python3.*"))]
+    if not (name := next(filter(re.compile(r"python3\.\d+t?").fullmatch, names), None)):
+        raise UsageError(
+            f"{MANIFEST} names {python}, whose version cannot be told without running it",
+            hint="name it with --python, or give the path of the real Python behind it",
+        )
+    return name.removeprefix("python").removesuffix("t"), base.parent.parent / "include" / name
+
+
+def _pythons(settings: Settings, target: Environment) -> tuple[str, ...]:
+    """The environment's own, then the one that runs gfxsmith, then the others."""
+    current = [target.interpreter.version] if target.interpreter else []
+    return (*current, OWN_PYTHON, *installed_pythons(settings.environ))

@@ -1,0 +1,138 @@
+"""Goes back to an earlier generation of a managed environment."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gfxsmith.base.errors import UsageError
+from gfxsmith.base.events import Sink, discard
+from gfxsmith.base.filelocks import locked
+from gfxsmith.base.files import text_at
+from gfxsmith.config.settings import Settings
+from gfxsmith.environment import carrying, managed
+from gfxsmith.environment.record import Record, read_record
+from gfxsmith.packages import dependencies
+from gfxsmith.packages.dependencies import Dependency, reached
+from gfxsmith.packages.interpreter import Distribution, distributions_in, read_venv
+
+
+@dataclass(frozen=True, slots=True)
+class RollbackResult:
+    """`changes` has each package's version before and after, with None for one that is absent."""
+
+    environment: Path
+    before: int
+    now: int
+    changes: Mapping[str, tuple[str | None, str | None]]
+
+
+def rollback(settings: Settings, emit: Sink = discard, *, to: int | None = None) -> RollbackResult:
+    """It runs nothing in the environment, so it works however broken the current generation is."""
+    root = _root(settings)
+    with locked(managed.claim(root), str(root), emit, settings.limits.deadline):
+        if not (before := managed.current(root)):
+            raise _nothing_at(root)
+        wanted = _choose(managed.kept(root), before, to)
+        if not (wanted / "bin/python").exists():
+            raise UsageError(
+                f"the Python that generation {wanted.name} was made with is gone",
+                hint=f"install {(wanted / 'bin/python').resolve()} again",
+            )
+        with suppress(OSError):  # on a full disk, which is one reason to roll back
+            managed.repair(root, trusting=False)
+        managed.gather(root)
+        if wanted != before:
+            _bring_along(before, wanted, agreed=settings.yes)
+        old, new = _versions(before), _versions(wanted)
+        managed.switch(root, wanted)
+    pairs = {name: (old.get(name), new.get(name)) for name in sorted({*old, *new})}
+    changes = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+    return RollbackResult(root, int(before.name), int(wanted.name), changes)
+
+
+def _root(settings: Settings) -> Path:
+    path = settings.into or settings.env
+    if root := managed.root_of(path.parent.parent if path.parent.name == "bin" else path):
+        return root
+    if settings.into or (path / "bin/python").exists():
+        raise UsageError(
+            f"{path} has no generations, since gfxsmith did not make it",
+            hint="an install there that fails is undone by itself; to go back from one that "
+            "ended well, install the earlier versions",
+        )
+    raise _nothing_at(path)
+
+
+def _nothing_at(path: Path) -> UsageError:
+    return UsageError(f"there is no environment at {path}", hint="name one with --env")
+
+
+def _choose(kept: Sequence[Path], current: Path, to: int | None) -> Path:
+    if to is None:
+        earlier = kept[: kept.index(current)]
+        fitting = [folder for folder in earlier if not managed.is_rolled_back(folder)]
+    else:
+        fitting = [folder for folder in kept if int(folder.name) == to]
+    if fitting:
+        return fitting[-1]
+    others = ", ".join(folder.name for folder in kept if folder != current)
+    raise UsageError(
+        f"there is no generation before {current.name} to go back to"
+        if to is None
+        else f"generation {to} is not kept",
+        hint=f"name one of these with --to: {others}"
+        if others
+        else "each install that changes the environment keeps the one before it",
+    )
+
+
+def _bring_along(before: Path, wanted: Path, *, agreed: bool) -> None:
+    """Give the generation the user's files and packages, but for its own components."""
+    target, record = read_venv(wanted), _record(wanted)
+    source = replace(target, distributions=_installed(before))
+    components = {kept.distribution for kept in record.components.values()}
+    users = dependencies.user_packages(source, _record(before).ours)
+    roots = [
+        (Dependency(d.name), "")
+        for d in users
+        if d.name not in {*components, *record.stack_distributions}
+    ]
+    names = {need.name for need, _ in roots}
+    names |= reached(source, roots, ignored={}).keys() - target.distributions.keys()
+    moving = [
+        found
+        for found in map(source.distributions.__getitem__, sorted(names))
+        if text_at(found.metadata / "RECORD")
+        != text_at(target.purelib / found.metadata.name / "RECORD")
+        or carrying.differs(found.metadata, before, wanted)
+    ]
+    is_same_python = (before / target.purelib.relative_to(wanted)).is_dir()
+    stuck = [d for d in moving if not (is_same_python or dependencies.is_portable(d))]
+    if stuck and not agreed:
+        raise UsageError(
+            f"generation {wanted.name} has another Python, and would lack your packages "
+            f"{', '.join(d.name for d in stuck)}",
+            hint="add --yes, and install them again afterwards",
+        )
+    moving = [found for found in moving if found not in stuck]
+    for replaced in filter(None, (target.distributions.get(found.name) for found in moving)):
+        carrying.uninstall(replaced.metadata, wanted)
+    carrying.carry_packages(before, wanted, [found.metadata for found in moving])
+    carrying.carry_users_files(before, wanted)
+
+
+def _record(venv: Path) -> Record:
+    with suppress(UsageError):
+        if record := read_record(venv):
+            return record
+    return Record(archs=())
+
+
+def _installed(venv: Path) -> dict[str, Distribution]:
+    site = list(venv.glob("lib/*/site-packages"))
+    return distributions_in(site, own=site)
+
+
+def _versions(venv: Path) -> dict[str, str]:
+    return {name: distribution.version for name, distribution in _installed(venv).items()}

@@ -1,0 +1,93 @@
+"""What an environment has."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gfxsmith.base.events import Sink, discard
+from gfxsmith.catalog.catalog import SMOKE, Catalog
+from gfxsmith.config.settings import Settings
+from gfxsmith.environment import managed
+from gfxsmith.environment.environment import (
+    Environment,
+    InstalledComponent,
+    active_environment,
+    installed_components,
+    listed_packages,
+    open_environment,
+)
+from gfxsmith.operations.catalog import catalog
+from gfxsmith.operations.detect import archs_for
+from gfxsmith.packages import dependencies
+from gfxsmith.packages.interpreter import Distribution
+
+
+@dataclass(frozen=True, slots=True)
+class ComponentStatus:
+    """A component, and what has become of it. `version` is the one that is there now."""
+
+    holding: InstalledComponent
+    version: str | None
+    state: Literal["installed", "replaced", "missing"]
+    needed_by: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class EnvironmentStatus:
+    """`packages` are the user's own, and `lacking` what gfxsmith.toml lists in vain."""
+
+    target: Environment
+    generation: int | None = None
+    components: tuple[ComponentStatus, ...] = ()
+    packages: tuple[Distribution, ...] = ()
+    lacking: tuple[str, ...] = ()
+
+
+def status(settings: Settings, emit: Sink = discard) -> EnvironmentStatus:
+    """Changes nothing and runs no check. The default environment need not have been made."""
+    is_named = settings.into or settings.env_was_named or active_environment(settings)
+    if not (is_named or managed.current(settings.env)):
+        return EnvironmentStatus(
+            Environment(settings.env, True, settings.environ), lacking=settings.components
+        )
+    target = open_environment(settings, emit)
+    known = catalog(settings, target.record)
+    if target.record:
+        archs_for(settings, target.record, emit, installing=False)  # warns of other GPUs
+    held = installed_components(target, known)
+    components = tuple(_held(each, held, target) for each in held.values())
+    named = {each.holding.kept.distribution for each in components}
+    own = [d for d in dependencies.user_packages(target.python, target.ours) if d.name not in named]
+    own += filter(None, (target.python.find([name]) for name in listed_packages(target)))
+    current = managed.current(target.path) if target.managed else None
+    return EnvironmentStatus(
+        target,
+        int(current.name) if current else None,
+        tuple(sorted(components, key=lambda each: each.holding.name == SMOKE)),
+        tuple(sorted(set(own), key=lambda distribution: distribution.name)),
+        tuple(text for text in settings.components if not _has(text, components, known)),
+    )
+
+
+def _held(
+    holding: InstalledComponent, held: dict[str, InstalledComponent], target: Environment
+) -> ComponentStatus:
+    kept = holding.kept
+    users = tuple(name for name, other in held.items() if holding.name in other.uses)
+    if not kept.distribution:
+        return ComponentStatus(holding, None, "installed", users)
+    if not (found := target.python.find([kept.distribution])):
+        return ComponentStatus(holding, None, "missing", users)
+    state: Literal["installed", "replaced"]
+    state = "installed" if found.version == kept.version else "replaced"
+    return ComponentStatus(holding, found.version, state, users)
+
+
+def _has(text: str, components: tuple[ComponentStatus, ...], known: Catalog) -> bool:
+    wanted = known.wanted(text)
+    return any(
+        each.holding.name == wanted.name
+        and each.state != "missing"
+        and wanted.variant in (None, each.holding.kept.variant)
+        and (not each.version or wanted.allows(each.version))
+        for each in components
+    )

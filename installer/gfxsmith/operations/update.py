@@ -1,0 +1,155 @@
+"""Moves an environment to the newest that its recipes and requirements allow."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from gfxsmith.base.errors import UsageError
+from gfxsmith.base.events import Confirm, Sink, decline, discard
+from gfxsmith.cache.local import using_cache
+from gfxsmith.config.settings import Settings
+from gfxsmith.environment.environment import (
+    Environment,
+    bare_name,
+    find_environment,
+    installed_name,
+)
+from gfxsmith.environment.record import Installed
+from gfxsmith.operations import system
+from gfxsmith.operations.catalog import catalog
+from gfxsmith.operations.install import InstallResult, carry_out, changing, still_installed
+from gfxsmith.operations.plan import InstallPlan, plan_for
+from gfxsmith.operations.record import run_variables
+from gfxsmith.operations.services import Services
+from gfxsmith.operations.sync import conflicting_distributions, displaced_by, resolve_packages
+from gfxsmith.packages.stack_index import name_of
+from gfxsmith.planner.plan import Action, Plan, Step
+from gfxsmith.toolchain.providers import refuse_without_compiler
+
+_COMMIT_DIGITS = 12
+
+
+@dataclass(frozen=True, slots=True)
+class VersionChange:
+    """Of a component, a package or a setting. None is what is absent."""
+
+    name: str
+    old: str | None
+    new: str | None
+    why: str = ""
+
+
+def update(
+    names: Sequence[str],
+    settings: Settings,
+    agree: Callable[[InstallPlan, Sequence[VersionChange]], bool],
+    emit: Sink = discard,
+    confirm: Confirm = decline,
+) -> InstallResult | None:
+    """No name means everything. `agree` sees the changes first, and nothing is done unless it says
+    so and there are some. `confirm` is asked before any command that changes the system.
+    """
+    if settings.locked:
+        raise UsageError(
+            "an update leaves the locks behind, and GFXSMITH_LOCKED forbids that",
+            hint="write new locks with gfxsmith lock, and install those",
+        )
+    target = find_environment(settings)
+    if not (target.python and target.record and target.record.components):
+        raise UsageError(
+            f"gfxsmith has installed nothing in {target.path}", hint="start with gfxsmith install"
+        )
+    with using_cache(settings, emit) as settings, changing(settings, emit, target) as target:
+        tools = Services(_upgrading(names, target, settings), emit)
+        planned = plan_for(target, tools.settings, emit)
+        refuse_without_compiler(planned.plan)
+        planned = replace(planned, plan=tools.with_sources(planned.plan))
+        packages = list(_packages(planned, tools, emit))
+        planned = replace(planned, plan=_with_moves(planned.plan, {each.name for each in packages}))
+        changes = [*_components(planned), *packages]
+        if not (agree(planned, changes) and changes):
+            return None
+        system.install_prerequisites(
+            system.missing_prerequisites(planned, settings), settings, emit, confirm
+        )
+        return carry_out(planned, tools, emit)
+
+
+def _upgrading(texts: Sequence[str], target: Environment, settings: Settings) -> Settings:
+    """No component is asked for anew, so each keeps its variant and the options that it has."""
+    known = catalog(settings, target.record)
+    names = []
+    for text in texts:
+        package = None if known.recipes.named(bare_name(text)) else target.python.find([text])
+        is_ours = package and package.name in target.ours
+        names.append(package.name if package and is_ours else installed_name(text, target, known))
+    return replace(settings, components=(), for_model=(), upgrade=tuple(names))
+
+
+def _packages(planned: InstallPlan, tools: Services, emit: Sink) -> Iterator[VersionChange]:
+    """As uv foresees them. For another Python it cannot, since there is nothing to ask yet."""
+    target = planned.target
+    if target.python.version != planned.plan.python:
+        return
+    packages = planned.packages or still_installed(target)
+    _, foreseen = resolve_packages(planned, target.python, packages, tools, emit)
+    displaced = displaced_by(planned, *conflicting_distributions(planned))
+    for name in sorted({*foreseen.added, *foreseen.removed, *displaced}):
+        old, new = target.python.find([name]), foreseen.added.get(name)
+        why = "removed, or installed anew" if name in displaced and not new else ""
+        yield VersionChange(name, old.version if old else None, new, why)
+
+
+def _with_moves(plan: Plan, moving: Collection[str]) -> Plan:
+    """A component whose package moves is installed, though the old version met its recipe."""
+
+    def moved(step: Step) -> Step:
+        moves = step.requirement and name_of(step.requirement) in moving
+        return replace(step, action=Action.INSTALL) if moves else step
+
+    return replace(plan, steps=tuple(map(moved, plan.steps)))
+
+
+def _components(planned: InstallPlan) -> Iterator[VersionChange]:
+    plan, target, record = planned.plan, planned.target, planned.target.record
+    assert record is not None
+    variables = run_variables(plan)
+    facts = [
+        VersionChange(
+            "Python", target.python.version, plan.python, "every package is installed anew"
+        ),
+        VersionChange("stack", record.stack, plan.stack.name if plan.stack else None),
+        VersionChange("archs", ",".join(record.archs), ",".join(plan.build_for)),
+        *(
+            VersionChange(f"${name}", record.variables.get(name), variables.get(name))
+            for name in sorted({*record.variables, *variables})
+        ),
+    ]
+    moved = [fact for fact in facts if fact.old != fact.new]
+    yield from moved
+    cause = next(
+        (f"for the new {fact.name}" for fact in moved if not fact.name.startswith("$")),
+        "as its recipe, options or needs have changed",
+    )
+    for step in plan.steps:
+        if step.action is Action.BUILD:
+            kept = record.components.get(step.name)
+            yield _rebuild(step, kept, cause, planned.times.get(step.name))
+        elif (
+            step.action is Action.INSTALL
+            and not step.requirement
+            and step.name not in record.components
+        ):
+            yield VersionChange(step.name, None, step.version or "added", step.why)
+
+
+def _rebuild(step: Step, kept: Installed | None, cause: str, time: str | None) -> VersionChange:
+    def told(version: str | None, commit: str | None) -> str:
+        release = (version or "").partition("+")[0]
+        return f"{release} at {commit[:_COMMIT_DIGITS]}" if commit else release
+
+    old = told(kept.version, kept.commit) if kept else None
+    new = told(step.version, step.commit)
+    why = ["built" if old != new else f"built again {cause}"]
+    if kept and kept.variant != step.variant.name:
+        why.append(f"as variant {step.variant.name}, not {kept.variant}")
+    return VersionChange(step.name, old, new, "; ".join(filter(None, (*why, time))))

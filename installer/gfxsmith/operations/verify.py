@@ -1,0 +1,420 @@
+"""Validates an environment again, also one that gfxsmith did not make."""
+
+import glob
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gfxsmith.base.errors import GfxsmithError, UsageError, ValidationError
+from gfxsmith.base.events import Note, Sink, Started, WarningEvent, discard
+from gfxsmith.cache import local
+from gfxsmith.catalog.catalog import SMOKE, TORCH, Catalog
+from gfxsmith.catalog.recipe import Recipe, Variant
+from gfxsmith.config.load import NO_SIMULATOR
+from gfxsmith.config.settings import Settings
+from gfxsmith.environment import torch_guard
+from gfxsmith.environment.environment import Environment, open_for_use
+from gfxsmith.environment.record import Installed, Record, replace_record
+from gfxsmith.environment.report import Level, Report
+from gfxsmith.hardware.host import Detection
+from gfxsmith.hardware.simulator import Simulating, Simulator, find_simulator
+from gfxsmith.operations.catalog import catalog
+from gfxsmith.operations.detect import archs_for
+from gfxsmith.operations.plan import InstallPlan
+from gfxsmith.operations.request import make_request
+from gfxsmith.operations.services import Services, chosen_simulator
+from gfxsmith.packages.interpreter import Interpreter
+from gfxsmith.planner.plan import Action
+from gfxsmith.planner.solver import resolve
+from gfxsmith.toolchain.installed import runtime_prefixes
+from gfxsmith.toolchain.packaged import DEVEL
+from gfxsmith.toolchain.providers import refuse_without_compiler
+from gfxsmith.validate import formats
+from gfxsmith.validate.subject import Component, Subject
+
+KERNEL_PACKAGE = "gfxsmith_split_qkv"
+_FAILURES_SHOWN = 3
+_NAME_ONE = "name a copy of rocjitsu with --simulator PATH"
+# It needs none of ROCm's libraries but HIP, and nothing that is still to be built.
+_OP = "silu_mul"
+
+
+@dataclass(frozen=True, slots=True)
+class VerifyResult:
+    target: Environment
+    detection: Detection
+    report: Report
+
+
+def verify(settings: Settings, emit: Sink = discard) -> VerifyResult:
+    """Always runs the checks. Only a managed environment is written to, to store the results."""
+    target = open_for_use(settings, emit, trusting=True)
+    known = catalog(settings, target.record)
+    detection = archs_for(settings, target.record, emit, installing=False)
+    with TemporaryDirectory(prefix="gfxsmith-") as scratch:
+        kernel = None
+        if not (target.record or kernel_in(target.python)):
+            # only this case needs the builder
+
+            kernel = unpack_kernel(Path(scratch), target, known, settings, detection, emit)
+        report = check_environment(
+            target, detection, known, settings, emit, kernel=kernel, verifying=True
+        )
+    if target.managed and target.record and detection.build_for == target.record.archs:
+        replace_record(target.python.prefix, with_results(target.record, report, detection))
+    verified = VerifyResult(target, detection, report)
+    raise_on_failure(report, detection.build_for, settings, verified)
+    return verified
+
+
+# Hands an environment to validation, and judges the report.
+
+
+def check_environment(
+    target: Environment,
+    detection: Detection,
+    catalog: Catalog,
+    settings: Settings,
+    emit: Sink,
+    *,
+    kernel: Path | None = None,
+    verifying: bool = False,
+    built: Collection[str] = (),
+    compiler: Path | None = None,
+) -> Report:
+    """`kernel` is the smoke kernel's package, where the environment does not hold it.
+
+    An install answers only for its own components, and may be meant for another machine's GPU.
+    It names what it has `built`, and the ROCm tree of its `compiler`.
+    """
+    from gfxsmith.validate.run import validate  # numpy is slow to import
+
+    emit(Started("validating", f"for {', '.join(detection.build_for)}"))
+    with subject_for(target, detection, catalog, settings, emit, kernel, verifying) as subject:
+        prefixes = (*filter(None, [compiler]), *subject.rocm_prefixes)
+        wanted = what_to_simulate(target, detection, prefixes, built, catalog, settings, emit)
+        if wanted.simulator:  # its tree may have the only HIP runtime that there is
+            prefixes = (*subject.rocm_prefixes, *prefixes, wanted.simulator.library.parent.parent)
+            subject = replace(subject, rocm_prefixes=prefixes)
+        return validate(replace(subject, simulating=wanted), catalog.archs, emit)
+
+
+@contextmanager
+def subject_for(
+    target: Environment,
+    detection: Detection,
+    catalog: Catalog,
+    settings: Settings,
+    emit: Sink,
+    kernel: Path | None = None,
+    verifying: bool = True,
+) -> Iterator[Subject]:
+    """Its scratch folder lasts as long as the block."""
+    python, record = target.python, target.record
+    recorded = [record.rocm_prefix] if record and record.rocm_prefix else []
+    prefixes = (*recorded, *runtime_prefixes(settings.environ, settings.sysroot))
+    # Checks choose devices by their numbers under the user's own masks, so ours is left out.
+    variables = target.variables(replace(detection, masked=True))
+    env = {**target.environ, **variables}
+    if not target.managed:
+        env = local.kept_in_cache(env, python, settings.cache_dir)
+    with TemporaryDirectory(prefix="gfxsmith-") as scratch:
+        yield Subject(
+            python=python.executable,
+            env=env,
+            site=python.site,
+            archs=detection.build_for,
+            detection=detection,
+            kernel=kernel or kernel_in(python) or python.purelib / KERNEL_PACKAGE,
+            components=tuple(
+                components_in(
+                    target, catalog, detection.build_for, emit, recorded_only=not verifying
+                )
+            ),
+            scratch=Path(scratch),
+            expects_own_gpu=verifying,
+            may_write_bytecode=target.managed or local.VARIABLE in env,
+            rocm_prefixes=tuple(dict.fromkeys(prefixes)),
+            unchecked=without_recipes(target, catalog, emit),
+        )
+
+
+def kernel_in(python: Interpreter) -> Path | None:
+    return next(filter(Path.is_dir, (folder / KERNEL_PACKAGE for folder in python.site)), None)
+
+
+def gpus_of(detection: Detection) -> tuple[str, ...]:
+    return tuple(gpu.runs_as for gpu in detection.gpus if gpu.visible)
+
+
+def with_results(record: Record, report: Report, detection: Detection) -> Record:
+    results = {"checks": report.checks, "caps": report.caps, "gpus": gpus_of(detection)}
+    return record.model_copy(update=results)
+
+
+def raise_on_failure(
+    report: Report, archs: tuple[str, ...], settings: Settings, result: object
+) -> None:
+    """Raise if a check failed or --require is not met. The error carries `result`."""
+    from gfxsmith.validate.require import unmet
+
+    if failures := report.failures:
+        lines = [f"{c.name} on {c.arch} ({c.level}): {c.detail}" for c in failures]
+        more = [f"and {len(lines) - _FAILURES_SHOWN} more"] * (len(lines) > _FAILURES_SHOWN)
+        message = "validation failed: " + "\n".join([*lines[:_FAILURES_SHOWN], *more])
+        hint = "mend the cause above, and run the command again"
+        if all(check.level is Level.SIMULATED for check in failures):
+            hint += "; if you doubt the simulator, add --simulator none and check on a GPU"
+        raise ValidationError(message, hint=hint, result=result)
+    if settings.require and (reason := unmet(report, Level(settings.require), archs)):
+        hint = "run this where that level can be reached, or require less"
+        raise ValidationError(reason, hint=hint, result=result)
+
+
+# Which of the catalog's components an environment has, as validation needs to know them.
+
+
+def components_in(
+    target: Environment,
+    catalog: Catalog,
+    archs: Sequence[str],
+    emit: Sink,
+    *,
+    recorded_only: bool = False,
+) -> Iterator[Component]:
+    """Those that are recorded, and any others that the environment turns out to have."""
+    recorded = target.record.components if target.record else {}
+    for name in (name for name in catalog.recipes if name != SMOKE):
+        component = None
+        if name in recorded:
+            component = _recorded(catalog.recipes[name], recorded[name], target.python)
+        elif not recorded_only:
+            component = _found(catalog.recipes[name], target.python, emit)
+        if component:
+            recipe, python = catalog.recipes[name], target.python
+            harmful = (
+                f for v in recipe.variants for f in torch_guard.harmful_files(v, python, archs)
+            )
+            misfit = next((f"{path.name} breaks it" for path in harmful), "")
+            misfit = torch_guard.mismatch_of(recipe, python) or misfit
+            yield replace(component, misfit=misfit, fix=_fix(name, target, catalog))
+
+
+def _fix(name: str, target: Environment, catalog: Catalog) -> str:
+    """--into replaces a torch that is not for ROCm only if a stack is named."""
+    command, torch = f"gfxsmith install {name} {target.flag}", target.python.torch
+    if target.managed or not torch or torch.hip:
+        return command
+    stack = target.record and target.record.stack
+    return f"{command} --stack {stack if stack in catalog.stacks else next(iter(catalog.stacks))}"
+
+
+def without_recipes(target: Environment, catalog: Catalog, emit: Sink) -> dict[str, str]:
+    """Give the reason for each recorded component that cannot be checked."""
+    names = (
+        sorted(target.record.components.keys() - catalog.recipes.keys()) if target.record else []
+    )
+    why = "its recipe is gone; name its folder with --recipes"
+    for name in names:
+        emit(WarningEvent(f"{name} is not checked: {why}"))
+    return dict.fromkeys(names, why)
+
+
+def _recorded(recipe: Recipe, kept: Installed, python: Interpreter) -> Component | None:
+    """It is checked even if it is gone, or is no longer a ROCm build."""
+    indexed = recipe.variants[kept.variant_index : kept.variant_index + 1]
+    named = (each for each in (*indexed, *recipe.variants) if each.name == kept.variant)
+    variant = next(named, None) or _likeliest(recipe.variants, python)
+    found = python.find(variant.distributions)
+    if found and found.version != kept.version:  # somebody has replaced it
+        return _component(recipe, _likeliest(recipe.variants, python), None, python)
+    if found or kept.distribution or not variant.has_files:
+        return _component(recipe, variant, kept, python)
+    return None  # it comes inside another's wheel
+
+
+def _found(recipe: Recipe, python: Interpreter, emit: Sink) -> Component | None:
+    """A name is not enough where a CPU or CUDA build, or another project, has the same one."""
+    named = [each for each in recipe.variants if python.find(each.distributions)]
+    ours = [each for each in named if _is_recognised(each, python)]
+    if ours:
+        return _component(recipe, _likeliest(ours, python), None, python)
+    if stranger := python.find(each.distribution for each in named if each.checks.found_by):
+        emit(Note(f"{stranger.name} {stranger.version} is not checked: it is no known ROCm build."))
+    return None
+
+
+def _is_recognised(variant: Variant, python: Interpreter) -> bool:
+    marks = variant.checks.found_by
+    return marks is None or (bool(marks) and _are_there([*marks, *variant.checks.code], python))
+
+
+def _likeliest(variants: Iterable[Variant], python: Interpreter) -> Variant:
+    """The first that is installed with all its compiled files."""
+
+    def fit(variant: Variant) -> tuple[bool, bool]:
+        return bool(python.find(variant.distributions)), _are_there(variant.checks.code, python)
+
+    return max(variants, key=fit)
+
+
+def _are_there(patterns: Iterable[str], python: Interpreter) -> bool:
+    return all(
+        any(glob.glob(pattern, root_dir=folder, recursive=True) for folder in python.site)  # noqa: PTH207
+        for pattern in patterns
+    )
+
+
+def _component(
+    recipe: Recipe, variant: Variant, kept: Installed | None, python: Interpreter
+) -> Component:
+    found = python.find(variant.distributions)
+    return Component(
+        name=recipe.name,
+        variant=variant.name,
+        distribution=found.name if found else next(iter(variant.distributions), None),
+        options=kept.options if kept else {},
+        checks=variant.checks,
+        folder=recipe.folder,
+        built=bool(kept and variant.source),
+        seen_simulated=variant.tried in ("simulated", "gpu"),
+    )
+
+
+# The smoke kernel for an environment that does not hold it, built in gfxsmith's cache.
+
+
+def unpack_kernel(
+    folder: Path,
+    target: Environment,
+    catalog: Catalog,
+    settings: Settings,
+    detection: Detection,
+    emit: Sink,
+) -> Path:
+    alone = replace(
+        settings, components=(SMOKE,), options={}, for_model=(), training=False, python=None
+    )
+    plan = resolve(make_request(alone, catalog, target, detection, emit), catalog)
+    refuse_without_compiler(plan)
+    tools = Services(settings, emit)
+    builder = tools.builder(plan, target.python)
+    wheel = builder.wheel_for(plan.steps[-1], tools.toolchains.provide(plan, target.python), {})
+    with zipfile.ZipFile(wheel.path) as archive:
+        archive.extractall(folder)
+    return folder / KERNEL_PACKAGE
+
+
+# Saves checks for a CI system.
+
+
+def save(
+    report: Report,
+    *,
+    junit: Path | None = None,
+    markdown: Path | None = None,
+    add_to: Path | None = None,
+) -> None:
+    """`add_to` is a Markdown file that others write to as well."""
+    wanted = ((junit, "w", formats.junit), (markdown, "w", formats.markdown))
+    for path, mode, render in (*wanted, (add_to, "a", formats.markdown)):
+        if path is None:
+            continue
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open(mode, encoding="utf-8") as stream:
+                stream.write(render(report))
+        except OSError as error:
+            raise UsageError(
+                f"cannot write {path}: {error.strerror}", hint="check the path"
+            ) from error
+
+
+# Finds AMD's simulator for a validation, and fetches it when the level is required.
+
+
+def what_to_simulate(
+    target: Environment,
+    detection: Detection,
+    prefixes: Sequence[Path],
+    built: Collection[str],
+    catalog: Catalog,
+    settings: Settings,
+    emit: Sink,
+) -> Simulating:
+    """`prefixes` are the environment's ROCm trees, and `built` is what this command built."""
+    everything = settings.require == Level.SIMULATED
+    if settings.simulator == NO_SIMULATOR:
+        return Simulating(why_not="--simulator none turns the simulator off" * everything)
+    own = [folder / DEVEL for folder in target.python.site]
+    simulator = chosen_simulator(settings) or find_simulator([*own, *prefixes])
+    has_gpus = set(detection.build_for) <= {gpu.runs_as for gpu in detection.in_use}
+    if simulator or has_gpus or not everything:
+        return Simulating(simulator, everything, frozenset(() if settings.locked else built))
+    try:
+        return Simulating(_fetched(target, detection.build_for, catalog, settings, emit), True)
+    except GfxsmithError as error:
+        return Simulating(why_not=f"no simulator was found: {error.message}; {_NAME_ONE}")
+
+
+def _fetched(
+    target: Environment, archs: Sequence[str], catalog: Catalog, settings: Settings, emit: Sink
+) -> Simulator:
+    """It is in ROCm's development package. One release's simulator runs another's HIP."""
+    from gfxsmith.operations.services import Services
+
+    recorded = target.record and target.record.stack
+    stacks = sorted(catalog.stacks.values(), key=lambda stack: stack.name != recorded)
+    fitting = (s for s in stacks if s.toolchain and (not s.archs or set(archs) <= set(s.archs)))
+    if not (stack := next(fitting, None)):
+        raise GfxsmithError(f"no stack has a development package for {', '.join(archs)}")
+    toolchain = Services(settings, emit).toolchains.from_index(stack, archs, target.python)
+    assert toolchain.prefix is not None
+    if not (simulator := find_simulator([toolchain.prefix])):
+        raise GfxsmithError(f"the development package of {stack.name} has none")
+    return simulator
+
+
+# One torch kernel on the GPU before a long build, so that a wrong stack costs seconds.
+
+
+def preflight_torch(
+    planned: InstallPlan,
+    python: Interpreter,
+    variables: Mapping[str, str],
+    settings: Settings,
+    emit: Sink,
+) -> None:
+    """Raise if torch fails on a GPU that is built for. One that cannot be had is only a warning.
+
+    `python` is the staged environment, with its packages, and `variables` are its run-time ones.
+    """
+    plan, detection = planned.plan, planned.detection
+    builds = [s.title for s in plan.steps if s.action is Action.BUILD and s.name != SMOKE]
+    usable = (gpu for gpu in detection.in_use if gpu.hip_index is not None)
+    gpus = {gpu.runs_as: gpu for gpu in usable if gpu.runs_as in plan.build_for}
+    step = next((step for step in plan.steps if step.name == TORCH), None)
+    if not (builds and gpus and python.torch and step and _OP in step.variant.checks.ops):
+        return
+    from gfxsmith.validate.components import check_components  # numpy is slow to import
+    from gfxsmith.validate.gpu import split_qkv
+
+    record = Record(archs=plan.build_for, variables=variables)
+    staged = replace(planned.target, interpreter=python, record=record)
+    one_op = step.variant.checks.model_copy(update={"ops": (_OP,)})
+    torch = Component(TORCH, step.variant.name, TORCH, step.options, one_op, step.recipe.folder)
+    with subject_for(
+        staged, detection, planned.catalog, settings, emit, verifying=False
+    ) as subject:
+        subject = replace(subject, components=(torch,), archs=tuple(gpus))
+        checks = check_components(subject, list(gpus.values()), partial(split_qkv, subject), emit)
+    if failures := Report(checks).failures:
+        raise ValidationError(
+            f"torch {python.torch.version} fails on {failures[0].detail}",
+            hint=f"{', '.join(builds)} was not built, as it could not have run; mend the cause "
+            "above (gfxsmith doctor looks for it), or take another --stack",
+        )

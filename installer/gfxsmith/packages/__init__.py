@@ -1,0 +1,1 @@
+"""Resolves, pins and installs Python packages, through uv."""

@@ -1,0 +1,123 @@
+"""Takes over the downloads that uv cannot finish: it begins a broken file again, and we go on."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from gfxsmith.base.errors import FetchError
+from gfxsmith.base.events import Note, Sink
+from gfxsmith.base.files import json_digest
+from gfxsmith.catalog.stack import Stack
+from gfxsmith.packages import uv
+from gfxsmith.packages.interpreter import Interpreter
+from gfxsmith.packages.pins import Pins, local_pin
+from gfxsmith.packages.pylock import Pin, file_name, files_of, sha256_of
+from gfxsmith.packages.spec import Changes, InstallSpec
+from gfxsmith.packages.stack_index import DryRun, name_of, tie_to_stack
+from gfxsmith.packages.unhashed import fetch_closure, fitting
+
+
+@dataclass(slots=True)
+class _Fetching:
+    """Resolves with the stack's files, once they have been fetched here."""
+
+    dry: DryRun
+    pins: Pins
+    stack: Stack
+    python: Interpreter
+    files: dict[str, Path] = field(default_factory=dict)
+
+    def closure(self, order: InstallSpec) -> Iterable[str]:
+        fetched = fetch_closure(order, self.stack, self.pins, self.python, {})
+        self.files = {name: each.wheel for name, each in fetched.items()}
+        return self.files
+
+    def added(self, order: InstallSpec, wheels_only: Sequence[str]) -> Iterable[str]:
+        return self.dry.added(replace(order, files=self.files), wheels_only)
+
+
+@dataclass(frozen=True, slots=True)
+class Resuming:
+    """A file in `marks` tells a later run to go on with that package."""
+
+    pins: Pins
+    marks: Path
+    emit: Sink
+
+    def resolve(
+        self,
+        order: InstallSpec,
+        stack: Stack | None,
+        archs: Sequence[str],
+        python: Interpreter,
+        unowned: frozenset[str] = frozenset(),
+    ) -> tuple[InstallSpec, Changes]:
+        """Tie an order to the stack, and say what it would change in `python`.
+
+        uv reads a wheel on an index without metadata files. If that breaks off, it is fetched here.
+        """
+        mark, pins = self.marks / f"index-{json_digest(stack and stack.index)[:16]}", self.pins
+        if not mark.exists():
+            try:
+                dry = DryRun(pins.uv, python.executable)
+                return tie_to_stack(dry, order, stack, archs, pins.downloads, unowned), dry.changes
+            except FetchError as error:
+                name = uv.broken_download(error.message)
+                if not (name and stack and stack.index and stack.is_owner_of(name)):
+                    raise
+                self._note(name, mark)
+        assert stack is not None
+        own = _Fetching(DryRun(pins.uv, python.executable), pins, stack, python)
+        order = tie_to_stack(own, order, stack, archs, pins.downloads, unowned)
+        return replace(order, files=own.files), own.dry.changes
+
+    def install(
+        self,
+        install: Callable[[InstallSpec], None],
+        order: InstallSpec,
+        versions: Mapping[str, str],
+        python: Interpreter,
+    ) -> None:
+        """`versions` has what the order adds to `python`, by name."""
+        marks = {name: self.marks / f"{name}-{version}" for name, version in versions.items()}
+        ours = {name for name, mark in marks.items() if mark.exists()}
+        while True:
+            try:
+                return install(self._with_our_files(order, {n: versions[n] for n in ours}, python))
+            except FetchError as error:
+                broken = uv.broken_download(error.message)
+                if not broken or broken in ours or broken not in versions:
+                    raise
+                self._note(broken, marks[broken])
+                # A second break shows a poor link, on which uv would waste a try for each file.
+                ours = set(versions) if ours else {broken}
+
+    def _note(self, name: str, mark: Path) -> None:
+        self.emit(Note(f"The download of {name} broke off; fetching it so it resumes."))
+        self.marks.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+
+    def _with_our_files(
+        self, order: InstallSpec, versions: Mapping[str, str], python: Interpreter
+    ) -> InstallSpec:
+        if order.pinned:
+            pinned = [self._fetched(p) if p["name"] in versions else p for p in order.pinned]
+            return replace(order, pinned=pinned)
+        direct = {name_of(text) for text in order.requirements if Requirement(text).url}
+        files = dict(order.files)
+        for name in sorted(versions.keys() - direct - files.keys()):
+            index = order.sources.get(name, order.index if name in order.owned else None)
+            links = self.pins.links_for(name, index, flat=order.index_is_flat and bool(index))
+            link = fitting(links, python).get(Version(versions[name]))
+            if link and link.name.endswith(".whl") and not link.url.startswith("file:"):
+                files[name] = self.pins.downloads.from_link(link)
+        exact = [f"{name}=={versions[name]}" for name in files.keys() & versions.keys()]
+        return replace(order, requirements=[*order.requirements, *exact], files=files)
+
+    def _fetched(self, pin: Pin) -> Pin:
+        wheels = [f for f in files_of(pin) if "url" in f and file_name(f).endswith(".whl")]
+        paths = [self.pins.downloads.from_url(file["url"], sha256_of(file)) for file in wheels]
+        return local_pin(pin["name"], paths) if paths else pin

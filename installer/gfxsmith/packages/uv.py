@@ -1,0 +1,322 @@
+"""Runs uv, and reads what it prints."""
+
+import base64
+import csv
+import hashlib
+import json
+import platform
+import re
+import shutil
+import time
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import tomli_w
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from gfxsmith.base import proc
+from gfxsmith.base.errors import FetchError, GfxsmithError, InstallError, ResolveError
+from gfxsmith.base.events import Downloading, Sink, discard
+from gfxsmith.base.files import publishing, read_text, text_at
+from gfxsmith.base.http import OFFLINE_HINT, Net, for_uv, hint_for
+from gfxsmith.base.urls import PYPI, PYTHONS, Index
+from gfxsmith.packages.interpreter import Interpreter
+from gfxsmith.packages.pylock import Pin, pylock_of
+from gfxsmith.packages.spec import PROJECT, Changes, InstallSpec, spec_files
+
+# These would steer uv to another environment, or to other versions or bytes, than we name.
+_DROPPED = (
+    *("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME", "UV_PYTHON", "UV_SYSTEM_PYTHON"),
+    *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_TORCH_BACKEND", "UV_NO_SOURCES"),
+    *("UV_INDEX_URL", "UV_REQUIRE_HASHES", "UV_VENV_SEED", "UV_NO_CONFIG"),
+    *("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX"),  # they come back among `indexes`
+    *("UV_NO_SOURCES_PACKAGE", "UV_NO_VERIFY_HASHES", "UV_WORKING_DIR", "UV_PROJECT"),
+)
+_POLL_S = 0.01
+# A lock lists the wheels for every glibc, so that it is the same wherever it was made.
+_ANY_GLIBC = f"{platform.machine()}-manylinux_2_40"
+NO_WHEELS = re.compile(r"Wheels are required for `([\w.-]+)")
+_NOT_CACHED = re.compile(r"there (is|are) no versions? of|not found in the cache|(is|was) disabled")
+_NETWORK_FAILURE = re.compile(
+    r"Failed to (fetch|download)|Hash mismatch|could not be queried|Request failed after"
+    r"|error sending request|an upstream reader returned|HTTP status \w+ error"
+    r"|Failed to read from zip file"
+)
+_NOT_ON_INDEX = re.compile(r"there is no version of|not found in the package registry")
+_BEGUN = re.compile(r"^Downloading (\S+) \(([\d.]+)([KMG])iB\)$", re.MULTILINE)
+_DONE = re.compile(r"^ Downloaded (\S+)$", re.MULTILINE)
+_FAILED_FILE = re.compile(
+    r"Failed to download `([\w.-]+)|Failed to (?:read metadata: \S*/|unzip wheel: )([\w.]+)-\d"
+)
+_NEVER_BEGAN = re.compile(r"HTTP status|Hash mismatch|error sending request|disabled")
+_FORBIDDEN = re.compile(r"\b40[13] (Unauthorized|Forbidden)")
+_MOST_LINES = 20
+_UNSHARED = ".gfxsmith-unshared"
+
+
+class Uv:
+    def __init__(
+        self,
+        environ: Mapping[str, str],
+        *,
+        cache: Path,
+        net: Net,
+        indexes: Sequence[Index] = (),
+        emit: Sink = discard,
+    ) -> None:
+        """`indexes` are the user's own, which come before PyPI."""
+        self.indexes = indexes
+        self._net = net
+        self._emit = emit
+        self._env = {name: value for name, value in environ.items() if name not in _DROPPED}
+        self._env.setdefault("UV_CACHE_DIR", str(cache))
+        # An edit to a hard link would reach the cache and every other environment. A copy shares
+        # its blocks where the file system can.
+        self._env.setdefault("UV_LINK_MODE", "copy")
+        if indexes and all(index.path for index in indexes):
+            # A directory of wheels has some versions of public packages, and is not their owner.
+            self._env.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match")
+        self._env |= for_uv(environ) | net.tls.for_uv(environ)
+        if (index := net.mirrored(PYPI)) != PYPI:
+            self._env["UV_DEFAULT_INDEX"] = index  # not in argv: it may hold a password
+        if (pythons := net.mirrored(PYTHONS)) != PYTHONS:
+            self._env["UV_PYTHON_INSTALL_MIRROR"] = pythons
+        if net.offline:
+            self._env["UV_OFFLINE"] = "1"
+
+    def venv(self, folder: Path, python: str | Path) -> Path:
+        """Make a venv, and return its Python. uv downloads a version that the machine lacks."""
+        self._run(["venv", "--no-project", "--python", python, folder], f"get Python {python}")
+        return folder / "bin/python"
+
+    @staticmethod
+    def let_see(venv: Path, folders: Sequence[Path]) -> None:
+        """Let a venv import from other site folders, after its own."""
+        (site,) = venv.glob("lib/*/site-packages")
+        lines = (f"import site; site.addsitedir({str(folder)!a})\n" for folder in folders)
+        (site / "gfxsmith-target.pth").write_text("".join(lines))
+
+    def closure(self, python: Path, order: InstallSpec) -> list[str]:
+        """The names that the requirements lead to, looking at `order.index` and then at PyPI.
+
+        No sdist runs but that of a requirement itself, which is tied to that index.
+        """
+        command: list[str | Path] = [
+            *("pip", "compile", "--python", python, "--no-header"),
+            *("--no-annotate", "--index-strategy=unsafe-first-match", "--only-binary=:all:"),
+        ]
+        from_sdist: set[str] = set()
+        with spec_files(self._mirrored(order), self.indexes, index_has_others=True) as (
+            folder,
+            arguments,
+        ):
+            while True:
+                flags = [*arguments, *(f"--no-binary={name}" for name in from_sdist)]
+                try:
+                    pins = self._run([*command, *flags], "resolve the stack's packages", folder)
+                except (ResolveError, FetchError) as error:  # AMD's `rocm` has no wheel
+                    named = order.names.intersection(NO_WHEELS.findall(error.message))
+                    if named <= from_sdist:
+                        raise
+                    from_sdist |= named
+                else:
+                    return [line.partition("==")[0] for line in pins.splitlines() if "==" in line]
+
+    def changes(
+        self, python: Path, order: InstallSpec, *, wheels_only: Sequence[str] = ()
+    ) -> Changes:
+        """What `install` would do. It changes nothing."""
+        flags = [f"--only-binary={name}" for name in wheels_only]
+        flags += ["--dry-run", "--output-format", "json", "--break-system-packages"]
+        refresh = [] if self._net.offline else ["--refresh"]
+        try:
+            answer = self._install(python, order, flags + refresh * (order.upgrade is not None))
+        except ResolveError:  # uv may have gone by a page that the index has since added to
+            answer = self._install(python, order, flags + refresh)
+        changes = json.loads(answer)["changes"]
+        added, removed = (
+            {c["name"]: c.get("version") or "" for c in changes if c["action"] in actions}
+            for actions in (("installed", "reinstalled"), ("uninstalled", "reinstalled"))
+        )
+        return Changes(added, removed)
+
+    def pins(
+        self,
+        python: Interpreter,
+        order: InstallSpec,
+        preferred: Iterable[Pin],
+        *,
+        wheels_only: Sequence[str] = (),
+        remote: bool = False,
+    ) -> list[Pin]:
+        """Every file that the order leads to. A `preferred` version or commit stays if it can.
+
+        With `remote`, the user's indexes on this machine are left out.
+        """
+        indexes = [index for index in self.indexes if not (remote and index.path)]
+        keys = ("name", "version", "vcs")
+        earlier = pylock_of([{key: pin[key] for key in keys if key in pin} for pin in preferred])
+        command: proc.Argv = [
+            *("pip", "compile", "--quiet", "--python", python.executable, "-o", "pylock.toml"),
+            *("--python-version", python.version, "--python-platform", _ANY_GLIBC),
+            *([] if self._net.offline else ["--refresh"]),
+            *(f"--only-binary={name}" for name in wheels_only),
+        ]
+        with spec_files(self._mirrored(order), indexes) as (folder, arguments):
+            (folder / "pylock.toml").write_text(tomli_w.dumps(earlier), encoding="utf-8")
+            self._run([*command, *arguments], "resolve packages", folder)
+            found: list[Pin] = tomllib.loads(read_text(folder / "pylock.toml")).get("packages", [])
+        return found
+
+    def versions(self, python: Path, order: InstallSpec) -> dict[str, str]:
+        """What the order resolves to today, whatever is installed."""
+        command: proc.Argv = [
+            "pip",
+            "compile",
+            "--python",
+            python,
+            "--no-header",
+            "--no-annotate",
+            *([] if self._net.offline else ["--refresh"]),
+        ]
+        with spec_files(self._mirrored(order), self.indexes) as (folder, arguments):
+            lines = self._run([*command, *arguments], "resolve packages", folder).splitlines()
+        return dict(line.partition("==")[::2] for line in lines if "==" in line)
+
+    def forget(self, names: Sequence[str]) -> None:
+        self._run(["cache", "clean", *names], "clean uv's cache")
+
+    def install(self, python: Path, order: InstallSpec) -> None:
+        self._install(python, order, [])
+
+    def install_exactly(
+        self, python: Path, order: InstallSpec, *, prefix: Path | None = None
+    ) -> None:
+        """Install the requirements and nothing that they need; under `prefix`, if one is given."""
+        place = ["--prefix", str(prefix)] if prefix else ["--reinstall"]
+        self._install(python, order, ["--no-deps", *place])
+
+    def uninstall(self, python: Path, names: Sequence[str]) -> None:
+        self._run(["pip", "uninstall", "--python", python, *names], "remove packages")
+
+    def build_command(self, python: Path, source: Path, out: Path) -> proc.Argv:
+        """Builds a wheel with what `python` has. The caller gives the environment."""
+        return [
+            *(find_uv_bin(), "build", "--wheel", "--no-build-isolation", "--no-config"),
+            *("--no-cache", "--offline", "--python", python, "--out-dir", out, source),
+        ]
+
+    def _install(self, python: Path, order: InstallSpec, flags: Sequence[str]) -> str:
+        with spec_files(self._mirrored(order), self.indexes) as (folder, arguments):
+            flags = [*flags, "--verify-hashes"]  # whatever the user's uv.toml says
+            command: proc.Argv = ["pip", "install", "--python", python, *flags, "-r", *arguments]
+            if order.pinned and not self._net.offline:
+                # A hash makes a cached file as good as new, though a mirror may say it is stale.
+                with suppress(GfxsmithError):
+                    return self._run([*command, "--offline"], "install packages", folder)
+            return self._run(command, "install packages", folder)
+
+    def _mirrored(self, order: InstallSpec) -> InstallSpec:
+        sources = {name: self._net.mirrored(url) for name, url in order.sources.items()}
+        return replace(
+            order, index=order.index and self._net.mirrored(order.index), sources=sources
+        )
+
+    def _run(self, arguments: proc.Argv, purpose: str, folder: Path = Path("/")) -> str:
+        """It never runs in the user's folder, where a project could configure it."""
+        argv: proc.Argv = [find_uv_bin(), "--color", "never", "--no-progress", *arguments]
+        shown = None
+        with proc.Child(argv, env=self._env, cwd=folder) as child:
+            while True:
+                finished = child.poll()
+                state = downloads(finished.stderr if finished else child.stderr_so_far())
+                if state and state != shown:
+                    self._emit(shown := state)
+                if finished:
+                    break
+                time.sleep(_POLL_S)
+        if not finished.ok:
+            raise failure(purpose, finished.output, offline=self._net.offline)
+        return finished.stdout
+
+
+# Reads what uv prints.
+
+
+def downloads(output: str) -> Downloading | None:
+    """uv names a large file when it starts and when it has it, so this moves a file at a time."""
+    sizes = {
+        name: int(float(number) * 1024 ** ("KMG".index(unit) + 1))
+        for name, number, unit in _BEGUN.findall(output)
+    }
+    if not sizes:
+        return None
+    done = sizes.keys() & _DONE.findall(output)
+    finished = len(done) == len(sizes)
+    names = sorted(sizes if finished else sizes.keys() - done, key=sizes.__getitem__, reverse=True)
+    title = names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
+    return Downloading(title, sum(sizes[name] for name in done), sum(sizes.values()), finished)
+
+
+def broken_download(message: str) -> str | None:
+    """The package whose file began to arrive, and broke off."""
+    failed = _FAILED_FILE.search(message)
+    if not failed or _NEVER_BEGAN.search(message):
+        return None
+    return canonicalize_name(failed[1] or failed[2])
+
+
+def failure(purpose: str, output: str, *, offline: bool) -> GfxsmithError:
+    _, marker, rest = output.partition("error: ")
+    lines = (rest if marker else output).replace(PROJECT, "this install").splitlines()
+    message = f"cannot {purpose}: " + "\n".join(
+        [line for line in lines if line.strip()][:_MOST_LINES]
+    )
+    if offline and _NOT_CACHED.search(output):
+        return FetchError(message, hint=OFFLINE_HINT)
+    if _FORBIDDEN.search(output):
+        return FetchError(message, hint=hint_for("HTTP 403"))
+    if _NETWORK_FAILURE.search(output):
+        return FetchError(message, hint=hint_for(output))
+    if _NOT_ON_INDEX.search(output):
+        return ResolveError(message, hint="check that name and version, or try another --stack")
+    if "No solution found" in output:
+        hint = "change or uninstall the package that is in the way, or use a new --env"
+        return ResolveError(message, hint=hint)
+    if "No interpreter found" in output or "No download found" in output:
+        kind = FetchError if offline else ResolveError
+        return kind(message, hint="install that Python, or name another with --python")
+    return InstallError(message, hint="mend the cause above and run the command again")
+
+
+# Parts a package cache of format 1 from the environments whose files are hard links into it.
+
+
+def unshare(cache: Path, uv: Uv) -> None:
+    """Give the cache copies of its own, once. A package that an edit has reached is dropped."""
+    if not cache.is_dir() or (cache / _UNSHARED).exists():
+        return
+    with suppress(OSError, GfxsmithError):  # the next command tries again
+        edited = set()
+        for record in cache.glob("archive-v*/*/*.dist-info/RECORD"):
+            for name, digest, *_ in (
+                row for row in csv.reader(text_at(record).splitlines()) if row[1:]
+            ):
+                path = record.parent.parent / name
+                if path.is_file() and path.stat().st_nlink > 1 and not _copied_whole(path, digest):
+                    edited.add(record.parent.name.partition("-")[0])
+        if edited:
+            uv.forget(sorted(edited))
+        (cache / _UNSHARED).touch()
+
+
+def _copied_whole(path: Path, listed: str) -> bool:
+    with publishing(path) as pending:
+        shutil.copy2(path, pending)
+    with path.open("rb") as stream:
+        digest = base64.urlsafe_b64encode(hashlib.file_digest(stream, "sha256").digest())
+    return not listed.startswith("sha256=") or listed == f"sha256={digest.decode().rstrip('=')}"

@@ -1,0 +1,144 @@
+"""From a request to a plan, or to a refusal that names every candidate.
+
+Once the stack and Python are fixed no choice bears on another, so they are simply tried in order.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from gfxsmith.base.errors import ResolveError
+from gfxsmith.catalog.catalog import SMOKE, Catalog
+from gfxsmith.catalog.stack import Stack
+from gfxsmith.planner import stacks
+from gfxsmith.planner.compiler import choose_compiler
+from gfxsmith.planner.plan import Plan, Request
+from gfxsmith.planner.stacks import Reach, StackMismatch, check_fit, reach_of, unsupported_archs
+from gfxsmith.planner.steps import Conflict, StepMaker, asked_for, with_best_python
+from gfxsmith.planner.variants import Platform, Refusal
+
+Refused = list[tuple[Stack | None, Refusal]]
+
+
+def resolve(
+    request: Request, catalog: Catalog, mark_present: Callable[[Plan], Plan] = lambda plan: plan
+) -> Plan:
+    """A plan whose compiler is missing is returned if no stack can do better, or if its stack is
+    the environment's own. Only steps that are not present need a compiler.
+    """
+    search = _Search(
+        catalog, reach_of([*asked_for(request, catalog), SMOKE], catalog), mark_present
+    )
+    posed = stacks.with_override(request, catalog.archs)
+    has_posed = posed is not None and posed.archs == (request.recorded_pose,)
+    candidates = list(stacks.candidates(request, catalog, search.reach))
+    # A card poses only on a stack that lacks it, and never to get round what a component needs.
+    lacks = (each for each in candidates if posed and unsupported_archs(each[0], request))
+    posing = [(stack, f"{why}, with the override") for stack, why in lacks]
+    own = [each for each in posing if each[0] and each[0].name == request.recorded_stack]
+    plan = search.first(posed, own, []) if posed and has_posed else None
+    refused: Refused = []
+    plan = plan or search.first(request, candidates, refused)
+    hint = ""
+    is_option = all(isinstance(refusal, StackMismatch) for _, refusal in refused)
+    if posed and is_option and (not plan or _has_no_compiler(plan)):
+        agreed = request.gfx_override or has_posed
+        other = search.first(posed, posing, refused if agreed else [])
+        if other and agreed:
+            plan = other if not plan or not _has_no_compiler(other) else plan
+        elif other and not _has_no_compiler(other):
+            hint = stacks.override_hint(request, other)
+    if not plan:
+        raise _error(request, refused, hint)
+    if hint and plan.compiler:
+        plan = replace(plan, compiler=replace(plan.compiler, hint=hint))
+    return stacks.explained(plan, request)
+
+
+@dataclass(frozen=True, slots=True)
+class _Search:
+    catalog: Catalog
+    reach: Reach
+    mark_present: Callable[[Plan], Plan]
+
+    def first(
+        self, request: Request, candidates: Sequence[stacks.Candidate], refused: Refused
+    ) -> Plan | None:
+        """The plan of the first candidate that fits. Those that do not are added to `refused`."""
+        stranded: Plan | None = None
+        for stack, why in candidates:
+            try:
+                remark, doubts = check_fit(stack, request)
+                plan_for = partial(self._plan, request, stack)
+                plan = with_best_python(plan_for, stack, request, self.reach)
+                plan = self.mark_present(stacks.finished(plan, request))
+            except Refusal as refusal:
+                refused.append((stack, refusal))
+                continue
+            compiler = choose_compiler(plan, request, self.catalog.archs)
+            warnings = (*doubts, *plan.warnings, *_changes(plan, request))
+            plan = replace(plan, stack_why=why + remark, compiler=compiler, warnings=warnings)
+            is_own = stack is not None and stack.name == request.recorded_stack
+            if compiler and _has_no_compiler(plan) and not is_own:
+                stranded = stranded or plan
+                refused.append((stack, StackMismatch([compiler.why])))
+                continue
+            others = [each for each in refused if each[0] is not stack]
+            reasons = [plan.stack_why, *_grouped(others, ": ", "; ")]
+            return replace(plan, stack_why="; not ".join(reasons))
+        return stranded
+
+    def _plan(self, request: Request, stack: Stack | None, python: str) -> Plan:
+        ground = Platform(tuple(map(self.catalog.archs.info, request.archs)), stack, python)
+        maker = StepMaker(request, self.catalog, ground)
+        steps = maker.steps()
+        warnings = maker.warnings
+        planned = {step.name for step in steps}
+        warnings += [f"{name} is not in the plan, so its options have no effect" for name in
+                     request.options if name not in planned]  # fmt: skip
+        if request.models and not any(step.variant.model and step.named for step in steps):
+            warnings.append("--for-model has no effect on these components")
+        return Plan(request.arch, request.archs, stack, "", python, steps, None, tuple(warnings))
+
+
+def _has_no_compiler(plan: Plan) -> bool:
+    return plan.compiler is not None and plan.compiler.provider == "none"
+
+
+def _changes(plan: Plan, request: Request) -> list[str]:
+    changes = []
+    if plan.stack and request.recorded_stack not in (None, plan.stack.name):
+        changes.append(f"stack {request.recorded_stack} to {plan.stack.name}")
+    if not request.python and request.recorded_python not in (None, plan.python):
+        changes.append(f"Python {request.recorded_python} to {plan.python}")
+    return [f"the environment changes from {change}" for change in changes]
+
+
+def _grouped(refused: Refused, lead: str, joint: str) -> list[str]:
+    """Stacks that were refused for the same reasons, but for their own ROCm, share an entry."""
+    groups: dict[str, list[str]] = {}
+    for stack, refusal in refused:
+        own = f", not {stack.rocm}" if stack else ""
+        reasons = (text.removesuffix(own) if len(refused) > 1 else text for text in refusal.reasons)
+        names = groups.setdefault(joint.join(reasons), [])
+        names += {stack.name if stack else ""} - set(names)
+    return [f"{', '.join(names) or 'any stack'}{lead}{text}" for text, names in groups.items()]
+
+
+def _error(request: Request, refused: Refused, hint: str) -> ResolveError:
+    if conflict := next((r for _, r in refused if isinstance(r, Conflict)), None):
+        return ResolveError(conflict.reasons[0], hint=conflict.hint)
+    what = ", ".join(map(str, request.wanted))
+    groups = _grouped(refused, ":\n    ", "\n    ")
+    if len(groups) == 1 and len({stack and stack.name for stack, _ in refused}) > 1:
+        groups = ["any stack:" + groups[0].partition(":")[2]]
+    entries = [f"  with {entry}" for entry in groups]
+    # A stack that got as far as the components says more than one that did not.
+    nearest = sorted(
+        (refusal for _, refusal in refused), key=lambda r: isinstance(r, StackMismatch)
+    )
+    hints = filter(None, (hint, *(refusal.hint for refusal in nearest)))
+    return ResolveError(
+        "\n".join([f"{what} cannot be had for {', '.join(request.archs)}", *entries]),
+        hint=next(hints, "gfxsmith list shows the stacks; more can be added in gfxsmith.toml"),
+    )

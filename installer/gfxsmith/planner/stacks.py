@@ -1,0 +1,366 @@
+"""The stacks to try, in order."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from packaging.version import Version
+
+from gfxsmith.base.errors import ResolveError
+from gfxsmith.base.text import release_of
+from gfxsmith.catalog.catalog import TORCH, Catalog
+from gfxsmith.catalog.recipe import Variant
+from gfxsmith.catalog.stack import DEVICES, LOCAL, ROCM, Stack, rocm_tag
+from gfxsmith.hardware.arch import ArchTable, Known, version_of_arch
+from gfxsmith.hardware.host import OVERRIDE, DriverFit, overridden_arch
+from gfxsmith.packages.interpreter import Torch
+from gfxsmith.planner.compiler import NO_TREE
+from gfxsmith.planner.plan import Action, Plan, Request
+from gfxsmith.planner.variants import Refusal
+
+EXISTING = "existing"
+Candidate = tuple[Stack | None, str]
+
+
+# All that a request could lead to, under any stack.
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    names: frozenset[str]
+    variants: tuple[Variant, ...]
+
+    @property
+    def has_torch(self) -> bool:
+        return TORCH in self.names or any(variant.when.torch for variant in self.variants)
+
+    @property
+    def needs_stack(self) -> bool:
+        return self.has_torch or any(
+            variant.from_stack
+            or variant.when.rocm
+            or "stack" in variant.indexes.values()
+            or ROCM in (*variant.build.system, *variant.run.system)
+            for variant in self.variants
+        )
+
+    @property
+    def needs_hip(self) -> bool:
+        return any("hip" in (v.build.compiler, v.run.compiler) for v in self.variants)
+
+
+def reach_of(names: Iterable[str], catalog: Catalog) -> Reach:
+    pending, seen = list(names), {}
+    while pending:
+        recipe = catalog.recipe(pending.pop())
+        if recipe.name not in seen:
+            seen[recipe.name] = recipe.variants
+            pending += [name for v in recipe.variants for name in (*v.needs, *v.wants)]
+    return Reach(frozenset(seen), tuple(v for variants in seen.values() for v in variants))
+
+
+def candidates(request: Request, catalog: Catalog, reach: Reach) -> Iterator[Candidate]:
+    """Each stack, with the reason to give if it is the one."""
+    is_local = (request.stack or "").startswith(LOCAL)
+    named = catalog.stack(request.stack) if request.stack and not is_local else None
+    torch = request.existing.torch if request.existing else None
+    if not (reach.needs_stack or _a_stack_gives_the_compiler(request, reach, named)):
+        yield None, "no component needs one"
+    elif torch and torch.hip:
+        if named and not named.allows(TORCH, torch.version):
+            raise ResolveError(
+                f"that environment has torch {torch.version}, which is not stack {named.name}'s",
+                hint="--into keeps a ROCm torch: leave out --stack, or uninstall torch there",
+            )
+        stack = _around(torch, catalog, named, request.archs)
+        if not (request.gfx_override or request.recorded_pose):  # its own files will tell
+            stack = stack.model_copy(update={"archs": ()})
+        elif not stack.archs and (posed := with_override(request, catalog.archs)):
+            stack = stack.model_copy(update={"archs": posed.archs})
+        yield stack, f"torch {torch.version} is in the environment, and is kept"
+    elif not reach.has_torch:
+        yield from _without_torch(request, catalog, named)
+    elif request.stack:
+        yield catalog.stack(request.stack), "asked for"
+    elif torch:
+        name = next((name for name, s in catalog.stacks.items() if fits(s, request)), "NAME")
+        raise ResolveError(
+            f"that environment's torch {torch.version} is not a ROCm build",
+            hint=f"add --stack {name} to replace it, or leave out --into",
+        )
+    else:
+        yield from _own_first(_listed(request, catalog), request)
+
+
+def _a_stack_gives_the_compiler(request: Request, reach: Reach, named: Stack | None) -> bool:
+    if named and reach.needs_hip:
+        return True
+    if request.rocm == "tarball":
+        return not request.tarball
+    return reach.needs_hip and (
+        request.rocm == "pip" or (request.rocm, request.trees) == ("auto", ())
+    )
+
+
+def _without_torch(request: Request, catalog: Catalog, named: Stack | None) -> list[Candidate]:
+    """A ROCm that is here saves a download, unless ROCm itself is what was asked for."""
+    at_hand: dict[str, tuple[Stack, str]] = {}
+    for stack, why in stacks(request, catalog):
+        at_hand.setdefault(stack.name, (stack, why))
+    here = list(at_hand.values())
+    if request.stack and not named:
+        if request.stack not in at_hand:
+            raise ResolveError(
+                f"there is no ROCm for stack {request.stack} here", hint="name one with --rocm"
+            )
+        return [(at_hand[request.stack][0], "asked for")]
+    if named:
+        same = [(stack, why) for stack, why in here if stack.hip_release == named.hip_release]
+        has_own = request.rocm == "auto" and ROCM in named.packages
+        return [(named, "asked for")] if has_own or not same else list(same)
+    if request.rocm not in ("auto", "pip", "embedded"):
+        if not here:
+            raise ResolveError(NO_TREE.why, hint=NO_TREE.hint)
+        return _own_first(here, request)
+    listed = _listed(request, catalog)
+    is_asked = any(wanted.name == ROCM for wanted in request.wanted)
+    return _own_first([*listed, *here] if is_asked else [*here, *listed], request)
+
+
+def _listed(request: Request, catalog: Catalog) -> list[tuple[Stack, str]]:
+    why = f"the best attested that covers {', '.join(request.archs)} and the components"
+    return [(stack, why) for stack in catalog.stacks.values()]
+
+
+def _own_first(found: list[tuple[Stack, str]], request: Request) -> list[Candidate]:
+    own = [
+        (stack, "the environment has it")
+        for stack, _ in found
+        if stack.name == request.recorded_stack
+    ]
+    return [*own, *(each for each in found if each[0].name != request.recorded_stack)]
+
+
+def _around(torch: Torch, catalog: Catalog, named: Stack | None, archs: Sequence[str]) -> Stack:
+    """The stack that an installed torch stands for. A known one lends its index and compiler."""
+    hip = _release(torch.hip or "")
+    rocm = _release(torch.rocm or torch.version.partition("+rocm")[2]) or hip
+    for known in catalog.stacks.values():
+        if known is named or (not named and known.version_of(TORCH) == torch.version):
+            return known.model_copy(update={"python": (), "hip": hip})
+    stack = Stack(name=EXISTING, rocm=rocm, hip=hip)
+    minor = ".".join(map(str, release_of(torch.version)))
+    values: dict[str, object] = {
+        "packages": {TORCH: f"torch[{DEVICES}]=={torch.version}"},
+        "bundled": catalog.recipes[TORCH].variants[0].needs,
+        "pins": tuple(
+            f"{n}[{DEVICES}]{row.get(minor, '')}" for n, row in catalog.companions.items()
+        ),
+        "companions_of": torch.version,
+    }
+    families = {catalog.archs.info(arch).tarball for arch in archs}
+    for publisher in catalog.publishers:
+        if match := re.fullmatch(publisher.version, torch.version):
+            words = match.groupdict("") | {"family": min(filter(None, families), default="")}
+            fill = partial(
+                re.sub, r"\{(?!devices)(\w+)\}", lambda name, words=words: words[name[1]]
+            )
+            values |= {"index": fill(publisher.index), "flat": publisher.flat}
+            values |= {
+                "owns": publisher.owns,
+                "toolchain": publisher.toolchain and fill(publisher.toolchain),
+            }
+            break
+    stacks = sorted(catalog.stacks.values(), key=lambda known: known.rocm != rocm)
+    if kin := next((k for k in stacks if k.toolchain and k.hip_release == stack.hip_release), None):
+        values |= {"toolchain": kin.toolchain, "toolchain_index": kin.index, "tarball": kin.tarball}
+        if kin.rocm == rocm and rocm_tag(Version(torch.version)) == f"rocm{rocm}":
+            values |= {"index": kin.index, "owns": kin.owns, "flat": kin.flat, "env": kin.env}
+    return stack.model_copy(update=values)
+
+
+def _release(text: str) -> str:
+    match = re.match(r"\d+(?:\.\d+)*", text)
+    return match[0] if match else ""
+
+
+# Does a stack cover the archs, the Python, and the driver and kernel.
+
+
+class StackMismatch(Refusal):
+    """The stack does not suit the machine, whatever the components."""
+
+
+def unsupported_archs(stack: Stack | None, request: Request) -> list[str]:
+    return [arch for arch in request.archs if stack and stack.archs and arch not in stack.archs]
+
+
+def fits(stack: Stack, request: Request) -> bool:
+    """As for a new environment, where the driver counts."""
+    try:
+        check_fit(stack, replace(request, existing=None))
+    except StackMismatch:
+        return False
+    return True
+
+
+def check_fit(stack: Stack | None, request: Request) -> tuple[str, list[str]]:
+    """What to say of the driver after the reason for the stack, and the warnings.
+
+    The driver rules out no stack that was named or is already installed.
+    """
+    if not stack:
+        return "", []
+    reasons, hint = [], ""
+    if missing := unsupported_archs(stack, request):
+        reasons.append(f"it has no build for {', '.join(missing)}")
+        hint = "leave out --stack, to try the other stacks" if request.stack else ""
+    if request.python and stack.python and request.python not in stack.python:
+        offered = ", ".join(sorted(stack.python, key=Version))
+        reasons.append(f"it has builds for Python {offered}, not {request.python}")
+        if not (missing or request.existing):
+            hint = "give --python one of those, or leave it out"
+    if reasons:
+        raise StackMismatch(reasons, hint)
+
+    driver, cards = request.driver, request.cards or request.archs
+    found = request.drivers.misfits(
+        driver, stack.rocm, cards, drivers=stack.driver, kernels=stack.kernel
+    )
+    grave = [misfit for misfit in found if misfit.fit is DriverFit.UNSUPPORTED]
+    has_torch = request.existing and request.existing.torch and not stack.local
+    if grave and not (request.stack or has_torch or stack.name == request.recorded_stack):
+        hint = f"{grave[0].fix}, or take a stack all the same with --stack {stack.name}"
+        raise StackMismatch([misfit.why for misfit in grave], hint)
+    unknown = [misfit.why for misfit in found if misfit.fit is DriverFit.UNKNOWN]
+    doubts = [
+        f"stack {stack.name}: {m.why}; {m.fix}" for m in found if m.fit is not DriverFit.UNKNOWN
+    ]
+    if unknown:
+        return f"; {unknown[0]}", doubts
+    return f"; it fits {driver}" if str(driver) and not found else "", doubts
+
+
+# Stacks of nothing but a ROCm on this machine or in a tarball, for plans that have no torch.
+
+
+def stacks(request: Request, catalog: Catalog) -> Iterator[tuple[Stack, str]]:
+    """One for each HIP release that --rocm allows, with the reason to give if it is the one."""
+    tarball = request.tarball
+    if request.rocm != "tarball":
+        # With a ROCm that was named, a missing arch is only a warning: the user may know better.
+        strict = request.rocm == "auto" or request.gfx_override or request.recorded_pose
+        for tree in request.trees if request.rocm in ("auto", "system", "path") else ():
+            stack = _made(tree.hip_version, tree.rocm_version, catalog)
+            archs = (tree.archs or stack.archs) if strict else ()
+            why = f"no component needs torch, and there is a ROCm at {tree.prefix}"
+            yield stack.model_copy(update={"archs": archs}), why
+        return
+    why = "no component needs torch, and ROCm comes from a tarball"
+    if not tarball:
+        for known in (stack for stack in catalog.stacks.values() if stack.tarball):
+            yield _made(known.hip or known.rocm, known.rocm, catalog, known), why
+        return
+    matching = (k.hip or k.rocm for k in catalog.stacks.values() if k.takes(tarball))
+    hip = tarball.hip or next(matching, None) or tarball.rocm or "0"
+    yield _made(hip, tarball.rocm, catalog).model_copy(update={"archs": ()}), why
+
+
+def finished(plan: Plan, request: Request) -> Plan:
+    """No index is asked for ROCm. The step is present, unless the environment had another ROCm
+    until now: then what was built on that one is built again.
+    """
+    stack = plan.stack
+    if not (stack and stack.local):
+        return plan
+    for step in plan.steps:
+        if "stack" in step.variant.indexes.values() and not stack.index:
+            raise Refusal([f"{step.title}: no index is known for ROCm {stack.rocm}"])
+    tree = next((tree for tree in request.trees if tree.hip_release == stack.hip_release), None)
+    same = bool(tree and tree.prefix == request.recorded_tree)
+    is_there = (same and request.recorded_stack in (None, stack.name)) or bool(
+        tree and ROCM not in request.kept and request.rocm != "tarball"
+    )
+    place = tree.prefix if tree and request.rocm != "tarball" else "the tarball"
+    action = Action.PRESENT if is_there else Action.INSTALL
+    steps = (
+        replace(step, requirement=None, action=action, why=f"{step.why}; from {place}")
+        if step.name == ROCM
+        else step
+        for step in plan.steps
+    )
+    warnings = plan.warnings
+    if tree and tree.archs and (missing := sorted(set(plan.build_for) - set(tree.archs))):
+        warnings += (f"the rocBLAS in {tree.prefix} has no kernels for {', '.join(missing)}",)
+    bare = stack.model_copy(update={"packages": {}})
+    prefix = place if isinstance(place, Path) else None
+    return replace(plan, stack=bare, steps=tuple(steps), warnings=warnings, rocm_prefix=prefix)
+
+
+def _made(hip: str, rocm: str | None, catalog: Catalog, kin: Stack | None = None) -> Stack:
+    """A known stack of the same HIP release lends what the ROCm itself does not say."""
+    minor = ".".join(map(str, release_of(hip)))
+    kin = kin or next(
+        (k for k in catalog.stacks.values() if k.hip_release == release_of(hip)), None
+    )
+    rocm = rocm or (kin.rocm if kin else minor)
+    own = {"name": LOCAL + minor, "rocm": rocm, "hip": minor, "packages": {ROCM: f"{ROCM}=={rocm}"}}
+    lent = ("index", "archs", "tarball", "tarball_sha256", "driver", "kernel") if kin else ()
+    return Stack(rocm=rocm).model_copy(update={key: getattr(kin, key) for key in lent} | own)
+
+
+# The customary HSA_OVERRIDE_GFX_VERSION, with which a card runs the code of a related arch.
+
+
+def with_override(request: Request, table: ArchTable) -> Request | None:
+    """The request for the arch that its cards can pose as. The variable holds for every GPU of a
+    process, so all of them must end up as that one arch.
+    """
+    customs = (
+        overridden_arch({OVERRIDE: table.info(arch).override or ""}) for arch in request.archs
+    )
+    posed, *others = {custom or arch for custom, arch in zip(customs, request.archs, strict=True)}
+    if others or request.archs == (posed,):
+        return None
+    return replace(request, arch=Known(posed), archs=(posed,), cards=request.cards or request.archs)
+
+
+def override_hint(request: Request, plan: Plan) -> str:
+    """The hint of a refusal that `plan`, which is for the posed arch, would avoid."""
+    stack = f" with stack {plan.stack.name}" if plan.stack else ""
+    return (
+        f"--gfx-override would run it as {plan.build_for[0]}{stack}, by setting "
+        f"{_setting(plan)} in this environment alone. That is customary for "
+        f"{_cards(request, plan)}, but AMD does not support it, and kernels can fault"
+    )
+
+
+def explained(plan: Plan, request: Request) -> Plan:
+    """`request` is the one that was made, before any posing."""
+    arch = plan.build_for[0]
+    if plan.build_for != request.archs:
+        warning = (
+            f"{_cards(request, plan)} poses as {arch}: this environment alone gets "
+            f"{_setting(plan)}. AMD does not support that, and kernels can fault"
+        )
+    elif plan.build_for == (request.recorded_pose,):
+        warning = f"this environment keeps {_setting(plan)}; name --arch and --stack to drop it"
+    elif request.recorded_pose:
+        return replace(plan, warnings=(*plan.warnings, f"the environment drops {OVERRIDE}"))
+    elif request.gfx_override:
+        unused = f"--gfx-override is not used: {', '.join(request.archs)} needs none here"
+        return replace(plan, warnings=(*plan.warnings, unused))
+    else:
+        return plan
+    variables = {**plan.variables, OVERRIDE: version_of_arch(arch)}
+    return replace(plan, variables=variables, warnings=(*plan.warnings, warning))
+
+
+def _setting(plan: Plan) -> str:
+    return f"{OVERRIDE}={version_of_arch(plan.build_for[0])}"
+
+
+def _cards(request: Request, plan: Plan) -> str:
+    return ", ".join(arch for arch in request.archs if arch not in plan.build_for)

@@ -1,0 +1,1 @@
+"""Scripts that run under another Python, and import nothing of gfxsmith."""

@@ -1,0 +1,144 @@
+"""Sources from git, by commit."""
+
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gfxsmith.base import proc
+from gfxsmith.base.errors import FetchError
+from gfxsmith.base.files import json_digest, publishing, remove, tree_digests
+from gfxsmith.base.http import NETWORK_HINT, OFFLINE_HINT, Net, for_git, hint_for
+from gfxsmith.base.urls import redact
+from gfxsmith.cache.local import touch
+from gfxsmith.diagnose.errors import first_error
+
+_WHOLE_HASH = re.compile(r"[0-9a-f]{40}")
+_SUBMODULES = ("submodule", "update", "--init", "--recursive")
+_SEAL = ".git/files.sha256"
+_ABSENT = "is not in the cache"
+
+
+class Git:
+    """Keeps one checkout for each commit and set of submodules."""
+
+    def __init__(self, folder: Path, net: Net, environ: Mapping[str, str]) -> None:
+        self._folder = folder
+        self._net = net
+        self._environ = environ
+        self._sound: set[Path] = set()
+
+    def commit_of(self, url: str, ref: str) -> str:
+        """Where a tag or branch points. Offline, where it pointed when it was last asked."""
+        remembered = self._folder / f"{json_digest([url, ref])}.ref"
+        if self._net.offline:
+            if not remembered.is_file():
+                raise _not_cached(url, ref)
+            return remembered.read_text()
+        names = (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref)
+        lines = self._git(url, ref, Path("/"), "ls-remote", "--", url, *names).splitlines()
+        commits = {name: commit for commit, name in map(str.split, lines)}
+        if not (commit := next(filter(None, map(commits.get, names)), None)):
+            raise FetchError(
+                f"{redact(url)} has no tag or branch {ref}", hint="mend source.ref in the recipe"
+            )
+        with publishing(remembered) as pending:
+            pending.write_text(commit)
+        return commit
+
+    def whole_commit(self, url: str, commit: str) -> str:
+        if _WHOLE_HASH.fullmatch(commit):
+            return commit
+        return (self.checkout(url, commit, ()) / ".git/HEAD").read_text().strip()
+
+    def checkout(self, url: str, commit: str, submodules: Sequence[str]) -> Path:
+        folder = self._folder / json_digest([url, commit, list(submodules)])
+        touch(folder)
+        if folder in self._sound or _is_sound(folder):
+            self._sound.add(folder)
+            return folder
+        if self._net.offline:
+            raise _not_cached(url, commit, "is damaged" if folder.is_dir() else _ABSENT)
+        remove(folder)
+        with publishing(folder) as pending:
+            self._check_out(url, commit, pending, whole=False)
+            if submodules:
+                self._git(url, commit, pending, *_SUBMODULES, "--depth=1", "--", *submodules)
+            _seal(pending)
+        self._sound.add(folder)
+        return folder
+
+    def clone(self, url: str, commit: str, folder: Path) -> None:
+        """With history, tags and submodules, from which a package may take its version."""
+        if self._net.offline:
+            raise _not_cached(url, commit)
+        self._check_out(url, commit, folder, whole=True)
+        self._git(url, commit, folder, *_SUBMODULES)
+
+    def export(self, url: str, commit: str, submodules: Sequence[str], folder: Path) -> None:
+        checkout = self.checkout(url, commit, submodules)
+        # Without .git a setup.py takes the tree for an sdist, and fetches no submodule itself.
+        shutil.copytree(checkout, folder, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+
+    def _check_out(self, url: str, commit: str, folder: Path, *, whole: bool) -> None:
+        def git(*arguments: str) -> str:
+            return self._git(url, commit, folder, *arguments)
+
+        folder.mkdir()
+        git("init", "--quiet")
+        git("remote", "add", "--", "origin", url)
+        # A server hands out a single commit only by its whole hash.
+        wanted = ["origin", commit] if _WHOLE_HASH.fullmatch(commit) else ["origin"]
+        git(
+            "fetch", "--quiet", "--depth=1" if commit in wanted and not whole else "--tags", *wanted
+        )
+        git("checkout", "--quiet", "--detach", f"{commit}^{{commit}}")
+        if not git("rev-parse", "HEAD").startswith(commit):  # a tag can have a hash for a name
+            raise FetchError(f"{redact(url)} gave another commit for {commit}", hint=NETWORK_HINT)
+
+    def _git(self, url: str, revision: str, folder: Path, *arguments: str) -> str:
+        done = proc.run(["git", "-c", "gc.auto=0", *arguments], env=self._env(url), cwd=folder)
+        if done.status == proc.NOT_STARTED:
+            raise FetchError(f"{redact(url)} is a git source", hint="install git")
+        if not done.ok:
+            message = f"cannot fetch {url} at {revision}: {first_error(done.output)}"
+            raise FetchError(redact(message), hint=hint_for(done.output))
+        return done.stdout
+
+    def _env(self, url: str) -> dict[str, str]:
+        settings = [(f"url.{new}.insteadOf", old) for old, new in self._net.mirrors.items()]
+        if self._net.mirrored(url).startswith(("/", "file:")):
+            settings.append(("protocol.file.allow", "always"))  # for a local source's submodules
+        elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+        env = {name: value for name, value in self._environ.items() if name not in elsewhere}
+        env.setdefault("GIT_SSH_COMMAND", "ssh -o BatchMode=yes")  # a prompt would hang unseen
+        env |= for_git(env)
+        first = int(env.get("GIT_CONFIG_COUNT") or 0)
+        for number, (key, value) in enumerate(settings, first):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return env | {"GIT_CONFIG_COUNT": str(first + len(settings)), "GIT_TERMINAL_PROMPT": "0"}
+
+
+def _seal(folder: Path) -> None:
+    """Of git's own files only HEAD stays: the rest hold the URL's login, and the user's name."""
+    head = (folder / ".git/HEAD").read_text()
+    remove(folder / ".git")
+    (folder / ".git").mkdir(exist_ok=True)
+    (folder / ".git/HEAD").write_text(head)
+    (folder / _SEAL).write_text(_digest(folder))
+
+
+def _is_sound(folder: Path) -> bool:
+    if not (folder / _SEAL).is_file():
+        return (folder / ".git/objects").is_dir()  # an older gfxsmith's
+    return (folder / _SEAL).read_bytes() == _digest(folder).encode()
+
+
+def _digest(folder: Path) -> str:
+    """What a link leads to may differ between machines."""
+    files = tree_digests(folder).items()
+    return json_digest({n: d for n, d in files if n != _SEAL and not (folder / n).is_symlink()})
+
+
+def _not_cached(url: str, revision: str, fault: str = _ABSENT) -> FetchError:
+    return FetchError(f"{redact(url)} at {revision} is needed, and {fault}", hint=OFFLINE_HINT)

@@ -1,1 +1,0 @@
-"""Drives uv, which makes venvs, resolves packages and installs them."""

@@ -1,1 +1,0 @@
-"""Numerical checks of installed components, through the functions that their recipes bring."""
