@@ -25,8 +25,8 @@ lint: setup
 test-long: setup ## Whole installs, servers and faults (as root on Debian)
 	$(BIN)/pytest -n auto --dist worksteal -m "(long or root) and not (field or rig or torch or slow)" $(ARGS)
 
-test-field: setup ## Detection over recorded machines; FIELD_DATA names the folder
-	$(BIN)/pytest -m field $(ARGS)
+test-field: setup ## Detection over recorded machines; FIELD_DATA names the directory
+	$(BIN)/pytest -m field -rs $(ARGS)
 
 test-rig: rig ## Tests that need a real hipcc or torch (rig; as root on Debian)
 	$(RIG) $(BIN)/pytest -n auto --dist loadfile -m "(rig or torch) and not slow" $(ARGS)
@@ -48,9 +48,9 @@ bench: rig ## The flash-attention CK build against upstream's (rig; over an hour
 bench-cli: setup ## Time and memory of the commands
 	$(BIN)/python -m benchmarks.commands $(ARGS)
 
-generated: setup ## The recipes' JSON Schema, and the support table
+generated: setup ## The recipes' JSON Schema, and the tables in docs/components.md
 	$(BIN)/gfxsmith recipe schema > recipes/recipe.schema.json
-	$(BIN)/python -m tests.catalog.support_page > docs/support.md
+	$(BIN)/python -m tests.catalog.support_page
 
 setup: .venv/.ready
 

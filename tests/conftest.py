@@ -26,7 +26,11 @@ def _required(path, how):
 @pytest.fixture(scope="session")
 def field_data():
     folder = Path(os.environ.get("FIELD_DATA", CHECKOUT.parent / "shared" / "field"))
-    return _required(folder, "set FIELD_DATA")
+    if "FIELD_DATA" in os.environ:
+        return _required(folder, "correct FIELD_DATA")
+    if not folder.is_dir():
+        pytest.skip("needs the field data: name its directory in FIELD_DATA")
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -38,8 +38,10 @@ def call(
         hint = 'name a command that has JSON, as in call("plan", "torch")'
         raise errors.UsageError(f"call cannot run {' '.join(argv[:-1])!r}", hint=hint)
     env = os.environ if environ is None else environ
-    folder = Path(cwd) if cwd else None
-    with proc.Child([sys.executable, "-P", "-m", "gfxsmith", *argv], env=env, cwd=folder) as child:
+    directory = Path(cwd) if cwd else None
+    with proc.Child(
+        [sys.executable, "-P", "-m", "gfxsmith", *argv], env=env, cwd=directory
+    ) as child:
         done = _followed(child, progress) if progress else child.wait()
     try:
         document: dict[str, Any] = json.loads(done.stdout)

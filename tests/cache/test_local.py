@@ -9,10 +9,10 @@ import time
 import pytest
 
 from gfxsmith.base.events import discard
-from gfxsmith.cache.local import using_cache
 from gfxsmith.cache.manifest import WheelManifest
 from gfxsmith.cache.prune import Life, PruneRule, local_entries, prune_local
 from gfxsmith.cache.wheels import explain_miss
+from gfxsmith.operations.services import using_cache
 
 KEYS = [letter * 64 for letter in "abc"]
 DAY = 86400

@@ -1,4 +1,4 @@
-"""Two builds in other folders, at other times, and under another umask and time zone."""
+"""Two builds in other directories, at other times, and under another umask and time zone."""
 
 import json
 import os

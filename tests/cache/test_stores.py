@@ -1,4 +1,4 @@
-"""What holds for a folder, a web server and a bucket alike."""
+"""What holds for a directory, a web server and a bucket alike."""
 
 import hashlib
 import json

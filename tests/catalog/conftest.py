@@ -1,1 +1,1 @@
-from tests.daily.users import user  # noqa: F401
+from tests.functional.daily.users import user  # noqa: F401

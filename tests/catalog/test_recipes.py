@@ -15,7 +15,7 @@ PACKAGE = {"package": "thing"}
         (PACKAGE | {"variant": [{"name": "a", "bild": {}}]}, "variant.bild: unknown key"),
         (PACKAGE | {"build": {"env": {"A": "{arch}"}}}, "{arch} is not a placeholder"),
         (PACKAGE | {"build": {"env": {"A": "{options.x}"}}}, "no option 'x'"),
-        (PACKAGE | {"build": {"hook": "../../x.py"}}, "not in the recipe's folder"),
+        (PACKAGE | {"build": {"hook": "../../x.py"}}, "not in the recipe's directory"),
         (PACKAGE | {"needs": ["thing"]}, "thing -> thing"),
         (PACKAGE | {"needs": ["troch"]}, "did you mean torch?"),
         (PACKAGE | {"schema": 2}, "schema"),

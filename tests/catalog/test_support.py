@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.errors import ResolveError
-from gfxsmith.model.arch import Known
-from gfxsmith.model.plan import Request
-from gfxsmith.resolve.solver import resolve
+from gfxsmith.base.errors import ResolveError
+from gfxsmith.hardware.arch import Known
+from gfxsmith.planner.plan import Request
+from gfxsmith.planner.solver import resolve
 from tests.catalog.support import ARCHS, CATALOG, obstacles, spellings
 from tests.catalog.support_page import page
 from tests.support.paths import CHECKOUT
@@ -74,7 +74,7 @@ def test_known_facts(spelling, arch, stack, reason):
 
 @pytest.mark.long
 def test_the_support_page_is_current():
-    assert page() == (CHECKOUT / "docs/support.md").read_text(), "run make generated"
+    assert page() == (CHECKOUT / "docs/components.md").read_text(), "run make generated"
 
 
 def test_each_claim_of_having_been_tried_names_a_test_that_exists():

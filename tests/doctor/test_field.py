@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from tests.detect.test_field import write_sysroot
+from tests.hardware.test_field import write_sysroot
 from tests.support.user import User
 
 pytestmark = pytest.mark.field

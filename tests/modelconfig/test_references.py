@@ -81,7 +81,7 @@ def test_other_hub_names_are_fetched(read, tmp_path):
 
 @pytest.mark.parametrize("reference", ["", "gpt2", "./a/b", "a/config.json", "a/b@..", "x" * 5000])
 def test_what_is_neither_a_path_nor_a_hub_name(read, reference):
-    with pytest.raises(UsageError, match="there is no file, folder or hub name"):
+    with pytest.raises(UsageError, match="there is no file, directory or hub name"):
         read(reference)
 
 

@@ -32,7 +32,7 @@ else:
 
 
 def make_job(folder, **changes):
-    """A job in a fresh folder below this one."""
+    """A job in a fresh directory below this one."""
     folder.mkdir(parents=True, exist_ok=True)
     run = Path(tempfile.mkdtemp(dir=folder))
     for name in ("work", "out"):

@@ -32,7 +32,7 @@ def run_parts(rest):
 
 @dataclass
 class Stage:
-    """`layers` are folders, its own first."""
+    """`layers` are directories, its own first."""
 
     layers: list[Path]
     env: dict[str, str]

@@ -43,7 +43,7 @@ def forked(work):
 
 
 def points_of(work, folders):
-    """Every point of one whole run. Only changes under `folders` count."""
+    """Every point of one whole run. Only changes under `directories` count."""
     with tempfile.TemporaryFile("w+") as listing:
 
         def note(point):

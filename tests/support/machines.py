@@ -1,4 +1,4 @@
-"""Folders shaped like a machine's sysfs, for `detect(sysroot=...)` and `--sysroot`."""
+"""Directories shaped like a machine's sysfs, for `detect(sysroot=...)` and `--sysroot`."""
 
 NODES = "sys/class/kfd/kfd/topology/nodes"
 CPU = {"cpu_cores_count": 16, "simd_count": 0, "gfx_target_version": 0, "drm_render_minor": 0}
@@ -19,7 +19,7 @@ def machine(root, nodes=(), *, cards=(), render=None, files=None):
     texts = dict(files or {})
     minors = []
     for number, node in enumerate(nodes):
-        if node is WITHHELD:  # a folder, so that root cannot read it either
+        if node is WITHHELD:  # a directory, so that root cannot read it either
             (root / NODES / str(number) / "properties").mkdir(parents=True)
             continue
         if "drm_render_minor" not in node:

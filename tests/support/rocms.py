@@ -1,4 +1,4 @@
-"""Folders and tarballs shaped like an installed ROCm."""
+"""Directories and tarballs shaped like an installed ROCm."""
 
 import tarfile
 from pathlib import Path
@@ -31,7 +31,7 @@ def over_the_real_hipcc(prefix):
 
 
 def packed(prefix, path):
-    """As AMD's are: with no top folder."""
+    """As AMD's are: with no top directory."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tarfile.open(path, "w:gz") as archive:
         archive.add(prefix, ".")

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from gfxsmith.base.events import WarningEvent, discard
 from gfxsmith.cache.shared import open_store
-from gfxsmith.cache.wheels import wheel_cache
 from gfxsmith.config.load import load_settings
+from gfxsmith.operations.services import wheel_cache
 from tests.support.engine import eventually
 from tests.support.programs import from_conda_forge
 

@@ -10,7 +10,7 @@ from tests.support.user import User, contents, python_says
 from tests.support.world import gadget, venv
 
 TORCH = "2.8.0+rocm6.4"
-# What is a file in one version is a folder in the other.
+# What is a file in one version is a directory in the other.
 _HELPER = {
     "1.0": ("helper/turns", "helper/back/data", "helper/old.py"),
     "2.0": ("helper/turns/data", "helper/back", "helper/new/__init__.py"),

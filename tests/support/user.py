@@ -108,7 +108,7 @@ def python_says(prefix, code):
 
 
 def contents(folder):
-    """Every name under a folder, with a file's bytes or a link's target."""
+    """Every name under a directory, with a file's bytes or a link's target."""
 
     def held(path):
         return path.readlink() if path.is_symlink() else path.is_file() and path.read_bytes()

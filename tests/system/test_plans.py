@@ -220,4 +220,4 @@ def test_a_script_does_not_call_it_done_while_something_is_blocked(admin):
     record(admin, files={"proc/cmdline": "quiet nomodeset"})
     script = admin.asks("system", "--script", "driver", status=3).json["script"]
     said = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True).stdout
-    assert said.startswith("to mend by hand: driver: amdgpu is turned off by nomodeset")
+    assert said.startswith("to fix by hand: driver: amdgpu is turned off by nomodeset")

@@ -77,7 +77,7 @@ def test_each_failure_is_laid_on_the_module_that_caused_it(subject_of, site):
         "crashes": "Python ended (killed by SIGSEGV): it printed nothing",
         "quits": "Python ended (exit status 0): it printed nothing",
         "talks": "talks imports",
-        "leftover": f"only an empty folder is left of it: {site / 'leftover'}",
+        "leftover": f"only an empty directory is left of it: {site / 'leftover'}",
         "hip": "ModuleNotFoundError: No module named 'hip'",
     }
     assert {name for name, o in outcomes.items() if o.status == "passed"} == {"thing", "talks"}

@@ -14,6 +14,7 @@ import webencodings
 
 from gfxsmith.base.errors import UsageError
 
+SCRIPTS_DIR = Path(__file__).parents[1] / "scripts"
 MAX_TEXT_BYTES = 16 * 2**20
 MAX_RECIPE_FILES = 200_000
 
@@ -48,9 +49,9 @@ def text_at(path: Path) -> str:
 
 @contextmanager
 def publishing(path: Path) -> Iterator[Path]:
-    """Yield a sibling name to make a file or folder at; it becomes `path` if the block ends well.
+    """Yield a sibling name to make a file or directory at; it becomes `path` if the block ends well.
 
-    A folder that another process published first is kept.
+    A directory that another process published first is kept.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     pending = _pending(path)
@@ -80,10 +81,10 @@ def remove(path: Path) -> None:
 
 def remove_empty_parents(files: Iterable[Path], top: Path) -> None:
     """An empty directory that stayed would still import, as a namespace package."""
-    inside = {folder for path in files for folder in path.parents if top in folder.parents}
-    for folder in sorted(inside, reverse=True):
+    inside = {directory for path in files for directory in path.parents if top in directory.parents}
+    for directory in sorted(inside, reverse=True):
         with suppress(OSError):
-            folder.rmdir()
+            directory.rmdir()
 
 
 def withdraw(path: Path) -> None:
@@ -108,10 +109,10 @@ def json_digest(value: object) -> str:
 
 
 def recipe_files(root: Path) -> list[str]:
-    """List the files that a copy of a folder gets: also through links, and less byte code."""
+    """List the files that a copy of a directory gets: also through links, and less byte code."""
 
-    def below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-        for path in folder.iterdir():
+    def below(directory: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+        for path in directory.iterdir():
             if path.is_file():
                 yield path
             elif path.is_dir() and path.name != "__pycache__" and path.resolve() not in above:
@@ -125,7 +126,7 @@ def recipe_files(root: Path) -> list[str]:
 
 
 def tree_digests(root: Path) -> dict[str, str]:
-    """The sha256 of every file under a folder, by relative path, less Python's byte code."""
+    """The sha256 of every file under a directory, by relative path, less Python's byte code."""
     return {
         os.fspath(path.relative_to(root)): file_digest(path)
         for path in sorted(root.rglob("*"))

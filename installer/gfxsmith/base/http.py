@@ -90,7 +90,7 @@ class Tls:
 
 
 def certificates(environ: Mapping[str, str]) -> str | None:
-    """The file or folder of authorities to trust: the one that is named, or else the system's."""
+    """The file or directory of authorities to trust: the one that is named, or else the system's."""
     system = next(filter(os.path.isfile, _SYSTEM_BUNDLES), None)
     return _named_bundle(environ) or system
 
@@ -128,7 +128,7 @@ def _named_bundle(environ: Mapping[str, str]) -> str | None:
 
 
 def _absolute(path: str) -> str:
-    """uv and git run in other folders than the user's."""
+    """uv and git run in other directories than the user's."""
     return os.path.abspath(path)  # noqa: PTH100
 
 

@@ -21,11 +21,11 @@ from pathlib import Path
 from typing import IO, NoReturn, Self
 
 from gfxsmith.base import filelocks
+from gfxsmith.base.files import SCRIPTS_DIR
 from gfxsmith.base.urls import redact
 from gfxsmith.scripts.watchdog import end
 
 Argv = Sequence[str | Path]
-SCRIPTS = Path(__file__).parents[1] / "scripts"
 MAX_OUTPUT_BYTES = 4 * 2**20
 NOT_STARTED = 127
 _DYING_S = 10
@@ -61,7 +61,7 @@ class _Watchdog:
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-I", "-S", SCRIPTS / "watchdog.py", str(os.getpid())],
+                    [sys.executable, "-I", "-S", SCRIPTS_DIR / "watchdog.py", str(os.getpid())],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,

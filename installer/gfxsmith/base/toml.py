@@ -72,7 +72,7 @@ def read_toml(path: Path, limit_bytes: int = MAX_TOML_BYTES) -> dict[str, Any]:
     try:
         return tomllib.loads(with_plain_spaces(read_text(path, limit_bytes=limit_bytes)))
     except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}", hint="mend that line") from error
+        raise UsageError(f"{path} is not valid TOML: {error}", hint="fix that line") from error
     except RecursionError as error:
         raise UsageError(f"{path} is nested too deeply", hint="flatten its values") from error
 
@@ -90,7 +90,7 @@ def validate_toml(model: type[Model], data: object, origin: str | Path) -> Model
         return model.model_validate(data)
     except ValidationError as error:
         found = list(problems_of(model, error))[:MAX_PROBLEMS]
-        hint = next((p.hint for p in found if p.hint), "mend the file and run the command again")
+        hint = next((p.hint for p in found if p.hint), "fix the file and run the command again")
         raise UsageError(f"{origin}: {'; '.join(map(_told, found))}", hint=hint) from error
 
 

@@ -230,7 +230,7 @@ class Reference:
 
     @property
     def patterns(self) -> list[str]:
-        """Globs for the archives of every arch, relative to the library's folder."""
+        """Globs for the archives of every arch, relative to the library's directory."""
         return [glob.escape(path).replace("@GFXARCH@", "*", 1) for path in self.search_paths]
 
     def units(self, indexes: Iterable[Index]) -> list[frozenset[TargetId]]:

@@ -54,7 +54,7 @@ class DeviceFile:
 
     @property
     def folder(self) -> str | None:
-        """The kernel folder that a program picks this file from; None for a host binary."""
+        """The kernel directory that a program picks this file from; None for a host binary."""
         if self.kind in (Kind.HOST_BINARY, Kind.STATIC_LIBRARY):
             return None
         parts = PurePosixPath(self.path).parent.parts
@@ -91,7 +91,7 @@ class KernelFolder:
     def verdict(self, arch: str) -> Verdict:
         """Tensile needs both an index for the arch and kernels; either alone is of no use."""
         device = _device(arch)
-        name = "the folder" if self.path == "." else f"{self.path}/"
+        name = "the directory" if self.path == "." else f"{self.path}/"
         code: set[TargetId] = set()
         indexed: set[TargetId] = set()
         for file in self.files:
@@ -111,7 +111,7 @@ class KernelFolder:
 
 @dataclass(frozen=True, slots=True)
 class Damaged:
-    """A file in a folder that could not be read."""
+    """A file in a directory that could not be read."""
 
     path: str
     message: str
@@ -128,17 +128,17 @@ class Inspection:
 
     @property
     def parts(self) -> list[DeviceFile | KernelFolder]:
-        """What is judged as one: each host binary, and each folder of several kernel files."""
+        """What is judged as one: each host binary, and each directory of several kernel files."""
         parts: list[DeviceFile | KernelFolder] = []
-        folders: defaultdict[str, list[DeviceFile]] = defaultdict(list)
+        directories: defaultdict[str, list[DeviceFile]] = defaultdict(list)
         for file in self.files:
-            if (folder := file.folder) is None:
+            if (directory := file.folder) is None:
                 parts.append(file)
             else:
-                folders[folder].append(file)
-        for folder, files in folders.items():
+                directories[directory].append(file)
+        for directory, files in directories.items():
             alone = len(files) == 1 and files[0].kind is not Kind.TENSILE_INDEX
-            parts.append(files[0] if alone else KernelFolder(folder, tuple(files)))
+            parts.append(files[0] if alone else KernelFolder(directory, tuple(files)))
         return sorted(parts, key=lambda part: part.path)
 
     def verdict(self, arch: str) -> Verdict:

@@ -1,4 +1,4 @@
-"""Find the device code in a file, a wheel, a folder or a list of installed files."""
+"""Find the device code in a file, a wheel, a directory or a list of installed files."""
 
 import fnmatch
 import glob
@@ -45,7 +45,7 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueErro
 
 
 def scan(path: Path) -> Inspection:
-    """A damaged file or wheel is an error. In a folder it is listed, and the scan goes on."""
+    """A damaged file or wheel is an error. In a directory it is listed, and the scan goes on."""
     if path.is_dir():
         return scan_files(_walk(path), root=path)
     with blaming(path):
@@ -60,7 +60,7 @@ def scan(path: Path) -> Inspection:
     if not may_hold_code(head) and not _TENSILE_INDEX.fullmatch(path.name):
         raise UsageError(
             f"{path} is {'not a binary that can hold AMD GPU code' if head else 'empty'}",
-            hint="give a wheel, a library, an object, a code object, a kpack archive or a folder",
+            hint="give a wheel, a library, an object, a code object, a kpack archive or a directory",
         )
     return Inspection(tuple(reader.file(path, path.name)))
 
@@ -93,8 +93,8 @@ def coverage(files: Iterable[Path], arch: str, *, root: Path | None = None) -> V
 def _walk(root: Path) -> Iterator[Path]:
     with blaming(root):
         os.scandir(root).close()
-    for folder, _, names in os.walk(root):
-        yield from (Path(folder, name) for name in names if not name.endswith(_SOURCE_SUFFIXES))
+    for directory, _, names in os.walk(root):
+        yield from (Path(directory, name) for name in names if not name.endswith(_SOURCE_SUFFIXES))
 
 
 def _distinct(paths: list[Path]) -> list[Path]:
@@ -120,11 +120,11 @@ class _Reader:
         with blaming(path), path.open("rb") as stream:
             file = self._describe(name, Span.whole(stream))
         if file and file.reference:
-            folder = path.resolve().parent
+            directory = path.resolve().parent
             near = (
-                Path(folder, found)
+                Path(directory, found)
                 for pattern in file.reference.patterns
-                for found in glob.glob(pattern, root_dir=folder, include_hidden=True)  # noqa: PTH207
+                for found in glob.glob(pattern, root_dir=directory, include_hidden=True)  # noqa: PTH207
             )
             indexes = {at.name: index for at in near if (index := self._index(at)) is not None}
             file = _joined(file, file.reference, indexes)
@@ -183,11 +183,11 @@ def _joined(
 def _joined_in_wheel(file: DeviceFile, indexes: Mapping[str, bundles.Index]) -> DeviceFile:
     if not file.reference:
         return file
-    folder = glob.escape(posixpath.dirname(file.path))
+    directory = glob.escape(posixpath.dirname(file.path))
     near = {
         posixpath.basename(name): indexes[name]
         for pattern in file.reference.patterns
-        for name in fnmatch.filter(indexes, posixpath.normpath(posixpath.join(folder, pattern)))
+        for name in fnmatch.filter(indexes, posixpath.normpath(posixpath.join(directory, pattern)))
     }
     return _joined(file, file.reference, near)
 

@@ -81,7 +81,7 @@ class CodeFit(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """`lacking` names the libraries and kernel folders that have nothing at all for the arch.
+    """`lacking` names the libraries and kernel directories that have nothing at all for the arch.
 
     `note` is the little of the evidence that a list of the targets does not show.
     """

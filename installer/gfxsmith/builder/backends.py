@@ -1,4 +1,4 @@
-"""The three ways to make a wheel: the source's own backend, a recipe's hook, or an application's wrapper."""
+"""Makes a wheel with the source's own backend, with a recipe's hook, or around an application."""
 
 import json
 import platform
@@ -13,10 +13,9 @@ import pydantic
 from gfxsmith.base import proc
 from gfxsmith.base.errors import BuildError, TimeLimitReached
 from gfxsmith.base.events import Note, Sink, WarningEvent
-from gfxsmith.base.files import file_digest, write_json
+from gfxsmith.base.files import SCRIPTS_DIR, file_digest, write_json
 from gfxsmith.base.proc import Limits
 from gfxsmith.builder.wheelfile import writing_wheel
-from gfxsmith.cache import local
 from gfxsmith.cache.shared import SharedCache
 from gfxsmith.catalog.recipe import App, BuildStep
 from gfxsmith.diagnose.errors import first_error
@@ -24,6 +23,7 @@ from gfxsmith.engine.objects import Object
 from gfxsmith.engine.resources import measure_resources
 from gfxsmith.engine.run import compile_units
 from gfxsmith.engine.units import Assembly, BuildJob, Description, HookReply
+from gfxsmith.packages import interpreter
 from gfxsmith.packages.uv import Uv
 from gfxsmith.planner.key import SCRIPTS
 from gfxsmith.toolchain.toolchain import Toolchain
@@ -50,7 +50,7 @@ def build_with_backend(job: BuildJob, uv: Uv, limits: Limits) -> Path:
             f"{job.name} did not build: {first_error(done.output)}",
             hint="if memory ran out, lower --jobs or --memory"
             if killed
-            else "the log has the rest; --keep-failed keeps the build folder",
+            else "the log has the rest; --keep-failed keeps the build directory",
             log=job.log,
         )
     return wheels[0]
@@ -112,7 +112,9 @@ def _call(
     asked, answered = job.work / f"{step}-request.json", job.work / f"{step}-reply.json"
     write_json(asked, request)
     answered.unlink(missing_ok=True)
-    quiet = [] if local.VARIABLE in job.env else ["-B"]  # the recipe's folder is not ours
+    quiet = (
+        [] if interpreter.BYTECODE_VARIABLE in job.env else ["-B"]
+    )  # the recipe's directory is not ours
     finished = proc.run(
         [job.python, *quiet, job.hook, step, asked, answered],
         env=job.env,
@@ -220,7 +222,7 @@ def build_application(
     members: dict[str, Path | str] = {
         f"{package}/__init__.py": "",
         f"{package}/app.json": json.dumps(settings, indent=2),
-        **{f"{package}/{script}": proc.SCRIPTS / script for script in SCRIPTS},
+        **{f"{package}/{script}": SCRIPTS_DIR / script for script in SCRIPTS},
         **{
             f"{package}/source/{path.relative_to(job.source)}": path
             for path in _files(job, job.source, left_out, ())
@@ -251,28 +253,30 @@ def _spelt(name: str) -> str:
 
 
 def _run(job: BuildJob, step: BuildStep, deadline: float | None) -> None:
-    folder = job.source / step.folder
-    if not folder.is_dir():
-        raise BuildError(f"{job.name}'s source has no folder {step.folder}", hint="mend app.build")
+    directory = job.source / step.folder
+    if not directory.is_dir():
+        raise BuildError(
+            f"{job.name}'s source has no directory {step.folder}", hint="fix app.build"
+        )
     left_s = None if deadline is None else max(deadline - time.monotonic(), 0)
-    done = proc.run(step.command, env=job.env, cwd=folder, log=job.log, timeout_s=left_s)
+    done = proc.run(step.command, env=job.env, cwd=directory, log=job.log, timeout_s=left_s)
     if done.timed_out:
         message = f"the time limit came while {job.name} was building"
         raise TimeLimitReached(message, hint="run again with a longer one", log=job.log)
     if not done.ok:
         raise BuildError(
             f"{job.name} did not build, at `{' '.join(step.command)}`: {first_error(done.output)}",
-            hint="the log has the rest; --keep-failed keeps the build folder",
+            hint="the log has the rest; --keep-failed keeps the build directory",
             log=job.log,
         )
 
 
 def _files(
-    job: BuildJob, folder: Path, left_out: Collection[Path], above: tuple[Path, ...]
+    job: BuildJob, directory: Path, left_out: Collection[Path], above: tuple[Path, ...]
 ) -> Iterator[Path]:
     """A wheel holds no links, so each is followed. One that leads nowhere or in a ring is lost."""
-    above = (*above, folder.resolve())
-    for path in sorted(folder.iterdir()):
+    above = (*above, directory.resolve())
+    for path in sorted(directory.iterdir()):
         if path in left_out or path.name == "__pycache__" or not path.exists():
             continue
         if not path.resolve().is_relative_to(above[0]):

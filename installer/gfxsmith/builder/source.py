@@ -1,4 +1,4 @@
-"""Puts a recipe's source in a folder, ready to build."""
+"""Puts a recipe's source in a directory, ready to build."""
 
 import shutil
 from collections.abc import Mapping
@@ -35,14 +35,14 @@ class Sources:
         if not (source and run.requires_from) or step.listed is not None:
             return step
         with TemporaryDirectory(prefix="gfxsmith-") as scratch:
-            self.prepare(step, folder := Path(scratch, "source"))
-            listed = [text for name in run.requires_from for text in _listed_in(folder, name)]
+            self.prepare(step, directory := Path(scratch, "source"))
+            listed = [text for name in run.requires_from for text in _listed_in(directory, name)]
         ignored = set(map(canonicalize_name, run.ignore))
         followed = (text for text in listed if name_of(text) not in ignored)
         return replace(step, listed=tuple(dict.fromkeys(followed)))
 
     def download(self, step: Step) -> Path:
-        """The archive, checkout or folder, as upstream has it."""
+        """The archive, checkout or directory, as upstream has it."""
         source = step.variant.source
         assert source is not None
         if source.git:
@@ -55,40 +55,44 @@ class Sources:
             return self._downloads.from_index(source.sdist, source.sha256, name_has=ending)
         return self._downloads.from_url(str(source.url), source.sha256)
 
-    def prepare(self, step: Step, folder: Path) -> None:
+    def prepare(self, step: Step, directory: Path) -> None:
         """Make `folder`: the source, with the recipe's patches and rewrites."""
         source = step.variant.source
         assert source is not None
         if source.git:
-            self.git.export(source.git, _commit(step), source.submodules, folder)
+            self.git.export(source.git, _commit(step), source.submodules, directory)
         elif source.path:
             ignored = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(self.download(step), folder, ignore=ignored)
-            for path in (folder, *folder.rglob("*")):  # the recipe may be read-only
+            shutil.copytree(self.download(step), directory, ignore=ignored)
+            for path in (directory, *directory.rglob("*")):  # the recipe may be read-only
                 path.chmod(path.stat().st_mode | 0o200)
         else:
-            unpack(self.download(step), folder, source.skip)
+            unpack(self.download(step), directory, source.skip)
         for destination, origin in source.copies.items():
-            _copy(step, folder, origin, destination)
+            _copy(step, directory, origin, destination)
         for name in source.patches:
-            self._patch(step.recipe.folder / name, folder)
+            self._patch(step.recipe.folder / name, directory)
         for rewrite in step.rewrites:
-            _rewrite(step, rewrite, folder)
+            _rewrite(step, rewrite, directory)
 
-    def _patch(self, patch: Path, folder: Path) -> None:
+    def _patch(self, patch: Path, directory: Path) -> None:
         path = self._environ.get("PATH", "")
         # Inside some other work tree, git would skip every file of the patch and report success.
-        env = {"PATH": path, "LC_ALL": "C", "GIT_CEILING_DIRECTORIES": str(folder.resolve().parent)}
+        env = {
+            "PATH": path,
+            "LC_ALL": "C",
+            "GIT_CEILING_DIRECTORIES": str(directory.resolve().parent),
+        }
         argv: proc.Argv = ["git", "apply", "--whitespace=nowarn", patch]
         if not shutil.which("git", path=path):
             argv = ["patch", "--batch", "--forward", "--fuzz=0", "-p1", "-i", patch]
-        applied = proc.run(argv, env=env, cwd=folder)
+        applied = proc.run(argv, env=env, cwd=directory)
         if applied.status == proc.NOT_STARTED:
             raise BuildError(f"{patch.name} cannot be applied", hint="install git or patch")
         if not applied.ok:
             raise BuildError(
                 f"{patch.name} does not apply: {first_error(applied.output)}",
-                hint="the recipe's patch and its source are out of step; mend the recipe",
+                hint="the recipe's patch and its source are out of step; fix the recipe",
             )
 
 
@@ -98,28 +102,28 @@ def _commit(step: Step) -> str:
     return commit
 
 
-def _listed_in(folder: Path, name: str) -> list[str]:
+def _listed_in(directory: Path, name: str) -> list[str]:
     file, _, extras = name.removesuffix("]").partition("[")
     if file.endswith(".toml"):
-        return read_project(folder / file, extras.replace(",", " ").split())
-    return list(read_requirements((), [folder / file], discard).lines)
+        return read_project(directory / file, extras.replace(",", " ").split())
+    return list(read_requirements((), [directory / file], discard).lines)
 
 
-def _copy(step: Step, folder: Path, origin: str, destination: str) -> None:
-    old, new = ((folder / name).resolve() for name in (origin, destination))
-    if not (old.is_file() and all(path.is_relative_to(folder.resolve()) for path in (old, new))):
+def _copy(step: Step, directory: Path, origin: str, destination: str) -> None:
+    old, new = ((directory / name).resolve() for name in (origin, destination))
+    if not (old.is_file() and all(path.is_relative_to(directory.resolve()) for path in (old, new))):
         raise BuildError(
-            f"{origin} is not in {step.name}'s source", hint="mend source.copy in the recipe"
+            f"{origin} is not in {step.name}'s source", hint="fix source.copy in the recipe"
         )
     shutil.copyfile(old, new)
 
 
-def _rewrite(step: Step, rewrite: Rewrite, folder: Path) -> None:
-    path = (folder / rewrite.file).resolve()
-    inside = path.is_relative_to(folder.resolve()) and path.is_file()
+def _rewrite(step: Step, rewrite: Rewrite, directory: Path) -> None:
+    path = (directory / rewrite.file).resolve()
+    inside = path.is_relative_to(directory.resolve()) and path.is_file()
     if not inside or rewrite.old.encode() not in (data := path.read_bytes()):
         raise BuildError(
             f"{rewrite.old!r} is not in {rewrite.file} of {step.name}'s source",
-            hint="mend build.rewrite in the recipe",
+            hint="fix build.rewrite in the recipe",
         )
     path.write_bytes(data.replace(rewrite.old.encode(), rewrite.new.encode()))

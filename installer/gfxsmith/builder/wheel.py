@@ -1,7 +1,7 @@
 """One step of a plan, as a wheel: from the cache, or else built and put there."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -22,8 +22,10 @@ from gfxsmith.builder.backends import (
     build_with_backend,
     build_with_hook,
 )
+from gfxsmith.builder.source import Sources
 from gfxsmith.builder.wheelfile import has_host_code, labelled
 from gfxsmith.builder.workspace import (
+    BuildOptions,
     build_directory,
     build_python,
     build_variables,
@@ -32,15 +34,15 @@ from gfxsmith.builder.workspace import (
     jobs_for,
     with_recipe_variables,
 )
-from gfxsmith.cache import local
 from gfxsmith.cache.manifest import WheelManifest
 from gfxsmith.cache.wheels import WheelCache
 from gfxsmith.catalog.recipe import fill
-from gfxsmith.config.settings import Settings
 from gfxsmith.engine.units import BuildJob
+from gfxsmith.packages import interpreter
 from gfxsmith.packages.interpreter import Interpreter
+from gfxsmith.packages.pins import Pins
+from gfxsmith.packages.pylock import Pin
 from gfxsmith.packages.spec import InstallSpec
-from gfxsmith.packages.uv import Uv
 from gfxsmith.planner import key as keys
 from gfxsmith.planner.plan import Plan, Step
 from gfxsmith.toolchain.toolchain import (
@@ -69,7 +71,7 @@ class Wheel:
 
 
 @dataclass(frozen=True, slots=True)
-class _Key:
+class WheelKey:
     """A wheel is kept under its `inputs`, and under more where that turns out to matter.
 
     `native` counts for a wheel with code for the CPU. `tools`, today's versions of the build
@@ -89,37 +91,43 @@ class _Key:
 
 @dataclass(frozen=True, slots=True)
 class WheelBuilder:
-    """Builds for the environment `target`. `prepare` puts a step's source in a folder, and
-    `requirements` says what its build needs. `before_building` is called when no cache has a
-    wheel. `built_with` has, by component, the build requirements that a lock pins.
+    """Builds for the environment `target`.
+
+    Under a lock, `locked_requires` has each component's pinned build requirements, and
+    `built_with` what its key holds of them.
     """
 
-    settings: Settings
+    options: BuildOptions
     plan: Plan
     target: Interpreter
-    uv: Uv
+    pins: Pins
     cache: WheelCache
-    prepare: Callable[[Step, Path], None]
-    requirements: Callable[[Step], InstallSpec]
+    sources: Sources
     emit: Sink
-    before_building: Callable[[Step], None]
+    locked_requires: Mapping[str, Sequence[Pin]]
     built_with: Mapping[str, Mapping[str, str]]
 
-    def wheel_for(
-        self, step: Step, toolchain: Toolchain | None, needed: Mapping[str, str]
-    ) -> Wheel:
-        """`needed` has the keys of the built recipes that this one needs."""
-        key = self._key(step, toolchain, needed)
-        wheel = self._from_cache(key) or self._built(step, toolchain, key)
-        if step.wheel and file_digest(wheel.path) != step.wheel.sha256:
-            raise BuildError(
-                f"{step.wheel.name} is in no cache as the lock pins it, and a new build differs",
-                hint="name the cache that has it with --cache, or run gfxsmith lock --build again",
-            )
-        return wheel
+    def cached(self, step: Step, key: WheelKey) -> Wheel | None:
+        """Find the step's wheel in the local or the shared cache."""
+        wheel = self._from_cache(key)
+        return wheel and _as_pinned(step, wheel)
 
-    def _key(self, step: Step, toolchain: Toolchain | None, needed: Mapping[str, str]) -> "_Key":
-        environ, python = self.settings.environ, self.target
+    def build(self, step: Step, toolchain: Toolchain | None, key: WheelKey) -> Wheel:
+        """Build the step's wheel and cache it, or wait for whoever is building it."""
+        return _as_pinned(step, self._built(step, toolchain, key))
+
+    def requirements(self, step: Step) -> InstallSpec:
+        """Say what a build needs. It sees the target's torch, and never gets another."""
+        if step.name in self.locked_requires:
+            located = self.pins.located(self.locked_requires[step.name], self.target)
+            return InstallSpec((), pinned=located)
+        return InstallSpec(step.variant.build.requires, excluded=frozenset({"torch"}))
+
+    def key_for(
+        self, step: Step, toolchain: Toolchain | None, needed: Mapping[str, str]
+    ) -> WheelKey:
+        """Make a step's cache key. `needed` has the keys of the built recipes that it needs."""
+        environ, python = self.options.environ, self.target
         inputs = keys.made_from(step) | keys.made_for(step, self.plan.build_for, python)
         inputs |= {"needs": dict(needed), "toolchain": toolchain and toolchain.identity}
         inputs |= keys.further_inputs(step, environ)
@@ -138,16 +146,16 @@ class WheelBuilder:
         @cache
         def tools() -> dict[str, str]:
             names = {canonicalize_name(Requirement(r).name) for r in step.variant.build.requires}
-            if self.built_with or self.settings.offline or names <= _PACKAGERS:
+            if self.built_with or self.options.offline or names <= _PACKAGERS:
                 return {}
             with suppress(FetchError):  # a cached wheel must serve while the index is down
-                found = self.uv.versions(python.executable, self.requirements(step))
+                found = self.pins.uv.versions(python.executable, self.requirements(step))
                 return {name: version for name, version in found.items() if name not in _PACKAGERS}
             return {}
 
-        return _Key(inputs, None if is_hip else native, tools)
+        return WheelKey(inputs, None if is_hip else native, tools)
 
-    def _from_cache(self, key: "_Key") -> Wheel | None:
+    def _from_cache(self, key: WheelKey) -> Wheel | None:
         for is_native in (False, True) if key.native else (False,):
             for inputs in key.candidates(is_native):
                 path = self.cache.get(digest := json_digest(inputs))
@@ -158,29 +166,28 @@ class WheelBuilder:
                         return Wheel(path, digest, was_cached=True)
         return None
 
-    def _built(self, step: Step, toolchain: Toolchain | None, key: "_Key") -> Wheel:
-        settings, usual = self.settings, json_digest(key.inputs)
+    def _built(self, step: Step, toolchain: Toolchain | None, key: WheelKey) -> Wheel:
+        options, usual = self.options, json_digest(key.inputs)
         name = f"{step.name}-{usual[:12]}"
         with self.cache.building(
-            usual, step.name, settings.limits.deadline, lambda: bool(self._from_cache(key))
+            usual, step.name, options.limits.deadline, lambda: bool(self._from_cache(key))
         ):
             if wheel := self._from_cache(key):
                 return wheel
             if why := self.cache.explain_miss(key.inputs):
                 self.emit(Note(f"No cached wheel of {step.name} fits: {why}."))
-            self.before_building(step)
             self._announce(step)
-            parent, keep = settings.cache_dir / "builds", settings.keep_failed
-            with build_directory(parent, name, keep_failed=keep, emit=self.emit) as folder:
-                workspace.check_room_to_build(step, folder, settings, self.emit)
-                log = settings.cache_dir / "logs" / f"{name}.log"
+            parent, keep = options.cache_dir / "builds", options.keep_failed
+            with build_directory(parent, name, keep_failed=keep, emit=self.emit) as directory:
+                workspace.check_room_to_build(step, directory, options, self.emit)
+                log = options.cache_dir / "logs" / f"{name}.log"
                 log.unlink(missing_ok=True)
                 try:
-                    job = self._job(step, toolchain, key, folder, log)
+                    job = self._job(step, toolchain, key, directory, log)
                     made = labelled(self._build(step, job), job.label, job.out)
                 finally:
                     redact_file(log)
-                local.forget(folder, settings.cache_dir)
+                interpreter.forget_bytecode(directory, options.cache_dir)
                 first, *others = key.candidates(bool(key.native) and has_host_code(made))
                 inputs = others[0] if others and self.cache.get(json_digest(first)) else first
                 digest = json_digest(inputs)
@@ -192,48 +199,53 @@ class WheelBuilder:
         archs = f" for {', '.join(self.plan.build_for)}" if build.compiler != "none" else ""
         self.emit(Started("building", f"{step.title} {step.version}{archs}"))
         if step.estimate and step.estimate.cpu_s >= _WORTH_AN_ESTIMATE_S:
-            self.emit(Note(f"It takes {describe_estimate(step, self.settings)}."))
+            self.emit(Note(f"It takes {describe_estimate(step, self.options)}."))
 
     def _job(
-        self, step: Step, toolchain: Toolchain | None, key: "_Key", folder: Path, log: Path
+        self, step: Step, toolchain: Toolchain | None, key: WheelKey, directory: Path, log: Path
     ) -> BuildJob:
         build, archs = step.variant.build, self.plan.build_for
-        jobs = jobs_for(step, self.settings)
+        jobs = jobs_for(step, self.options.limits)
         label = keys.label(step, self.plan, self.target)
-        env = build_variables(self.settings.environ, toolchain, folder / "venv", jobs)
+        env = build_variables(self.options.environ, toolchain, directory / "venv", jobs)
         if build.network:
-            env |= {k: v for k, v in self.settings.environ.items() if _NETWORK.fullmatch(k)}
+            env |= {k: v for k, v in self.options.environ.items() if _NETWORK.fullmatch(k)}
         with ThreadPoolExecutor(1) as beside:  # both halves take seconds, on a core each
-            ready = beside.submit(self._ready_python, step, toolchain, key, dict(env), folder, log)
+            ready = beside.submit(
+                self._ready_python, step, toolchain, key, dict(env), directory, log
+            )
             try:
-                self.prepare(step, folder / "source")
+                self.sources.prepare(step, directory / "source")
             except GfxsmithError:
-                ready.result()  # a broken compiler is the first thing to mend
+                ready.result()  # a broken compiler is the first thing to fix
                 raise
         if toolchain and build.compiler == "hip":
             if build.hook:
-                env = local.kept_in_cache(env, self.target, self.settings.cache_dir)
+                env = interpreter.with_bytecode_cache(env, self.target, self.options.cache_dir)
             else:
-                env |= ccache_variables(env, toolchain, folder, self.settings.cache_dir / "ccache")
+                env |= ccache_variables(
+                    env, toolchain, directory, self.options.cache_dir / "ccache"
+                )
         own = fill(
             build.env,
             archs=archs,
             options=step.options,
             label=label,
             jobs=jobs,
-            toolchain=toolchain,
+            rocm=str(toolchain.prefix or "") if toolchain else "",
+            clang=toolchain.clang[0] if toolchain else "",
         )
         env = with_recipe_variables(env, own)
         for name in ("work", "out"):
-            (folder / name).mkdir()
+            (directory / name).mkdir()
         return BuildJob(
             name=step.name,
             version=f"{step.version}+{label}",
             label=label,
             hook=step.recipe.folder / build.hook if build.hook else None,
-            source=folder / "source" / _subdirectory(step),
-            work=folder / "work",
-            out=folder / "out",
+            source=directory / "source" / _subdirectory(step),
+            work=directory / "work",
+            out=directory / "out",
             python=ready.result(),
             env=env,
             archs=archs,
@@ -248,34 +260,43 @@ class WheelBuilder:
         self,
         step: Step,
         toolchain: Toolchain | None,
-        key: "_Key",
+        key: WheelKey,
         env: dict[str, str],
-        folder: Path,
+        directory: Path,
         log: Path,
     ) -> Path:
         """Try the compilers, and make the Python that runs the build."""
         build, archs, include = step.variant.build, self.plan.build_for, self.target.include
         if toolchain and build.compiler == "hip":
-            trial = folder / "trial"
+            trial = directory / "trial"
             try_compilers(toolchain, archs, python_include=include, env=env, folder=trial, log=log)
         if build.hook and not build.requires:
             return self.target.executable
         exact = [f"{name}=={version}" for name, version in key.tools().items()]
-        venv, requires = folder / "venv", replace(self.requirements(step), constraints=exact)
-        return build_python(self.uv, venv, requires, self.target, always_link=not build.hook)
+        venv, requires = directory / "venv", replace(self.requirements(step), constraints=exact)
+        return build_python(self.pins.uv, venv, requires, self.target, always_link=not build.hook)
 
     def _build(self, step: Step, job: BuildJob) -> Path:
-        limits = self.settings.limits
+        limits = self.options.limits
         if step.variant.app:
             return build_application(
                 job, step.variant.app, step.variant.distribution, limits.deadline
             )
         if not job.hook:
-            return build_with_backend(job, self.uv, limits)
-        objects = self.settings.cache_dir / "objects"
+            return build_with_backend(job, self.pins.uv, limits)
+        objects = self.options.cache_dir / "objects"
         return build_with_hook(
             job, limits=limits, objects_dir=objects, emit=self.emit, shared=self.cache.shared
         )
+
+
+def _as_pinned(step: Step, wheel: Wheel) -> Wheel:
+    if step.wheel and file_digest(wheel.path) != step.wheel.sha256:
+        raise BuildError(
+            f"{step.wheel.name} is in no cache as the lock pins it, and a new build differs",
+            hint="name the cache that has it with --cache, or run gfxsmith lock --build again",
+        )
+    return wheel
 
 
 def _subdirectory(step: Step) -> str:

@@ -73,7 +73,7 @@ def writing_wheel(path: Path, dist_info: str) -> Iterator[WheelFile]:
 # Puts the label in the version of a wheel whose upstream build has no way to take one.
 
 
-def labelled(wheel: Path, label: str, folder: Path) -> Path:
+def labelled(wheel: Path, label: str, directory: Path) -> Path:
     """The wheel itself if it has the label, or else a copy in `folder` that has.
 
     Only the metadata changes, so a `__version__` in the code stays upstream's.
@@ -86,12 +86,12 @@ def labelled(wheel: Path, label: str, folder: Path) -> Path:
         new = Version(f"{version}{'.' if version.local else '+'}{label}")
         if len(f"{name}-{new}-{rest}".encode()) > _MAX_NAME_BYTES:
             new = Version(f"{version.public}+{label}")
-        copy = folder / f"{name}-{new}-{rest}"
+        copy = directory / f"{name}-{new}-{rest}"
         with zipfile.ZipFile(wheel) as source, publishing(copy) as pending:
             _repack(source, pending, f"{name}-{new}", new)
     except (ValueError, zipfile.BadZipFile) as error:
         message = f"the build made {wheel.name}, which is not a valid wheel: {error}"
-        raise BuildError(message, hint="--keep-failed keeps the build folder") from error
+        raise BuildError(message, hint="--keep-failed keeps the build directory") from error
     return copy
 
 
@@ -99,7 +99,7 @@ def _repack(source: zipfile.ZipFile, path: Path, stem: str, version: Version) ->
     members = {member.filename: member for member in source.infolist() if not member.is_dir()}
     found = [m[1] for name in members if (m := re.fullmatch(r"([^/]+)\.dist-info/METADATA", name))]
     if len(found) != 1:
-        raise ValueError(f"it has {len(found)} dist-info folders with METADATA")
+        raise ValueError(f"it has {len(found)} dist-info directories with METADATA")
     old_info, info = f"{found[0]}.dist-info", f"{stem}.dist-info"
     moved = {old_info.lower(): info, f"{found[0]}.data".lower(): f"{stem}.data"}
     with writing_wheel(path, info) as wheel:

@@ -8,6 +8,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -18,7 +19,6 @@ from gfxsmith.base.events import Note, Sink, WarningEvent
 from gfxsmith.base.files import remove
 from gfxsmith.base.proc import Limits
 from gfxsmith.base.text import format_duration, format_size
-from gfxsmith.config.settings import Settings
 from gfxsmith.engine.resources import SHARE_OF_FREE_MEMORY, measure_resources
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.spec import InstallSpec
@@ -39,29 +39,42 @@ _NEARLY_FULL_BYTES = 2**26
 _DISK_HINT = "free some space (gfxsmith cache prune), or choose another disk with {}"
 
 
+@dataclass(frozen=True, slots=True)
+class BuildOptions:
+    """The user's choices for builds. With `yes`, too little disk or memory is only a warning."""
+
+    cache_dir: Path
+    environ: Mapping[str, str]
+    limits: Limits
+    offline: bool
+    keep_failed: bool
+    yes: bool
+    is_for_a_model: bool
+
+
 @contextmanager
 def build_directory(parent: Path, name: str, *, keep_failed: bool, emit: Sink) -> Iterator[Path]:
-    """An empty folder. The caller holds the lock for `name`, so what is there is a dead build's."""
+    """An empty directory. The caller holds the lock for `name`, so what is there is a dead build's."""
     if _SHELL_SAFE.fullmatch(str(parent)):
-        folder = parent / name
-        remove(folder)
-        folder.mkdir(parents=True)
+        directory = parent / name
+        remove(directory)
+        directory.mkdir(parents=True)
     elif _SHELL_SAFE.fullmatch(tempfile.gettempdir()):
-        folder = Path(tempfile.mkdtemp(prefix=f"gfxsmith-{name}-"))
+        directory = Path(tempfile.mkdtemp(prefix=f"gfxsmith-{name}-"))
     else:
         raise UsageError(
             f"upstream builds cannot work in {parent} or {tempfile.gettempdir()}",
-            hint="set TMPDIR to a folder with no spaces, quotes or accents in its path",
+            hint="set TMPDIR to a directory with no spaces, quotes or accents in its path",
         )
     try:
-        yield folder
+        yield directory
     except BaseException:
         if keep_failed:
-            emit(Note(f"The build folder is kept: {folder}"))
+            emit(Note(f"The build directory is kept: {directory}"))
         else:
-            remove(folder)
+            remove(directory)
         raise
-    remove(folder)
+    remove(directory)
 
 
 def build_python(
@@ -74,10 +87,10 @@ def build_python(
     """
     python = uv.venv(venv, target.base_executable)
     seen = list(target.site)
-    for number, folder in enumerate(target.site):
-        if always_link or not _SHELL_SAFE.fullmatch(str(folder)):
+    for number, directory in enumerate(target.site):
+        if always_link or not _SHELL_SAFE.fullmatch(str(directory)):
             seen[number] = venv / f"target-{number}"
-            seen[number].symlink_to(folder)
+            seen[number].symlink_to(directory)
     uv.let_see(venv, seen)
     if requires.requirements or requires.pinned:
         uv.install(python, requires)
@@ -119,7 +132,7 @@ def with_recipe_variables(env: Mapping[str, str], own: Mapping[str, str]) -> dic
 
 
 def ccache_variables(
-    env: Mapping[str, str], toolchain: Toolchain, folder: Path, cache: Path
+    env: Mapping[str, str], toolchain: Toolchain, directory: Path, cache: Path
 ) -> dict[str, str]:
     """Send CMake's and torch's compiles through ccache, where it is installed."""
     if not (ccache := shutil.which("ccache", path=env["PATH"])):
@@ -128,7 +141,7 @@ def ccache_variables(
         **{f"CMAKE_{language}_COMPILER_LAUNCHER": ccache for language in ("C", "CXX", "HIP")},
         "PYTORCH_NVCC": f"ccache {toolchain.hipcc}",
         "CCACHE_DIR": env.get("CCACHE_DIR", str(cache)),
-        "CCACHE_BASEDIR": str(folder),
+        "CCACHE_BASEDIR": str(directory),
         "CCACHE_NOHASHDIR": "1",
         "LANG": "C.UTF-8",  # ccache hashes it, and a batch job's differs from a terminal's
         # hipcc is only a driver: its own date says nothing of the clang behind it.
@@ -139,47 +152,49 @@ def ccache_variables(
 # Checks disk and memory before the work that would run out of them an hour later.
 
 
-def check_room_to_install(plan: Plan, environment: Path, settings: Settings, emit: Sink) -> None:
+def check_room_to_install(plan: Plan, environment: Path, options: BuildOptions, emit: Sink) -> None:
     """Is there room for the components whose recipes give their size?"""
-    cache = Path(settings.environ.get("UV_CACHE_DIR", settings.cache_dir / "uv"))
+    cache = Path(options.environ.get("UV_CACHE_DIR", options.cache_dir / "uv"))
     steps = [s for s in plan.steps if s.action is not Action.PRESENT and s.variant.size_mb]
     # uv unpacks into its cache, and links from there where it can.
     needs = Counter({cache: sum(_size(step) for step in steps if not _is_unpacked(step, cache))})
     if _nearest(cache).stat().st_dev != _nearest(environment).stat().st_dev:
         needs[environment] = sum(map(_size, steps))
     what = f"installing {', '.join(step.name for step in steps)}"
-    for folder, needed in needs.items():
-        free = shutil.disk_usage(_nearest(folder)).free
-        hint = _DISK_HINT.format("GFXSMITH_HOME" if folder == cache else "--env")
-        _judge(what, f"in {folder}", needed, free, hint, settings, emit)
+    for directory, needed in needs.items():
+        free = shutil.disk_usage(_nearest(directory)).free
+        hint = _DISK_HINT.format("GFXSMITH_HOME" if directory == cache else "--env")
+        _judge(what, f"in {directory}", needed, free, hint, options, emit)
 
 
-def check_room_to_build(step: Step, folder: Path, settings: Settings, emit: Sink) -> None:
+def check_room_to_build(step: Step, directory: Path, options: BuildOptions, emit: Sink) -> None:
     """Is there room for a long build in `folder`, and memory for one compiler?"""
     if not (step.estimate and step.estimate.cpu_s >= _LONG_BUILD_CPU_S):
         return
     what = f"building {step.name}"
     needed = _SOURCE_BYTES + _COPIES * _size(step)
-    free = shutil.disk_usage(_nearest(folder)).free
+    free = shutil.disk_usage(_nearest(directory)).free
     hint = _DISK_HINT.format("GFXSMITH_HOME")
-    _judge(what, f"in {folder.parent}", needed, free, hint, settings, emit)
-    if not settings.limits.scheduler:
+    _judge(what, f"in {directory.parent}", needed, free, hint, options, emit)
+    if not options.limits.scheduler:
         needed = int(step.variant.build.job_memory_gb * 2**30)
         free = int(measure_resources(Limits()).memory_bytes / SHARE_OF_FREE_MEMORY)
         free += psutil.swap_memory().free
         hint = "end other programs, raise the container's limit, or build on another machine"
-        _judge(what, "of memory for one compiler", needed, free, hint, settings, emit)
+        _judge(what, "of memory for one compiler", needed, free, hint, options, emit)
 
 
 @contextmanager
-def explaining_full_disk(environment: Path, settings: Settings) -> Iterator[None]:
+def explaining_full_disk(environment: Path, cache_dir: Path) -> Iterator[None]:
     """Tools that run out of room blame the network or the source, or cannot say anything."""
     try:
         yield
     except (FetchError, BuildError, InstallError) as error:
-        folders = (environment, settings.cache_dir, Path(tempfile.gettempdir()))
-        free, folder = min((shutil.disk_usage(_nearest(each)).free, each) for each in folders)
-        state = f"{folder} has {format_size(free)} of space free"
+        directories = (environment, cache_dir, Path(tempfile.gettempdir()))
+        free, directory = min(
+            (shutil.disk_usage(_nearest(each)).free, each) for each in directories
+        )
+        state = f"{directory} has {format_size(free)} of space free"
         if any(os.strerror(number) in error.message for number in (errno.ENOSPC, errno.EDQUOT)):
             hint = f"{state}; {_DISK_HINT.format('GFXSMITH_HOME, --env or TMPDIR')}"
             raise InstallError(error.message, hint=hint, log=error.log) from error
@@ -189,13 +204,13 @@ def explaining_full_disk(environment: Path, settings: Settings) -> Iterator[None
 
 
 def _judge(
-    what: str, where: str, needed: int, free: int, hint: str, settings: Settings, emit: Sink
+    what: str, where: str, needed: int, free: int, hint: str, options: BuildOptions, emit: Sink
 ) -> None:
     """The needs are rough, so only a shortage that they cannot explain stops the work."""
     if free >= needed:
         return
     text = f"{what} needs about {format_size(needed)} {where}, and {format_size(free)} is free"
-    if free < needed / 2 and not settings.yes:
+    if free < needed / 2 and not options.yes:
         raise InstallError(text, hint=f"{hint}; --yes tries all the same")
     emit(WarningEvent(f"{text}; if it fails, {hint}"))
 
@@ -218,18 +233,16 @@ def _nearest(path: Path) -> Path:
 # How long a step takes on this machine.
 
 
-def jobs_for(step: Step, settings: Settings) -> int:
-    return measure_resources(settings.limits).jobs_for(
-        int(step.variant.build.job_memory_gb * 2**30)
-    )
+def jobs_for(step: Step, limits: Limits) -> int:
+    return measure_resources(limits).jobs_for(int(step.variant.build.job_memory_gb * 2**30))
 
 
-def describe_estimate(step: Step, settings: Settings) -> str:
+def describe_estimate(step: Step, options: BuildOptions) -> str:
     assert step.estimate is not None
-    jobs = jobs_for(step, settings)
+    jobs = jobs_for(step, options.limits)
     at_once = f"{jobs} jobs" if jobs > 1 else "one job"
     text = f"about {format_duration(step.estimate.cpu_s / jobs)} with {at_once} and nothing cached"
-    if step.estimate.one_model_cpu_s and not settings.for_model:
+    if step.estimate.one_model_cpu_s and not options.is_for_a_model:
         sliced = format_duration(step.estimate.one_model_cpu_s / jobs)
         text += f"; with --for-model CONFIG, about {sliced} for a Llama-style model"
     return text

@@ -29,8 +29,8 @@ class Link:
 
 
 class Downloads:
-    def __init__(self, folder: Path, net: Net) -> None:
-        self._folder = folder
+    def __init__(self, directory: Path, net: Net) -> None:
+        self._folder = directory
         self._net = net
 
     def kept(self, sha256: str) -> Path | None:
@@ -54,7 +54,7 @@ class Downloads:
         return self.from_url(link.url, link.sha256) if link.sha256 else self.unpinned(link.url)
 
     def unpinned(self, url: str) -> Path:
-        """Fetch a file whose hash is not known yet. That is then the name of the file's folder.
+        """Fetch a file whose hash is not known yet. That is then the name of the file's directory.
 
         While the server names it by the same tag, date and size, it is downloaded only once, and a
         later run adds to half of it.
@@ -99,8 +99,8 @@ class Downloads:
     def listed(self, project: str, index: str = PYPI, *, flat: bool = False) -> list[Link]:
         """List a project's files. A `flat` index has every project's on one page."""
         page = self._net.mirrored(index if flat else _page(index, project))
-        folder = Index(page).path
-        links = _links_in(folder) if folder else _parsed(*self._page(page))
+        directory = Index(page).path
+        links = _links_in(directory) if directory else _parsed(*self._page(page))
         start = re.compile(
             canonicalize_name(project).replace("-", "[-_.]+") + r"-\d", re.IGNORECASE
         )
@@ -127,10 +127,10 @@ def _write(path: Path, text: str) -> None:
         pending.write_text(text, encoding="utf-8")
 
 
-def _links_in(folder: Path) -> list[Link]:
-    if (page := folder if folder.is_file() else folder / "index.html").is_file():
+def _links_in(directory: Path) -> list[Link]:
+    if (page := directory if directory.is_file() else directory / "index.html").is_file():
         return _parsed(page.read_bytes(), page.as_uri())
-    return [Link(path.name, path.as_uri(), None, False) for path in folder.glob("*")]
+    return [Link(path.name, path.as_uri(), None, False) for path in directory.glob("*")]
 
 
 def _parsed(body: bytes, address: str) -> list[Link]:

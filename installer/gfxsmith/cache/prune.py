@@ -48,7 +48,7 @@ class CacheEntry:
     files: tuple[str, ...] = ()
 
 
-# kind, folders, names, life
+# kind, directories, names, life
 _LOCAL = (
     ("wheels", "wheels", f"{_DIGEST}(-{_DIGEST})?", Life.ENTRY),
     ("objects", "objects/v1/*", _DIGEST, Life.ENTRY),
@@ -67,10 +67,10 @@ _LOCAL = (
 
 
 def local_entries(cache_dir: Path, *lives: Life) -> Iterator[CacheEntry]:
-    for kind, folders, names, life in _LOCAL:
+    for kind, directories, names, life in _LOCAL:
         if life not in lives:
             continue
-        for path in cache_dir.glob(f"{folders}/*" if folders else "*"):
+        for path in cache_dir.glob(f"{directories}/*" if directories else "*"):
             if re.fullmatch(names, path.name):
                 with suppress(FileNotFoundError):
                     used_at, name = path.lstat().st_mtime, str(path.relative_to(cache_dir))
@@ -100,10 +100,10 @@ def _own_bytes(path: Path) -> int:
     if path.is_symlink() or not path.is_dir():
         return path.lstat().st_size
     total = 0
-    for folder, _, names in os.walk(path):
+    for directory, _, names in os.walk(path):
         for name in names:
             with suppress(OSError):
-                facts = os.lstat(f"{folder}/{name}")
+                facts = os.lstat(f"{directory}/{name}")
                 total += facts.st_size if facts.st_nlink == 1 else 0
     return total
 
@@ -164,10 +164,10 @@ def prune_shared(shared: SharedCache, entries: Iterable[CacheEntry], rule: Prune
     pruned = _prune(entries, rule, in_use, delete)
     gone: dict[str, set[str]] = defaultdict(set)
     for entry in () if rule.dry_run else pruned.removed:
-        folder, _, name = entry.name.rpartition("/")
-        gone[folder].add(name)
-    for folder, names in gone.items():
-        shared.strike(folder, names)
+        directory, _, name = entry.name.rpartition("/")
+        gone[directory].add(name)
+    for directory, names in gone.items():
+        shared.strike(directory, names)
     return pruned
 
 

@@ -82,11 +82,11 @@ class S3Store:
         with _unless(*_ABSENT):
             self._client.delete_object(**self._place(name))
 
-    def list(self, folder: str) -> list[Item] | None:
+    def list(self, directory: str) -> list[Item] | None:
         try:
             with _unless():
                 pages = self._client.get_paginator("list_objects_v2").paginate(
-                    Bucket=self._bucket, Prefix=f"{self._prefix}{folder}/"
+                    Bucket=self._bucket, Prefix=f"{self._prefix}{directory}/"
                 )
                 files = [each for page in pages for each in page.get("Contents", ())]
                 start = len(self._prefix)

@@ -23,7 +23,6 @@ from gfxsmith.base.http import is_secure
 from gfxsmith.base.urls import redact
 from gfxsmith.cache.manifest import DIGEST, MANIFEST, WheelManifest
 from gfxsmith.cache.store import Denied, DirectoryStore, HttpStore, Item, Store
-from gfxsmith.config.settings import Settings
 
 Answer = TypeVar("Answer")
 # All that gfxsmith writes is below this name, which also is the format's version.
@@ -44,7 +43,7 @@ SILENCE_S = 90.0
 SETTLE_S = 0.5
 LONGEST_POLL_S = 5.0
 TOKEN_VARIABLE = "GFXSMITH_CACHE_TOKEN"
-_FORMS = "give a folder, https://HOST/PATH or s3://BUCKET/PREFIX"
+_FORMS = "give a directory, https://HOST/PATH or s3://BUCKET/PREFIX"
 
 
 class SharedCache:
@@ -120,42 +119,42 @@ class SharedCache:
 
         self._writing(either)
 
-    def files(self, folder: str) -> list[Item] | None:
-        """With names from that folder. None if the store cannot tell."""
-        items = self._reading(lambda: self._store.list(f"{ROOT}/{folder}"))
-        start = len(f"{ROOT}/{folder}/")
+    def files(self, directory: str) -> list[Item] | None:
+        """With names from that directory. None if the store cannot tell."""
+        items = self._reading(lambda: self._store.list(f"{ROOT}/{directory}"))
+        start = len(f"{ROOT}/{directory}/")
         return items and [Item(i.name[start:], i.size_bytes, i.written_at) for i in items]
 
-    def entries(self, folder: str) -> list[str]:
-        """The names in a folder, from the store's own listing where it has one."""
-        if (items := self.files(folder)) is None:
-            return list(self.index(folder))
+    def entries(self, directory: str) -> list[str]:
+        """The names in a directory, from the store's own listing where it has one."""
+        if (items := self.files(directory)) is None:
+            return list(self.index(directory))
         whole = (item.name for item in items if item.name.endswith(f"/{MANIFEST}"))
         return sorted(filter(DIGEST.fullmatch, {name.partition("/")[0] for name in whole}))
 
-    def index(self, folder: str) -> dict[str, str]:
+    def index(self, directory: str) -> dict[str, str]:
         """A label for each entry, the newest last. It is a hint: entries may be gone or missing."""
         try:
-            listed = json.loads(self.read(f"{folder}/{INDEX}") or b"{}")
+            listed = json.loads(self.read(f"{directory}/{INDEX}") or b"{}")
         except (ValueError, RecursionError):
             return {}
         pairs = listed.items() if isinstance(listed, dict) else ()
         return {name: str(label) for name, label in pairs if DIGEST.fullmatch(name)}
 
-    def enter(self, folder: str, name: str, label: str = "") -> None:
+    def enter(self, directory: str, name: str, label: str = "") -> None:
         """Add to an index. Two who write at once can lose a line, so each looks again."""
         with self._listing:
-            ours = self._listed.setdefault(folder, {})
+            ours = self._listed.setdefault(directory, {})
             ours[name] = label
             for _ in range(3):
-                if (listed := self.index(folder)).keys() >= ours.keys():
+                if (listed := self.index(directory)).keys() >= ours.keys():
                     return
-                if not self.write(f"{folder}/{INDEX}", json.dumps(listed | ours).encode()):
+                if not self.write(f"{directory}/{INDEX}", json.dumps(listed | ours).encode()):
                     return
 
-    def strike(self, folder: str, names: Collection[str]) -> None:
-        left = {name: label for name, label in self.index(folder).items() if name not in names}
-        self.write(f"{folder}/{INDEX}", json.dumps(left).encode())
+    def strike(self, directory: str, names: Collection[str]) -> None:
+        left = {name: label for name, label in self.index(directory).items() if name not in names}
+        self.write(f"{directory}/{INDEX}", json.dumps(left).encode())
 
     def _reading(self, ask: Callable[[], Answer], file: Path | None = None) -> Answer | None:
         if not self.readable:
@@ -221,17 +220,6 @@ def _parts(file: Path | None) -> Iterable[Path]:
     return file.parent.glob(f"{glob.escape(file.name)}*") if file else ()
 
 
-def open_shared(settings: Settings, emit: Sink, *, strict: bool = False) -> SharedCache | None:
-    """None without --cache. Under --offline only a folder is used."""
-    url = settings.cache
-    if not url or (settings.offline and needs_network(url)):
-        return None
-    read_only, is_named = settings.cache_read_only, "cache" not in settings.from_project
-    store = open_store(url, settings.environ, emit, must_exist=read_only, is_named=is_named)
-    deadline = settings.limits.deadline
-    return SharedCache(store, url, emit, read_only=read_only, strict=strict, deadline=deadline)
-
-
 # Wheels in a shared cache: `wheels/KEY/` holds `SHA256.whl`, `SHA256.json` and `manifest.json`.
 #
 # Two builds of one key may differ, and a lock pins one of them, so none ever replaces another.
@@ -254,8 +242,8 @@ class SharedWheels:
         self._shared.damaged(f"the wheel {key[:12]}")
         return None
 
-    def fetch(self, key: str, manifest: WheelManifest, folder: Path) -> bool:
-        name, path = f"{FOLDER}/{key}/{manifest.sha256}.whl", folder / manifest.wheel
+    def fetch(self, key: str, manifest: WheelManifest, directory: Path) -> bool:
+        name, path = f"{FOLDER}/{key}/{manifest.sha256}.whl", directory / manifest.wheel
         if self._shared.fetch(name, manifest.sha256, path, title=manifest.wheel):
             return True
         self._damaged.add(manifest.encoded())

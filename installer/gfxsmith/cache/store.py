@@ -55,15 +55,15 @@ class Store(Protocol):
 
     def delete(self, name: str) -> None: ...
 
-    def list(self, folder: str) -> list[Item] | None:
-        """All the files below a folder, or None from a store that cannot tell."""
+    def list(self, directory: str) -> list[Item] | None:
+        """All the files below a directory, or None from a store that cannot tell."""
 
 
-# A store in a folder. It takes no file lock, since NFS and Lustre may have none.
+# A store in a directory. It takes no file lock, since NFS and Lustre may have none.
 
 
 class DirectoryStore:
-    """`must_exist` is for those who only read: to them a missing folder is a mistake."""
+    """`must_exist` is for those who only read: to them a missing directory is a mistake."""
 
     def __init__(self, root: Path, *, must_exist: bool = False) -> None:
         self._root = root
@@ -123,10 +123,10 @@ class DirectoryStore:
             with suppress(OSError):
                 path.parent.rmdir()
 
-    def list(self, folder: str) -> list[Item]:
+    def list(self, directory: str) -> list[Item]:
         self._look_for_root()
         items = []
-        for path in (self._root / folder).rglob("*"):
+        for path in (self._root / directory).rglob("*"):
             with suppress(FileNotFoundError):
                 if not path.is_dir():
                     facts, name = path.lstat(), path.relative_to(self._root).as_posix()
@@ -138,18 +138,18 @@ class DirectoryStore:
             self._root.stat()
 
     def _made_for(self, name: str) -> Path:
-        folder = self._root
-        folder.mkdir(parents=True, exist_ok=True)
+        directory = self._root
+        directory.mkdir(parents=True, exist_ok=True)
         for part in Path(name).parent.parts:
-            folder /= part
+            directory /= part
             with suppress(FileExistsError):
-                folder.mkdir()
-                _open_up(folder, 0o2775)
+                directory.mkdir()
+                _open_up(directory, 0o2775)
         return self._root / name
 
 
 def _open_up(path: Path, most: int) -> None:
-    """Make it as open as its folder, so that a group can share the store with any umask."""
+    """Make it as open as its directory, so that a group can share the store with any umask."""
     with suppress(OSError):
         path.chmod(path.stat().st_mode & 0o7777 | path.parent.stat().st_mode & most)
 
@@ -206,7 +206,7 @@ class HttpStore:
         with _unless(404):
             self._net.send("DELETE", f"{self._url}/{name}", b"", headers=self._headers)
 
-    def list(self, folder: str) -> None:
+    def list(self, directory: str) -> None:
         return None
 
 

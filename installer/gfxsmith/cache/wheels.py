@@ -15,8 +15,7 @@ from gfxsmith.base.files import file_digest, publishing, withdraw
 from gfxsmith.base.urls import redacted
 from gfxsmith.cache.local import touch
 from gfxsmith.cache.manifest import DIGEST, MANIFEST, WheelManifest, recipe_of
-from gfxsmith.cache.shared import FOLDER, SharedCache, SharedWheels, claimed, open_shared
-from gfxsmith.config.settings import Settings
+from gfxsmith.cache.shared import FOLDER, SharedCache, SharedWheels, claimed
 
 _MOST_READ = 1000
 _MOST_TOLD = 3
@@ -24,14 +23,14 @@ _LONGEST_VALUE = 60
 
 
 class WheelCache:
-    """An entry is a folder `KEY` with the wheel and its manifest.
+    """An entry is a directory `KEY` with the wheel and its manifest.
 
     A second build of the same key, which a lock pins, is in `KEY-SHA256`.
     """
 
-    def __init__(self, folder: Path, emit: Sink, shared: SharedCache | None = None) -> None:
+    def __init__(self, directory: Path, emit: Sink, shared: SharedCache | None = None) -> None:
         self.shared = shared
-        self._folder = folder
+        self._folder = directory
         self._emit = emit
         self._remote = shared and SharedWheels(shared)
 
@@ -183,11 +182,6 @@ class WheelCache:
 
 class _NotFetched(Exception):
     """Leaves `publishing` with nothing published."""
-
-
-def wheel_cache(settings: Settings, emit: Sink) -> WheelCache:
-    """Make one for a whole command, so that a shared cache that is down is noticed once."""
-    return WheelCache(settings.cache_dir / "wheels", emit, open_shared(settings, emit))
 
 
 # Why a wheel that was built before does not serve.

@@ -45,19 +45,22 @@ class StacksFile(Table):
 
 
 def load_catalog(
-    folders: Sequence[Path] = (), stacks: Mapping[str, Stack] | None = None
+    directories: Sequence[Path] = (), stacks: Mapping[str, Stack] | None = None
 ) -> Catalog:
-    """Earlier folders win over later ones and the shipped. The user's stacks are tried first."""
+    """Earlier directories win over later ones and the shipped. The user's stacks are tried first."""
     archs = load_archs()
     own: dict[str, Recipe] = {}
     for path in (
-        path for folder in folders if folder != BUNDLED for path in recipe_folders(folder)
+        path
+        for directory in directories
+        if directory != BUNDLED
+        for path in recipe_folders(directory)
     ):
         recipe = read_recipe(path, archs)
         own.setdefault(recipe.name, recipe)
     shipped = {path.name: path for path in recipe_folders(BUNDLED)}
     found_stacks = dict(stacks or {})
-    paths = filter(Path.is_file, (folder / STACKS_FILE for folder in (*folders, BUNDLED)))
+    paths = filter(Path.is_file, (directory / STACKS_FILE for directory in (*directories, BUNDLED)))
     files = [validate_toml(StacksFile, read_toml(path), path) for path in paths]
     for name, stack in (pair for file in files for pair in file.stacks.items()):
         found_stacks.setdefault(name, stack)
@@ -67,12 +70,12 @@ def load_catalog(
     return Catalog(LazyRecipes(own, shipped, archs), named, archs, publishers, companions)
 
 
-def recipe_folders(folder: Path) -> Iterator[Path]:
-    files = [*folder.glob(RECIPE_FILE), *sorted(folder.glob(f"*/{RECIPE_FILE}"))]
-    if not files and not any((folder / name).is_file() for name in (STACKS_FILE, "system.toml")):
+def recipe_folders(directory: Path) -> Iterator[Path]:
+    files = [*directory.glob(RECIPE_FILE), *sorted(directory.glob(f"*/{RECIPE_FILE}"))]
+    if not files and not any((directory / name).is_file() for name in (STACKS_FILE, "system.toml")):
         raise UsageError(
-            f"there is no recipe in {folder}",
-            hint=f"name a folder that holds {RECIPE_FILE}, or whose subfolders do",
+            f"there is no recipe in {directory}",
+            hint=f"name a directory that holds {RECIPE_FILE}, or whose subdirectories do",
         )
     return (path.parent for path in files)
 
@@ -81,13 +84,13 @@ def recipe_folders(folder: Path) -> Iterator[Path]:
 
 
 class LazyRecipes(Recipes):
-    """The user's `own` are read already. A `shipped` one has the name of its folder."""
+    """The user's `own` are read already. A `shipped` one has the name of its directory."""
 
     def __init__(
         self, own: Mapping[str, Recipe], shipped: Mapping[str, Path], archs: ArchTable
     ) -> None:
         self._read = dict(own)
-        self._shipped = {name: folder for name, folder in shipped.items() if name not in own}
+        self._shipped = {name: directory for name, directory in shipped.items() if name not in own}
         self._names = {key_name(name): name for name in sorted({*shipped, *own})}
         self._archs = archs
         self._read |= {name: self._without_aliases(recipe) for name, recipe in own.items()}
@@ -140,11 +143,11 @@ class LazyRecipes(Recipes):
 
     @cached_property
     def _texts(self) -> dict[str, str]:
-        files = {name: folder / RECIPE_FILE for name, folder in self._shipped.items()}
+        files = {name: directory / RECIPE_FILE for name, directory in self._shipped.items()}
         return {name: key_name(read_text(path)) for name, path in files.items()}
 
 
-# Reads one recipe folder.
+# Reads one recipe directory.
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,20 +174,20 @@ class RecipeError:
 
 
 def read_recipe(
-    folder: Path, archs: ArchTable, *, bundled: bool = False, lacks_source: bool = False
+    directory: Path, archs: ArchTable, *, bundled: bool = False, lacks_source: bool = False
 ) -> Recipe:
     """A recipe that a lock carries `lacks_source`, which only a build would miss."""
-    reading = examine(folder, archs, bundled=bundled)
+    reading = examine(directory, archs, bundled=bundled)
     if reading.recipe and (lacks_source or not reading.problems):
         return reading.recipe
-    faults = located(folder / RECIPE_FILE, reading.problems)[:MAX_PROBLEMS]
+    faults = located(directory / RECIPE_FILE, reading.problems)[:MAX_PROBLEMS]
     hint = next((f.hint for f in faults if f.hint), "gfxsmith recipe check lists all that is wrong")
     raise UsageError("\n".join(map(str, faults)), hint=hint)
 
 
-def examine(folder: Path, archs: ArchTable, *, bundled: bool = False) -> RecipeReading:
+def examine(directory: Path, archs: ArchTable, *, bundled: bool = False) -> RecipeReading:
     """Goes on past each problem. Only a file that is not TOML is an error."""
-    top = read_toml(folder / RECIPE_FILE)
+    top = read_toml(directory / RECIPE_FILE)
     head = Draft({key: top.pop(key) for key in list(top) if key_name(key) in HEADING_KEYS}, {})
     problems: list[Problem] = []
     try:
@@ -205,9 +208,9 @@ def examine(folder: Path, archs: ArchTable, *, bundled: bool = False) -> RecipeR
             variants.append(Variant.model_validate(draft.merged))
         except ValidationError as error:
             problems += (draft.placed(_of_heading(p)) for p in problems_of(Variant, error))
-        problems += map(draft.placed, (*_names(draft, archs), *_files(draft, folder)))
+        problems += map(draft.placed, (*_names(draft, archs), *_files(draft, directory)))
     is_whole = heading and len(variants) == len(drafts)
-    recipe = Recipe(heading, tuple(variants), folder, bundled) if heading and is_whole else None
+    recipe = Recipe(heading, tuple(variants), directory, bundled) if heading and is_whole else None
     return RecipeReading(tuple(drafts), recipe, tuple(problems))
 
 
@@ -264,10 +267,10 @@ def _names(draft: Draft, archs: ArchTable) -> Iterator[Problem]:
         yield from (no_such(key, "option", name, options) for name in used if name not in options)
 
 
-def _files(draft: Draft, folder: Path) -> Iterator[Problem]:
+def _files(draft: Draft, directory: Path) -> Iterator[Problem]:
     for dotted in ("build.hook", "source.path", "source.patches"):
         for key, name in draft.texts(dotted):
-            path = folder / name
-            if not (os.path.exists(path) and path.resolve().is_relative_to(folder.resolve())):  # noqa: PTH110 - never raises
+            path = directory / name
+            if not (os.path.exists(path) and path.resolve().is_relative_to(directory.resolve())):  # noqa: PTH110 - never raises
                 hint = f"name files by their path from {RECIPE_FILE}"
-                yield Problem(key, f"{name} is not in the recipe's folder", hint)
+                yield Problem(key, f"{name} is not in the recipe's directory", hint)

@@ -26,7 +26,6 @@ from gfxsmith.base.toml import (
     Variable,
     VersionText,
 )
-from gfxsmith.toolchain.toolchain import Toolchain
 
 Prerequisite = Annotated[str, AfterValidator(key_name)]
 Need = Literal["head-dims", "dtypes", "training", "window", "softcap", "alibi", "dropout"]
@@ -49,7 +48,7 @@ Command = Annotated[tuple[AppText, ...], Field(min_length=1)]
 
 
 class BuildStep(Table):
-    """A command that is run in one folder of the source, before that is packed."""
+    """A command that is run in one directory of the source, before that is packed."""
 
     folder: Inside = "."
     command: Annotated[tuple[Value, ...], Field(min_length=1)]
@@ -58,8 +57,8 @@ class BuildStep(Table):
 class App(Table):
     """`command` gets the user's arguments, and the commands `beside` it run for as long as it does.
 
-    They start in `cwd`, or else where the user is. `data` names the folders of {data}; each starts
-    as a copy of the source's folder of that name. `leave_out` has paths that are not installed.
+    They start in `cwd`, or else where the user is. `data` names the directories of {data}; each starts
+    as a copy of the source's directory of that name. `leave_out` has paths that are not installed.
     """
 
     command: Command
@@ -108,7 +107,7 @@ class Source(Table):
         if (self.sdist or self.url) and not self.sha256:
             raise ValueError("an archive needs its sha256")
         if self.skip and not self.sha256:
-            raise ValueError("only an archive can skip folders")
+            raise ValueError("only an archive can skip directories")
         if self.git and not (self.commit or self.ref):
             raise ValueError("a git source needs a commit, or a ref such as a tag")
         return self
@@ -327,12 +326,11 @@ def fill(
     options: Mapping[str, OptionValue],
     label: str = "",
     jobs: int = 1,
-    toolchain: Toolchain | None = None,
+    rocm: str = "",
+    clang: str = "",
 ) -> dict[str, str]:
     values = {"archs": ";".join(archs), "archs_comma": ",".join(archs)}
-    values |= {"label": label, "jobs": str(jobs)}
-    values["rocm"] = str(toolchain.prefix or "") if toolchain else ""
-    values["clang"] = toolchain.clang[0] if toolchain else ""
+    values |= {"label": label, "jobs": str(jobs), "rocm": rocm, "clang": clang}
     values |= {f"options.{name}": option_text(value) for name, value in options.items()}
     return {
         name: PLACEHOLDER.sub(lambda match: values[match[1]], text)

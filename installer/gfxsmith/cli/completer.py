@@ -59,8 +59,8 @@ def _values(parameter: Any, command: str, given: Mapping[str, list[str]], typed:
         return {name: ", ".join(row.products[:2]) for name, row in load_archs().rows.items()}
     if "COMPONENT" not in (parameter.metavar or "") and parameter.name not in ("stack", "set"):
         return {}
-    from gfxsmith.environment.environment import open_environment
     from gfxsmith.operations.catalog import catalog
+    from gfxsmith.operations.environments import open_environment
 
     settings = load_settings({k: v if k == "recipes" else v[-1] for k, v in given.items()})
     if command in ("remove", "update") and parameter.param_type_name == "argument":

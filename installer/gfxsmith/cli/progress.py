@@ -35,7 +35,8 @@ def describe(work: Work) -> str:
             if work.seconds_left is not None:
                 text += f", about {format_duration(work.seconds_left)} left"
             counts = f"{work.kernels_done} of {work.kernels_total} kernels done"
-            return f"{text} ({counts}, {work.kernels_running} under way, {format_size(work.memory_bytes)})"
+            counts += f", {work.kernels_running} under way"
+            return f"{text} ({counts}, {format_size(work.memory_bytes)})"
 
 
 class PlainProgress:

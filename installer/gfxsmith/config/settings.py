@@ -22,7 +22,7 @@ class Settings:
     """Made by `load_settings`. `environ` is what children inherit from, and what detection reads.
 
     `options` holds recipe options by component, as typed or as TOML gave them. `project` is the
-    folder of gfxsmith.toml and the locks. `cache` is the shared cache: a URL, or a folder's whole
+    directory of gfxsmith.toml and the locks. `cache` is the shared cache: a URL, or a directory's whole
     path. `upgrade` names what is to move to its newest version, where no name means everything.
     `typed` has what came from flags and variables, not from a file. `from_project` names the
     settings that only the project's file gives, which somebody else may have written.

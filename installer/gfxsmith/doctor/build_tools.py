@@ -51,16 +51,16 @@ _PACKAGES = {
 }
 
 
-def check_compiler(case: DoctorContext) -> Iterator[Finding]:
-    named = {name: case.environ[name] for name in PREFIX_VARIABLES if case.environ.get(name)}
-    if wrong := [name for name, value in named.items() if not _is_rocm(case.rocms.place(value))]:
-        yield _no_rocm_there(case, wrong)
+def check_compiler(context: DoctorContext) -> Iterator[Finding]:
+    named = {name: context.environ[name] for name in PREFIX_VARIABLES if context.environ.get(name)}
+    if wrong := [name for name, value in named.items() if not _is_rocm(context.rocms.place(value))]:
+        yield _no_rocm_there(context, wrong)
         return
-    steering = [name for name in STEERING if name in case.environ]
+    steering = [name for name in STEERING if name in context.environ]
     # A recorded machine's compiler cannot be run, and this machine's says nothing about it.
-    if (case.machine.recorded and not steering) or not (hipcc := _hipcc(case, named)):
+    if (context.machine.recorded and not steering) or not (hipcc := _hipcc(context, named)):
         return
-    if (failed := _compile(hipcc, case, case.environ)).ok:
+    if (failed := _compile(hipcc, context, context.environ)).ok:
         return
     if failed.timed_out:
         evidence = f"{hipcc} did not compile a tiny kernel in {TIMEOUT_S} s"
@@ -69,9 +69,9 @@ def check_compiler(case: DoctorContext) -> Iterator[Finding]:
     known = diagnose_text([failed.output], load_archs(), lambda package: None).findings
     cause = known[0].cause if known else "broken-toolchain"
     evidence = f"{hipcc} fails on a tiny kernel: {first_error(failed.output)}"
-    bare = {name: value for name, value in case.environ.items() if name not in steering}
-    if steering and _compile(hipcc, case, bare).ok:
-        evidence += f"\nit compiles without {settings_of(case, *steering)}"
+    bare = {name: value for name, value in context.environ.items() if name not in steering}
+    if steering and _compile(hipcc, context, bare).ok:
+        evidence += f"\nit compiles without {settings_of(context, *steering)}"
         fix = "Unset that, also in your shell's profile."
         yield finding(cause, evidence, fix, f"unset {' '.join(steering)}")
         return
@@ -79,12 +79,12 @@ def check_compiler(case: DoctorContext) -> Iterator[Finding]:
     fix = f"Install {what}." if what else known[0].fix if known else "Install that ROCm again."
     if cause == "missing-hip-headers" and hipcc.resolve().is_relative_to("/opt"):
         packages = packages | _AMDS_HEADERS
-    package = packages.get(case.machine.manager or "", "").format(_newest_gcc())
+    package = packages.get(context.machine.manager or "", "").format(_newest_gcc())
     yield finding(
         cause,
         evidence,
         f"{fix} With --rocm pip, gfxsmith builds with a toolchain of its own.",
-        f"{case.installer} {package}" if package else "",
+        f"{context.installer} {package}" if package else "",
         # An old compiler that nobody chose does no harm to wheels.
         severe=bool(named) or cause != "compiler-rejects-target",
     )
@@ -95,45 +95,45 @@ def _is_rocm(prefix: Path) -> bool:
     return os.access(prefix, os.X_OK) and any(next(prefix.glob(sign), None) for sign in _SIGNS)
 
 
-def _no_rocm_there(case: DoctorContext, names: list[str]) -> Finding:
+def _no_rocm_there(context: DoctorContext, names: list[str]) -> Finding:
     faults = (
-        f"{settings_of(case, name)} "
+        f"{settings_of(context, name)} "
         + (
             "holds no ROCm"
-            if os.path.lexists(case.rocms.place(case.environ[name]))
+            if os.path.lexists(context.rocms.place(context.environ[name]))
             else "does not exist"
         )
         for name in names
     )
-    if there := next(case.rocms.installed, None):
+    if there := next(context.rocms.installed, None):
         fix = f"Name the ROCm {there.version} that is installed, also in your shell's profile."
         command = "export " + " ".join(f"{name}={shlex.quote(there.entry)}" for name in names)
     else:
-        is_packaged = not case.machine.recorded and _is_rocm(DISTRIBUTION)
+        is_packaged = not context.machine.recorded and _is_rocm(DISTRIBUTION)
         why = ": the distribution's ROCm needs no variable" if is_packaged else ""
         fix, command = f"Unset it, also in your shell's profile{why}.", f"unset {' '.join(names)}"
     return finding("missing-hip-headers", "\n".join(faults), fix, command)
 
 
-def _hipcc(case: DoctorContext, named: Mapping[str, str]) -> Path | None:
-    folders = case.rocms.entries("PATH")
-    if not case.machine.recorded:
-        folders += [f"{rocm.entry}/bin" for rocm in case.rocms.installed][:1]
-    if case.environment and case.environment.has_pip_rocm:
+def _hipcc(context: DoctorContext, named: Mapping[str, str]) -> Path | None:
+    directories = context.rocms.entries("PATH")
+    if not context.machine.recorded:
+        directories += [f"{rocm.entry}/bin" for rocm in context.rocms.installed][:1]
+    if context.environment and context.environment.has_pip_rocm:
         # Its own hipcc may unpack the toolchain into it, and the system's is not for it.
-        folders = []
+        directories = []
     first = [f"{prefix}/bin" for prefix in named.values()]
-    found = shutil.which("hipcc", path=os.pathsep.join([*first, *folders]))
+    found = shutil.which("hipcc", path=os.pathsep.join([*first, *directories]))
     return Path(found) if found else None
 
 
-def _compile(hipcc: Path, case: DoctorContext, environ: Mapping[str, str]) -> proc.Finished:
-    targets = [f"--offload-arch={arch}" for arch in case.archs or case.detection.build_for]
+def _compile(hipcc: Path, context: DoctorContext, environ: Mapping[str, str]) -> proc.Finished:
+    targets = [f"--offload-arch={arch}" for arch in context.archs or context.detection.build_for]
     argv = [str(hipcc), "-x", "hip", *targets, "--offload-device-only", "-c", "trial.hip"]
-    with TemporaryDirectory(prefix="gfxsmith-") as folder:
-        Path(folder, "trial.hip").write_text(_SOURCE)
-        env = {**environ, "LC_ALL": "C", "TMPDIR": folder, "CCACHE_DISABLE": "1"}
-        return proc.run([*argv, "-o", "trial.o"], env=env, cwd=Path(folder), timeout_s=TIMEOUT_S)
+    with TemporaryDirectory(prefix="gfxsmith-") as directory:
+        Path(directory, "trial.hip").write_text(_SOURCE)
+        env = {**environ, "LC_ALL": "C", "TMPDIR": directory, "CCACHE_DISABLE": "1"}
+        return proc.run([*argv, "-o", "trial.o"], env=env, cwd=Path(directory), timeout_s=TIMEOUT_S)
 
 
 def _newest_gcc() -> int:
@@ -144,8 +144,8 @@ def _newest_gcc() -> int:
 # What builds and first runs use up or call on: disk space, and the system's tools.
 
 
-def check_disks(case: DoctorContext) -> Iterator[Finding]:
-    wanted = (next(filter(os.path.exists, (path, *path.parents)), path) for path in case.scratch)
+def check_disks(context: DoctorContext) -> Iterator[Finding]:
+    wanted = (next(filter(os.path.exists, (path, *path.parents)), path) for path in context.scratch)
     disks = {path.stat().st_dev: path for path in wanted if os.access(path, os.W_OK)}
     for path in disks.values():
         usage = shutil.disk_usage(path)
@@ -160,7 +160,7 @@ def check_disks(case: DoctorContext) -> Iterator[Finding]:
             )
 
 
-def check_tools(case: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
+def check_tools(context: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
     absent = [each for each in environment.prerequisites if not each.present]
     if absent and environment.rocm_torch and environment.python.find(NAMES):
         yield finding(

@@ -29,7 +29,7 @@ PREFIX_VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
 LIBRARY_PATH = "LD_LIBRARY_PATH"
 MAX_DEPTH = 8
 _NAME = re.compile(r".+\.so(\.\d+)*")
-# An editable install puts a whole checkout on the path, with its build folders.
+# An editable install puts a whole checkout on the path, with its build directories.
 _NOT_LOADED_FROM = {"__pycache__", "include", "build", "node_modules"}
 _SYMBOL, _TAG = struct.Struct("<IBxH16x"), struct.Struct("<qQ")
 _DT_NEEDED, _STB_WEAK = 1, 2
@@ -89,7 +89,7 @@ class Library:
 
 @dataclass(frozen=True, slots=True)
 class InstalledPackage:
-    """A name at the top of the folder `site`, with the libraries under it."""
+    """A name at the top of the directory `site`, with the libraries under it."""
 
     name: str
     site: Path
@@ -103,26 +103,28 @@ class InstalledPackage:
 
 
 def packages_in(site: Iterable[Path]) -> dict[str, InstalledPackage]:
-    """Those that have libraries. One in an earlier folder hides a later one, as on import."""
+    """Those that have libraries. One in an earlier directory hides a later one, as on import."""
     seen: set[str] = set()
     found = {}
-    for folder in site:
-        tops = [top for top in sorted(folder.glob("[!.]*")) if top.name not in _NOT_LOADED_FROM]
+    for directory in site:
+        tops = [top for top in sorted(directory.glob("[!.]*")) if top.name not in _NOT_LOADED_FROM]
         for top in tops:
             if top.name not in seen and (files := tuple(map(Library, _libraries(top)))):
-                found[top.name] = InstalledPackage(top.name, folder, files)
+                found[top.name] = InstalledPackage(top.name, directory, files)
         seen |= {top.name for top in tops}
     return found
 
 
 def _libraries(top: Path) -> Iterator[Path]:
     paths = [top]
-    for folder, folders, names in os.walk(top):
+    for directory, directories, names in os.walk(top):
         # A venv inside a checkout is another environment.
-        if "pyvenv.cfg" in names or folder.count("/") - str(top).count("/") >= MAX_DEPTH:
-            folders.clear()
-        folders[:] = [name for name in folders if name not in _NOT_LOADED_FROM and name[0] != "."]
-        paths += (Path(folder, name) for name in names if ".so" in name)
+        if "pyvenv.cfg" in names or directory.count("/") - str(top).count("/") >= MAX_DEPTH:
+            directories.clear()
+        directories[:] = [
+            name for name in directories if name not in _NOT_LOADED_FROM and name[0] != "."
+        ]
+        paths += (Path(directory, name) for name in names if ".so" in name)
     return filter(os.path.isfile, sorted(path for path in paths if _NAME.fullmatch(path.name)))
 
 
@@ -131,7 +133,7 @@ def _libraries(top: Path) -> Iterator[Path]:
 
 @dataclass(frozen=True, slots=True)
 class Rocm:
-    """`entry` is the folder as `source`, a variable or a file, spells it."""
+    """`entry` is the directory as `source`, a variable or a file, spells it."""
 
     prefix: Path
     version: str
@@ -152,7 +154,7 @@ class Rocms:
     environ: Mapping[str, str]
 
     def place(self, entry: str) -> Path:
-        """A variable may name a folder of the recorded machine, or one of this machine."""
+        """A variable may name a directory of the recorded machine, or one of this machine."""
         under = self.root / entry.lstrip("/")
         is_recorded = entry.startswith("/") and any(map(os.path.exists, (under, under.parent)))
         return under if is_recorded and under.parent != self.root else Path(entry)
@@ -195,8 +197,8 @@ class Rocms:
         return next(iter([*self.listed_in(LIBRARY_PATH), *self.chosen, *self.installed]), None)
 
     def _at(self, entry: str, source: str) -> Rocm | None:
-        folder = self.place(entry)
-        for prefix in (folder, *folder.parents[:2]):
+        directory = self.place(entry)
+        for prefix in (directory, *directory.parents[:2]):
             if version := _version(prefix):
                 return Rocm(prefix, version, source, entry)
         return None
@@ -218,7 +220,7 @@ def _version(prefix: Path) -> str | None:
 class UnusedCards:
     """The AMD GPUs that the compute driver does not offer, each with the driver that has it.
 
-    `obstacle` is what no package would mend, and `install` a line that installs the driver.
+    `obstacle` is what no package would fix, and `install` a line that installs the driver.
     """
 
     cards: Mapping[str, str | None]
@@ -290,7 +292,7 @@ class DoctorContext:
 
     `unmasked` is the detection without device masks. `withheld` says that there are GPUs which
     this container was not given. `named` has the archs of --arch. `installer` starts a line that
-    installs system packages, and `scratch` lists the folders that builds write to.
+    installs system packages, and `scratch` lists the directories that builds write to.
     """
 
     machine: Machine

@@ -35,13 +35,13 @@ _RUNTIME = "libhsa-runtime64.so"
 _WSL_BUILD = b"libdxcore.so"
 
 
-def check_driver(case: DoctorContext) -> Iterator[Finding]:
-    if not case.idle.cards or case.withheld:
+def check_driver(context: DoctorContext) -> Iterator[Finding]:
+    if not context.idle.cards or context.withheld:
         return
-    names = ", ".join(case.idle.cards)
-    others = {name: by for name, by in case.idle.cards.items() if by not in (None, "amdgpu")}
-    log = f"{case.sudo}dmesg | grep -E 'amdgpu|kfd'"
-    if others.keys() == case.idle.cards.keys():
+    names = ", ".join(context.idle.cards)
+    others = {name: by for name, by in context.idle.cards.items() if by not in (None, "amdgpu")}
+    log = f"{context.sudo}dmesg | grep -E 'amdgpu|kfd'"
+    if others.keys() == context.idle.cards.keys():
         yield finding(
             "driver-not-loaded",
             "\n".join(f"{name} is bound to {by}, not to amdgpu" for name, by in others.items()),
@@ -49,9 +49,9 @@ def check_driver(case: DoctorContext) -> Iterator[Finding]:
             "driver, and reboot.",
             "grep -rE 'vfio|radeon|pci.stub' /etc/modprobe.d /proc/cmdline",
         )
-    elif not case.driver.loaded:
-        yield _not_loaded(case, f"amdgpu is not loaded, and the PCI bus has {names}")
-    elif "amdgpu" in case.idle.cards.values():
+    elif not context.driver.loaded:
+        yield _not_loaded(context, f"amdgpu is not loaded, and the PCI bus has {names}")
+    elif "amdgpu" in context.idle.cards.values():
         yield finding(
             "gpu-refused",
             f"amdgpu drives {names}, but the compute driver's topology has no node for it",
@@ -62,21 +62,23 @@ def check_driver(case: DoctorContext) -> Iterator[Finding]:
     else:
         yield finding(
             "driver-mismatch",
-            f"{case.driver} is loaded, and has not taken {names}",
+            f"{context.driver} is loaded, and has not taken {names}",
             "The driver is older than the card, or lacks its firmware. Update the kernel and "
             "linux-firmware, or install AMD's driver, and reboot.",
             log,
-            "" if case.machine.container else "gfxsmith system amdgpu-dkms",
+            "" if context.machine.container else "gfxsmith system amdgpu-dkms",
         )
 
 
-def _not_loaded(case: DoctorContext, evidence: str) -> Finding:
-    root, kernel, sudo = case.root, case.machine.kernel, case.sudo
-    if case.machine.container:
+def _not_loaded(context: DoctorContext, evidence: str) -> Finding:
+    root, kernel, sudo = context.root, context.machine.kernel, context.sudo
+    if context.machine.container:
         fix = "A container uses its host's driver. Run gfxsmith doctor on the host."
         return finding("driver-not-loaded", evidence, fix)
     modules = root / "lib/modules" / kernel
-    built = [path for folder in _DKMS_MODULES for path in modules.glob(f"{folder}/amdgpu.ko*")]
+    built = [
+        path for directory in _DKMS_MODULES for path in modules.glob(f"{directory}/amdgpu.ko*")
+    ]
     sources = sorted(root.glob("usr/src/amdgpu-*"))
     if sources and not built:
         logs = sorted(root.glob("var/lib/dkms/amdgpu/*/build/make.log"))
@@ -88,8 +90,8 @@ def _not_loaded(case: DoctorContext, evidence: str) -> Finding:
             *(f"gfxsmith diagnose /{log.relative_to(root)}" for log in logs[-1:]),
             "gfxsmith system amdgpu-dkms",
         )
-    if case.idle.obstacle:
-        return finding("driver-not-loaded", evidence, f"{case.idle.obstacle}.")
+    if context.idle.obstacle:
+        return finding("driver-not-loaded", evidence, f"{context.idle.obstacle}.")
     flags = root.glob("sys/firmware/efi/efivars/SecureBoot-*")
     if built and any(text_at(flag).endswith("\x01") for flag in flags):
         key = next((key for key in _KEYS if os.path.lexists(root / key)), _KEYS[-1])
@@ -104,42 +106,42 @@ def _not_loaded(case: DoctorContext, evidence: str) -> Finding:
         "driver-not-loaded",
         evidence,
         "Load it."
-        + " If there is no such module, install it and reboot." * bool(case.idle.install),
+        + " If there is no such module, install it and reboot." * bool(context.idle.install),
         f"{sudo}modprobe amdgpu",
-        case.idle.install,
+        context.idle.install,
     )
 
 
-def check_fit(case: DoctorContext) -> Iterator[Finding]:
+def check_fit(context: DoctorContext) -> Iterator[Finding]:
     """What AMD rules out, and firmware that is known to be bad. Its other doubts are `advice`."""
-    doubts = advice(case)
-    if misfits := [misfit for misfit in _misfits(case, case.driver) if misfit not in doubts]:
-        where = " The driver and the kernel are the host's." if case.machine.container else ""
+    doubts = advice(context)
+    if misfits := [misfit for misfit in _misfits(context, context.driver) if misfit not in doubts]:
+        where = " The driver and the kernel are the host's." if context.machine.container else ""
         fixes = "; ".join(dict.fromkeys(misfit.fix for misfit in misfits))
         yield finding(
             "driver-mismatch",
-            "\n".join([f"ROCm {case.rocm} meets {case.driver}", *(m.why for m in misfits)]),
+            "\n".join([f"ROCm {context.rocm} meets {context.driver}", *(m.why for m in misfits)]),
             f"{fixes[:1].upper()}{fixes[1:]}.{where}",
             severe=misfits[0].fit is DriverFit.UNSUPPORTED,
         )
 
 
-def advice(case: DoctorContext) -> list[DriverMismatch]:
+def advice(context: DoctorContext) -> list[DriverMismatch]:
     """Many machines work on a kernel that is older than AMD asks for."""
-    misfits = _misfits(case, replace(case.driver, firmware=()))
+    misfits = _misfits(context, replace(context.driver, firmware=()))
     return [misfit for misfit in misfits if misfit.fit is DriverFit.DOUBTFUL]
 
 
-def _misfits(case: DoctorContext, driver: Driver) -> list[DriverMismatch]:
-    if not (case.rocm and case.gpus and driver.loaded):
+def _misfits(context: DoctorContext, driver: Driver) -> list[DriverMismatch]:
+    if not (context.rocm and context.gpus and driver.loaded):
         return []
-    misfits = load_drivers().misfits(driver, case.rocm, [gpu.arch for gpu in case.gpus])
+    misfits = load_drivers().misfits(driver, context.rocm, [gpu.arch for gpu in context.gpus])
     return [misfit for misfit in misfits if misfit.fit is not DriverFit.UNKNOWN]
 
 
-def check_bus(case: DoctorContext) -> Iterator[Finding]:
+def check_bus(context: DoctorContext) -> Iterator[Finding]:
     """A card's sound device is function 1, beside the GPU at function 0."""
-    for sound in sorted(case.root.glob("sys/bus/pci/devices/*.1")):
+    for sound in sorted(context.root.glob("sys/bus/pci/devices/*.1")):
         gpu = sound.with_suffix(".0")
         vendor, kind = text_at(sound / "vendor"), text_at(sound / "class")
         if vendor.startswith(_AMD) and kind.startswith(_AUDIO) and not os.path.lexists(gpu):
@@ -148,7 +150,7 @@ def check_bus(case: DoctorContext) -> Iterator[Finding]:
                 f"the PCI bus has an AMD card's sound device at {sound.name}, and no {gpu.name}",
                 "Unless it was removed on purpose, scan the bus again. If it stays away, turn "
                 "the machine off, and check the card's seat and power cables.",
-                f"echo 1 | {case.sudo}tee /sys/bus/pci/rescan",
+                f"echo 1 | {context.sudo}tee /sys/bus/pci/rescan",
                 severe=False,
             )
 
@@ -156,48 +158,48 @@ def check_bus(case: DoctorContext) -> Iterator[Finding]:
 # The device files: whether they are there, and whether this user may open them.
 
 
-def check_access(case: DoctorContext) -> Iterator[Finding]:
-    served = [gpu for gpu in case.detection.gpus if gpu.reported]
-    if case.machine.wsl or not (served or case.withheld):
+def check_access(context: DoctorContext) -> Iterator[Finding]:
+    served = [gpu for gpu in context.detection.gpus if gpu.reported]
+    if context.machine.wsl or not (served or context.withheld):
         return
-    dev = case.root / "dev"
+    dev = context.root / "dev"
     minors = sorted({gpu.reported.get("drm_render_minor", 0) for gpu in served} - {0})
     render = [path for minor in minors if os.path.lexists(path := dev / f"dri/renderD{minor}")]
     absent = ["/dev/kfd"] * (not os.path.lexists(dev / "kfd"))
     if not served or (minors and not render):
         absent.append("the GPU's /dev/dri/renderD*")
     if absent:
-        yield _missing(case, " and ".join(absent))
+        yield _missing(context, " and ".join(absent))
         return
     # Where one GPU of several may be opened, the others were withheld on purpose.
-    shut = [path for path in render if not _opens(path, case)]
-    shut = [dev / "kfd"] * (not _opens(dev / "kfd", case)) + (shut if shut == render else [])
+    shut = [path for path in render if not _opens(path, context)]
+    shut = [dev / "kfd"] * (not _opens(dev / "kfd", context)) + (shut if shut == render else [])
     if shut:
-        yield _forbidden(case, shut)
+        yield _forbidden(context, shut)
 
 
-def _missing(case: DoctorContext, absent: str) -> Finding:
+def _missing(context: DoctorContext, absent: str) -> Finding:
     evidence = f"the driver has an AMD GPU, but this process lacks {absent}"
-    if kind := case.machine.container:
+    if kind := context.machine.container:
         how = _PASSING_IN.get(kind, f"Start it with {_DEVICES}.")
         how += " To build, it needs no GPU: name the arch with --arch."
         return finding(
-            "kfd-missing-in-container", f"{evidence} ({kind})", how, severe=not case.named
+            "kfd-missing-in-container", f"{evidence} ({kind})", how, severe=not context.named
         )
     return finding(
         "kfd-missing-in-container",
         evidence,
         f"If this is a container or a sandbox, pass the devices in ({_DEVICES}). In a batch "
         "job, ask for a GPU. Otherwise have udev make them again.",
-        f"{case.sudo}udevadm trigger --action=add",
+        f"{context.sudo}udevadm trigger --action=add",
     )
 
 
-def _opens(path: Path, case: DoctorContext) -> bool:
+def _opens(path: Path, context: DoctorContext) -> bool:
     """Opening it, unlike asking, also meets a container's list of allowed devices."""
-    if case.machine.recorded:
-        status, group = path.stat(), _group(path, case)
-        is_left_out = group.gid and not group.listed and case.machine.user != "root"
+    if context.machine.recorded:
+        status, group = path.stat(), _group(path, context)
+        is_left_out = group.gid and not group.listed and context.machine.user != "root"
         is_open = status.st_mode & _OTHERS_RW == _OTHERS_RW
         return os.access(path, os.R_OK | os.W_OK) and (is_open or not is_left_out)
     try:
@@ -207,8 +209,8 @@ def _opens(path: Path, case: DoctorContext) -> bool:
     return True
 
 
-def _group(path: Path, case: DoctorContext) -> UserGroup:
-    gid, machine = path.stat().st_gid, case.machine
+def _group(path: Path, context: DoctorContext) -> UserGroup:
+    gid, machine = path.stat().st_gid, context.machine
     if known := next((group for group in machine.groups if group.gid == gid), None):
         return known
     if machine.recorded:
@@ -220,11 +222,11 @@ def _group(path: Path, case: DoctorContext) -> UserGroup:
     return UserGroup(str(gid), gid, listed=False, active=active)
 
 
-def _forbidden(case: DoctorContext, paths: Sequence[Path]) -> Finding:
-    machine, sudo = case.machine, case.sudo
-    owners = {path: _group(path, case) for path in paths}
+def _forbidden(context: DoctorContext, paths: Sequence[Path]) -> Finding:
+    machine, sudo = context.machine, context.sudo
+    owners = {path: _group(path, context) for path in paths}
     evidence = "\n".join(
-        f"{machine.user} may not open /{path.relative_to(case.root)} "
+        f"{machine.user} may not open /{path.relative_to(context.root)} "
         f"(group {group.name}, id {path.stat().st_gid}, mode {path.stat().st_mode & 0o777:o})"
         for path, group in list(owners.items())[:2]
     )
@@ -259,13 +261,13 @@ def _forbidden(case: DoctorContext, paths: Sequence[Path]) -> Finding:
 # WSL, where the GPU is behind /dev/dxg and needs a runtime that knows it.
 
 
-def check_wsl(case: DoctorContext) -> Iterator[Finding]:
-    if not case.machine.wsl:
+def check_wsl(context: DoctorContext) -> Iterator[Finding]:
+    if not context.machine.wsl:
         return
-    if not os.path.lexists(case.root / "dev/dxg"):
-        yield _no_device(case)
+    if not os.path.lexists(context.root / "dev/dxg"):
+        yield _no_device(context)
         return
-    environment, system = case.environment, case.rocms.in_use
+    environment, system = context.environment, context.rocms.in_use
     packages = environment.packages.values() if environment else ()
     bundled = [library.path for package in packages for library in package.named(_RUNTIME)]
     installed = sorted(system.prefix.glob(f"lib/{_RUNTIME}*")) if system else []
@@ -274,27 +276,27 @@ def check_wsl(case: DoctorContext) -> Iterator[Finding]:
     torch = environment and environment.rocm_torch
     version = rocm_of(torch) if torch and bundled else system and system.version
     if _mentions(runtime, DETECTION.encode()):
-        value = case.environ.get(DETECTION)
+        value = context.environ.get(DETECTION)
         if value == "0" or (not value and release_of(version or "0") < _ON_BY_DEFAULT):
             yield finding(
                 "wsl-runtime-library",
                 f"{runtime[0]} looks for /dev/kfd, as {DETECTION} is {value or 'not set'}",
                 "Have it look for /dev/dxg. It needs librocdxg for that.",
                 f"export {DETECTION}=1",
-                repair=setting(case, {DETECTION: "1"}) if value is None else None,
+                repair=setting(context, {DETECTION: "1"}) if value is None else None,
             )
     elif not _mentions(runtime, _WSL_BUILD):
         stand_in = _mentions(installed, _WSL_BUILD) or _mentions(installed, DETECTION.encode())
-        yield _for_kfd(case, runtime, has_stand_in=stand_in)
+        yield _for_kfd(context, runtime, has_stand_in=stand_in)
 
 
-def _for_kfd(case: DoctorContext, runtime: Sequence[Path], *, has_stand_in: bool) -> Finding:
+def _for_kfd(context: DoctorContext, runtime: Sequence[Path], *, has_stand_in: bool) -> Finding:
     evidence = f"{runtime[0]} knows only /dev/kfd, which WSL does not have"
     torchs = [path for path in runtime if path.parent.parts[-2:] == ("torch", "lib")]
-    if not (case.environment and torchs):
+    if not (context.environment and torchs):
         fix = "Install a ROCm for WSL: a release that loads librocdxg, and that library."
         return finding("wsl-runtime-library", evidence, fix)
-    files = case.environment.inside(torchs) if has_stand_in else None
+    files = context.environment.inside(torchs) if has_stand_in else None
     first = "Remove" if has_stand_in else "Install ROCm's runtime for WSL. Then remove"
     return finding(
         "wsl-runtime-library",
@@ -305,9 +307,9 @@ def _for_kfd(case: DoctorContext, runtime: Sequence[Path], *, has_stand_in: bool
     )
 
 
-def _no_device(case: DoctorContext) -> Finding:
+def _no_device(context: DoctorContext) -> Finding:
     evidence = "this is WSL, and there is no /dev/dxg"
-    if case.machine.container:
+    if context.machine.container:
         fix = "Start it with --device=/dev/dxg, and mount libdxcore.so from /usr/lib/wsl/lib."
         return finding("kfd-missing-in-container", evidence, fix)
     fix = "Use WSL 2, and install AMD Software: Adrenalin Edition in Windows. Then restart WSL."

@@ -12,9 +12,9 @@ from gfxsmith.diagnose.findings import Repair
 from gfxsmith.doctor.run import chosen_target, flag_for
 from gfxsmith.environment import external
 from gfxsmith.environment.activation import variables_pth
-from gfxsmith.environment.environment import Environment
+from gfxsmith.environment.environment import ChangeOptions, Environment
 from gfxsmith.environment.transaction import Transaction
-from gfxsmith.operations.install import changing, transaction
+from gfxsmith.operations.environments import changing
 from gfxsmith.operations.services import Services
 from gfxsmith.packages.interpreter import inspect_python
 from gfxsmith.packages.spec import Changes, InstallSpec
@@ -38,12 +38,12 @@ def fix(
             )
         uv = Services(settings, emit).uv
         if target.managed:
-            with transaction(now, uv, settings, emit) as staging:
-                _apply(repairs, staging, target)
+            with now.transaction(uv, emit, ChangeOptions()) as transaction:
+                _apply(repairs, transaction, target)
             return f"gfxsmith rollback{flag_for(target)}"
         kept = seen.prefix / UNDO
-        with external.journalled(seen, uv, while_in_use=True, keep_at=kept) as staging:
-            _apply(repairs, staging, target)
+        with external.journalled(seen, uv, while_in_use=True, keep_at=kept) as transaction:
+            _apply(repairs, transaction, target)
         (kept / _LEFT).write_text(external.packages_digest(seen))
     return f"gfxsmith doctor --undo{flag_for(target)}"
 
@@ -69,8 +69,8 @@ def undo(settings: Settings, emit: Sink = discard) -> Path:
     return target.path
 
 
-def _apply(repairs: Sequence[Repair], staging: Transaction, target: Environment) -> None:
-    python, staged = target.python, inspect_python(staging.python, target.environ)
+def _apply(repairs: Sequence[Repair], transaction: Transaction, target: Environment) -> None:
+    python, staged = target.python, inspect_python(transaction.python, target.environ)
 
     def in_staging(path: Path) -> Path:
         for real, place in ((python.purelib, staged.purelib), (python.scripts, staged.scripts)):
@@ -80,12 +80,12 @@ def _apply(repairs: Sequence[Repair], staging: Transaction, target: Environment)
 
     for repair in repairs:
         files = [in_staging(python.prefix / path) for path in repair.delete]
-        staging.delete([path for path in files if path.is_symlink() or path.exists()])
+        transaction.delete([path for path in files if path.is_symlink() or path.exists()])
         remove_empty_parents(files, staged.purelib)
         if repair.variables:
             path = staged.purelib / VARIABLES_FILE
             earlier = path.read_text() if path.exists() else ""
-            staging.write(path, earlier + variables_pth(repair.variables))
+            transaction.write(path, earlier + variables_pth(repair.variables))
         if wanted := repair.download:
             order = InstallSpec([str(wanted)], wanted.index, owned=frozenset([wanted.name]))
-            staging.install(order, Changes({wanted.name: wanted.version}, {}))
+            transaction.install(order, Changes({wanted.name: wanted.version}, {}))

@@ -33,7 +33,7 @@ _SHORTEST_INSIDE_WORDS = 5
 _URL = re.compile(r"\b[a-z][a-z0-9+]*://[^\s'\"]+")
 _PUBLIC_URL = re.compile(r"https://(download\.pytorch\.org|[\w.]*repo\.amd\.com)/[\w./-]*")
 _PATH = re.compile(r"(?<![\w>./*-])/[^\s:'\",;()]+")
-_FLAG = re.compile(r"(?<![\w-])-[a-zA-Z]+(?=/)")  # as in -I/some/folder
+_FLAG = re.compile(r"(?<![\w-])-[a-zA-Z]+(?=/)")  # as in -I/some/directory
 _PUBLIC_PATH = re.compile(
     r"/(opt/rocm[\d.-]*|usr(/local)?/(s?bin|lib(64)?|include|src)|s?bin|lib(64)?|dev|sys|proc|etc"
     r"|var/lib/(dkms|shim-signed))(?![^/])"
@@ -43,19 +43,19 @@ _PUBLIC_END = re.compile(r"(/(site|dist)-packages/.*|/(bin|lib(64)?)(/(python|hi
 _UUID = re.compile(r"GPU-[0-9a-f]{8,}", re.IGNORECASE)
 
 
-def report(case: DoctorContext, findings: Sequence[Finding]) -> str:
+def report(context: DoctorContext, findings: Sequence[Finding]) -> str:
     """It has yet to be scrubbed."""
     lines = [f"## gfxsmith {version('gfxsmith')} doctor", "", "```"]
-    lines += [f"{title + ':':13}{text}" for title, text in facts(case)]
-    if environment := case.environment:
+    lines += [f"{title + ':':13}{text}" for title, text in facts(context)]
+    if environment := context.environment:
         lines += ["", "Packages:"]
         lines += (
             f"  {name} {found.version}"
             for name, found in sorted(environment.python.distributions.items())
             if _PACKAGES.fullmatch(name) or environment.component_of(name)
         )
-    if names := [name for name in _VARIABLES if name in case.environ]:
-        lines += ["", "Variables:", *(f"  {name}={case.environ[name]}" for name in names)]
+    if names := [name for name in _VARIABLES if name in context.environ]:
+        lines += ["", "Variables:", *(f"  {name}={context.environ[name]}" for name in names)]
     lines += ["", "Findings:" if findings else "No findings."]
     for each in findings:
         lines.append(f"  {each.cause} ({each.severity})")
@@ -63,34 +63,34 @@ def report(case: DoctorContext, findings: Sequence[Finding]) -> str:
     return "\n".join([*lines, "```", ""])
 
 
-def facts(case: DoctorContext) -> Iterator[tuple[str, str]]:
+def facts(context: DoctorContext) -> Iterator[tuple[str, str]]:
     """What was examined, by title."""
-    machine, rocm = case.machine, case.rocms.in_use
+    machine, rocm = context.machine, context.rocms.in_use
     guest = [machine.container and f"{machine.container} container", "WSL" * machine.wsl]
     yield "System", ", ".join(filter(None, [machine.name, *guest]))
-    yield "Driver", str(case.driver) or "none is known"
-    gpus = Counter(f"{gpu.name} ({gpu.arch})" for gpu in case.detection.gpus)
+    yield "Driver", str(context.driver) or "none is known"
+    gpus = Counter(f"{gpu.name} ({gpu.arch})" for gpu in context.detection.gpus)
     counted = (f"{count} x {name}" if count > 1 else name for name, count in gpus.items())
     yield "GPUs", ", ".join(counted) or "no AMD GPU was found"
     if rocm:
         yield "ROCm", f"{rocm.version} in {rocm.entry}"
-    if environment := case.environment:
+    if environment := context.environment:
         python = environment.python
         torch = f", torch {python.torch.version}" if python.torch else ""
         yield "Environment", f"{environment.path} (Python {python.full_version}{torch})"
-    if case.is_for_nvidia:
+    if context.is_for_nvidia:
         yield "Advice", "not examined, as it is set up for NVIDIA; give --arch to check it for AMD"
-    elif doubts := advice(case):
+    elif doubts := advice(context):
         yield "Advice", "; ".join(f"{doubt.why}: {doubt.fix}" for doubt in doubts)
 
 
 # Takes the person and the site out of text that is meant for a public bug report.
 
 
-def scrubber(case: DoctorContext) -> Callable[[str], str]:
-    """Folders and URLs are hidden unless they are known to be public; names wherever they are."""
-    environ = case.environ
-    marks = dict.fromkeys(_hosts(case), "<host>") | dict.fromkeys(_users(case), "<user>")
+def scrubber(context: DoctorContext) -> Callable[[str], str]:
+    """Directories and URLs are hidden unless they are known to be public; names wherever they are."""
+    environ = context.environ
+    marks = dict.fromkeys(_hosts(context), "<host>") | dict.fromkeys(_users(context), "<user>")
     names = sorted(marks.keys() - {"", "root", "localhost"}, key=len, reverse=True)
     secrets = [
         value
@@ -98,20 +98,20 @@ def scrubber(case: DoctorContext) -> Callable[[str], str]:
         if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET
     ]
     # A pattern cannot tell where a path with a space in it ends.
-    folders = {entry for value in environ.values() for entry in value.split(":")}
-    if case.environment:
-        folders |= {str(case.environment.path), *map(str, case.environment.python.site)}
+    directories = {entry for value in environ.values() for entry in value.split(":")}
+    if context.environment:
+        directories |= {str(context.environment.path), *map(str, context.environment.python.site)}
     searched = (
         entry for name in environ if name.endswith("PATH") for entry in environ[name].split(":")
     )
     secrets += [entry for entry in searched if "/" in entry[1:] and not entry.startswith("/")]
-    spaced = [each for each in folders if each.startswith("/") and not _PATH.fullmatch(each)]
+    spaced = [each for each in directories if each.startswith("/") and not _PATH.fullmatch(each)]
 
     def scrub(text: str) -> str:
         for secret in sorted(secrets, key=len, reverse=True):
             text = text.replace(secret, "****")
-        for folder in sorted(spaced, key=len, reverse=True):
-            text = text.replace(folder, re.sub(r"[\s'\",;()]", "_", folder))
+        for directory in sorted(spaced, key=len, reverse=True):
+            text = text.replace(directory, re.sub(r"[\s'\",;()]", "_", directory))
         text = _URL.sub(lambda url: url[0] if _PUBLIC_URL.fullmatch(url[0]) else "<url>", text)
         text = _UUID.sub("GPU-<id>", _PATH.sub(_path, _FLAG.sub(r"\g<0> ", text)))
         text = redact_tokens(text)
@@ -131,14 +131,16 @@ def _path(match: re.Match[str]) -> str:
     return f"<dir>{end[0] if end else ''}"
 
 
-def _users(case: DoctorContext) -> Iterator[str]:
-    yield case.machine.user
-    yield from (case.environ.get(name, "").strip() for name in _USERS)
-    if (home := Path(case.environ.get("HOME", ""))).parent.name in ("home", "Users"):
+def _users(context: DoctorContext) -> Iterator[str]:
+    yield context.machine.user
+    yield from (context.environ.get(name, "").strip() for name in _USERS)
+    if (home := Path(context.environ.get("HOME", ""))).parent.name in ("home", "Users"):
         yield home.name
 
 
-def _hosts(case: DoctorContext) -> Iterator[str]:
-    told = (case.environ.get(name, "") for name in _HOSTS)
-    for name in map(str.strip, (socket.gethostname(), text_at(case.root / "etc/hostname"), *told)):
+def _hosts(context: DoctorContext) -> Iterator[str]:
+    told = (context.environ.get(name, "") for name in _HOSTS)
+    for name in map(
+        str.strip, (socket.gethostname(), text_at(context.root / "etc/hostname"), *told)
+    ):
         yield from (name, name.partition(".")[0])

@@ -10,6 +10,7 @@ from pathlib import Path
 from gfxsmith.base import proc
 from gfxsmith.base.errors import GfxsmithError, UsageError
 from gfxsmith.base.events import Sink, WarningEvent, discard
+from gfxsmith.base.files import SCRIPTS_DIR
 from gfxsmith.catalog.catalog import TORCH
 from gfxsmith.config.settings import Settings
 from gfxsmith.diagnose.findings import Finding, Severity
@@ -19,11 +20,12 @@ from gfxsmith.doctor.driver import check_wsl
 from gfxsmith.doctor.report import facts, report, scrubber
 from gfxsmith.doctor.triton import check_tritons
 from gfxsmith.environment import external, managed, torch_guard
-from gfxsmith.environment.environment import Environment, active_environment, find_environment
+from gfxsmith.environment.environment import Environment, ManagedEnvironment
 from gfxsmith.hardware.host import MASKS
 from gfxsmith.hardware.sysfs import NVIDIA_VENDOR, read_cards, read_topology
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.detect import detect, driver_of
+from gfxsmith.operations.environments import active_environment, find_environment
 from gfxsmith.operations.plan import plan_for
 from gfxsmith.operations.system import cards_of, prerequisites, site_for
 from gfxsmith.system.driver import DRIVER, driver_need
@@ -60,16 +62,16 @@ class Examination:
 def doctor(settings: Settings, emit: Sink = discard) -> Examination:
     target = chosen_target(settings, emit)
     if target and not target.managed and external.has_open_journal(target.path):
-        case = _case(settings, None)  # half of an install would show faults that are none
+        context = _case(settings, None)  # half of an install would show faults that are none
         unfinished = finding(
             "unfinished-install",
             f"{target.path} has the journal of an install, so its packages were not examined",
             "Wait for it to end. If it was killed, the next command there undoes it.",
             f"gfxsmith verify{flag_for(target)}",
         )
-        return Examination(case, None, (unfinished, *examine(case)))
-    case = _case(settings, target)
-    return Examination(case, target, tuple(examine(case)))
+        return Examination(context, None, (unfinished, *examine(context)))
+    context = _case(settings, target)
+    return Examination(context, target, tuple(examine(context)))
 
 
 def chosen_target(settings: Settings, emit: Sink) -> Environment | None:
@@ -127,7 +129,7 @@ def _case(settings: Settings, target: Environment | None) -> DoctorContext:
 def _variables(target: Environment, settings: Settings) -> Mapping[str, str]:
     """Those of a program there: after gfxsmith's activation, and after Python's .pth files."""
     environ = dict(target.environ)
-    argv: proc.Argv = [target.python.executable, "-B", proc.SCRIPTS / "variables.py"]
+    argv: proc.Argv = [target.python.executable, "-B", SCRIPTS_DIR / "variables.py"]
     with suppress(IndexError, ValueError):
         environ = json.loads(
             proc.run(argv, env=environ, timeout_s=_TIMEOUT_S).stdout.splitlines()[-1]
@@ -172,7 +174,7 @@ def _environment(target: Environment, settings: Settings) -> EnvironmentFacts:
         wish = replace(wish, python=target.python.version, packages=(), requirements=())
         with suppress(GfxsmithError):  # the install will say why there is none
             stack = plan_for(
-                Environment(target.path, True, target.environ), wish, discard
+                ManagedEnvironment(target.path, target.environ), wish, discard
             ).plan.stack
             return stack.name if stack else None
         return None
@@ -194,34 +196,34 @@ def _environment(target: Environment, settings: Settings) -> EnvironmentFacts:
 # Runs every check, in the order in which a program would meet the faults.
 
 
-def examine(case: DoctorContext) -> list[Finding]:
+def examine(context: DoctorContext) -> list[Finding]:
     """Errors come before warnings."""
-    found = dict.fromkeys(_findings(case))
+    found = dict.fromkeys(_findings(context))
     return sorted(found, key=lambda finding: finding.severity is not Severity.ERROR)
 
 
-def _findings(case: DoctorContext) -> Iterator[Finding]:
-    if case.is_for_nvidia:
+def _findings(context: DoctorContext) -> Iterator[Finding]:
+    if context.is_for_nvidia:
         return
-    environment = case.environment
-    yield from driver.check_driver(case)
-    yield from driver.check_bus(case)
-    yield from driver.check_access(case)
+    environment = context.environment
+    yield from driver.check_driver(context)
+    yield from driver.check_bus(context)
+    yield from driver.check_access(context)
     if environment:
-        yield from torch.check_torch(case, environment)
-    yield from check_wsl(case)
-    yield from runtime.check_conda(case)
-    yield from runtime.check_releases(case)
-    yield from runtime.check_override(case)
-    yield from runtime.check_masks(case)
-    yield from runtime.check_integrated(case)
+        yield from torch.check_torch(context, environment)
+    yield from check_wsl(context)
+    yield from runtime.check_conda(context)
+    yield from runtime.check_releases(context)
+    yield from runtime.check_override(context)
+    yield from runtime.check_masks(context)
+    yield from runtime.check_integrated(context)
     if environment:
-        yield from runtime.check_runtime(case, environment)
-        yield from torch.check_extensions(case, environment)
-        yield from runtime.check_code(case, environment)
-        yield from check_tritons(case, environment)
-        yield from build_tools.check_tools(case, environment)
-    yield from runtime.check_rocblas(case)
-    yield from driver.check_fit(case)
-    yield from build_tools.check_compiler(case)
-    yield from build_tools.check_disks(case)
+        yield from runtime.check_runtime(context, environment)
+        yield from torch.check_extensions(context, environment)
+        yield from runtime.check_code(context, environment)
+        yield from check_tritons(context, environment)
+        yield from build_tools.check_tools(context, environment)
+    yield from runtime.check_rocblas(context)
+    yield from driver.check_fit(context)
+    yield from build_tools.check_compiler(context)
+    yield from build_tools.check_disks(context)

@@ -32,7 +32,7 @@ _CUDA = ("libc10_cuda.so", "libtorch_cuda.so")
 _FROM_SOURCE = ("--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir")
 
 
-def check_torch(case: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
+def check_torch(context: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
     python = environment.python
     if not python.torch or python.torch.hip:
         return
@@ -40,26 +40,26 @@ def check_torch(case: DoctorContext, environment: EnvironmentFacts) -> Iterator[
     is_cuda = "+cu" in python.torch.version or (torch and torch.named(_CUDA[1]))
     names = ["torch", *(name for name in _COMPANIONS if python.find([name]))]
     components = dict.fromkeys(filter(None, map(environment.component_of, names)))
-    stack = environment.stack_for(case.archs)  # --into replaces a torch only if one is named
+    stack = environment.stack_for(context.archs)  # --into replaces a torch only if one is named
     yield finding(
         "non-rocm-torch",
         f"torch {python.torch.version} has no torch.version.hip: it is "
         + ("a CUDA build" if is_cuda else "not built for any AMD GPU"),
         "Install the ROCm build. gfxsmith also pins it, so that pip and uv cannot swap it again.",
-        case.install(*components) + (f" --stack {stack}" if stack else ""),
+        context.install(*components) + (f" --stack {stack}" if stack else ""),
     )
 
 
-def check_extensions(case: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
+def check_extensions(context: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
     if not (installed := environment.python.torch):
         return
     faults = {}
     for package in environment.packages.values():
         if package.name != "torch" and (fault := _misfit(package, environment)):
-            faults[package.name] = fault, rebuild(package, environment, case)
+            faults[package.name] = fault, rebuild(package, environment, context)
     for name in _COMPANIONS:
         if name not in faults and (fault := _other_pin(name, installed.version, environment)):
-            faults[name] = fault, reinstall(name, environment, case)
+            faults[name] = fault, reinstall(name, environment, context)
     for fault, commands in faults.values():
         yield finding(
             "torch-abi-skew",
@@ -150,29 +150,31 @@ def _owner(package: InstalledPackage, environment: EnvironmentFacts) -> Distribu
 
 
 def rebuild(
-    package: InstalledPackage, environment: EnvironmentFacts, case: DoctorContext
+    package: InstalledPackage, environment: EnvironmentFacts, context: DoctorContext
 ) -> list[str]:
     """Empty if it is not known where its source is."""
     if not (owner := _owner(package, environment)):
         return []
     if environment.component_of(owner.name):
-        return reinstall(owner.name, environment, case)
+        return reinstall(owner.name, environment, context)
     if not (source := _source(owner)):
         return []
-    archs = f"PYTORCH_ROCM_ARCH={shlex.quote(';'.join(case.archs))} " if case.archs else ""
+    archs = f"PYTORCH_ROCM_ARCH={shlex.quote(';'.join(context.archs))} " if context.archs else ""
     return [archs + environment.pip("install", *_FROM_SOURCE, *source)]
 
 
-def reinstall(distribution: str, environment: EnvironmentFacts, case: DoctorContext) -> list[str]:
+def reinstall(
+    distribution: str, environment: EnvironmentFacts, context: DoctorContext
+) -> list[str]:
     """gfxsmith keeps what somebody else installed, so that must go first."""
-    install = case.install(environment.component_of(distribution) or distribution)
+    install = context.install(environment.component_of(distribution) or distribution)
     if environment.is_ours(distribution):
         return [install]
     return [environment.pip("uninstall", "--yes", distribution), install]
 
 
 def _source(owner: Distribution) -> list[str]:
-    """One that came from a folder or a URL may share its name with a stranger's on PyPI."""
+    """One that came from a directory or a URL may share its name with a stranger's on PyPI."""
     if not (text := PathDistribution(owner.metadata).read_text("direct_url.json")):
         return ["--no-binary", owner.name, f"{owner.name}=={owner.version.partition('+')[0]}"]
     with suppress(ValueError, KeyError, TypeError):

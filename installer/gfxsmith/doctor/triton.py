@@ -1,4 +1,4 @@
-"""Triton, which several distributions install into one folder."""
+"""Triton, which several distributions install into one directory."""
 
 import base64
 import csv
@@ -23,20 +23,20 @@ NAMES = (
 )
 
 
-def check_tritons(case: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
+def check_tritons(context: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
     if not (tritons := next(filter(None, map(_tritons_in, environment.python.site)), None)):
         return
     torch = environment.python.find(["torch"])
     wanted = requirement_of(torch, NAMES) if torch else None
-    folder = tritons[0].metadata.parent / "triton"
+    directory = tritons[0].metadata.parent / "triton"
     names = " and ".join(f"{each.name} {each.version}" for each in tritons)
     listed, severe = _files(tritons[0]), True
-    backends = {path.parent for path in folder.glob("backends/*/*.py")}
+    backends = {path.parent for path in directory.glob("backends/*/*.py")}
     if len(tritons) > 1:
-        evidence = f"{names} share {folder}"
-    elif folder / "__init__.py" in listed and not (folder / "__init__.py").exists():
+        evidence = f"{names} share {directory}"
+    elif directory / "__init__.py" in listed and not (directory / "__init__.py").exists():
         evidence = f"{names} has lost its files, as happens when another Triton is uninstalled"
-    elif folder / "__init__.py" in listed and (strays := backends - {p.parent for p in listed}):
+    elif directory / "__init__.py" in listed and (strays := backends - {p.parent for p in listed}):
         evidence = f"{min(strays)} is left from another Triton, and is no part of {names}"
     elif wanted and environment.rocm_torch and not _meets(tritons[0], wanted):
         if environment.is_ours(tritons[0].name):  # a component asked for it
@@ -51,10 +51,10 @@ def check_tritons(case: DoctorContext, environment: EnvironmentFacts) -> Iterato
         evidence + (f"\ntorch requires {wanted}" if wanted else ""),
         "Uninstall every Triton, delete what is left, and install the one that goes with torch.",
         environment.pip("uninstall", "--yes", *dict.fromkeys(each.name for each in tritons)),
-        f"rm -rf {shlex.quote(str(folder))}",
+        f"rm -rf {shlex.quote(str(directory))}",
         environment.pip("install", "--no-deps", *index, str(download))
         if download
-        else case.install("triton"),
+        else context.install("triton"),
         severe=severe,
         repair=_repair(tritons, wanted, download, environment) if severe else None,
     )
@@ -117,8 +117,11 @@ def _repair(
     kept = next(filter(_is_whole, candidates), None)
     if not (kept or download):
         return None
-    folders = [tritons[0].metadata.parent / "triton", *(t.metadata for t in tritons if t != kept)]
-    files = {path for folder in folders for path in folder.rglob("*")}
+    directories = [
+        tritons[0].metadata.parent / "triton",
+        *(t.metadata for t in tritons if t != kept),
+    ]
+    files = {path for directory in directories for path in directory.rglob("*")}
     files |= {path for each in tritons for path in _files(each)}
     files -= _files(kept).keys() if kept else set()
     if not (going := environment.inside(sorted(path for path in files if path.is_file()))):

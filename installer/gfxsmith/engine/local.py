@@ -66,7 +66,7 @@ class CompileResult:
 
 @dataclass(frozen=True, slots=True)
 class CompilerTools:
-    """A machine's compilers, and the folder that they work in."""
+    """A machine's compilers, and the directory that they work in."""
 
     toolchain: Toolchain | None
     env: Mapping[str, str]

@@ -58,8 +58,8 @@ class Object:
 
 
 class ObjectCache:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.absolute() / FORMAT
+    def __init__(self, directory: Path) -> None:
+        self._folder = directory.absolute() / FORMAT
 
     def commands(self) -> list[str]:
         return sorted(path.name for path in self._folder.glob("[0-9a-f]*/"))
@@ -105,7 +105,7 @@ def _read(entry: Path) -> ObjectManifest | None:
 
 
 class ObjectStore:
-    """`work` is the build's own folder for objects."""
+    """`work` is the build's own directory for objects."""
 
     def __init__(
         self, local: ObjectCache, shared: SharedCache | None, work: Path, journal: BuildLog

@@ -42,10 +42,10 @@ def measure_resources(limits: Limits, *, root: Path = Path("/")) -> ResourceBudg
 def cpu_quota(root: Path) -> float:
     """How many cores' worth of time the process may use; infinite without a quota."""
     quotas = [math.inf]
-    for folder in _groups(root, "cpu"):
-        words = _words(folder / "cpu.max") or [
-            *_words(folder / "cpu.cfs_quota_us"),
-            *_words(folder / "cpu.cfs_period_us"),
+    for directory in _groups(root, "cpu"):
+        words = _words(directory / "cpu.max") or [
+            *_words(directory / "cpu.cfs_quota_us"),
+            *_words(directory / "cpu.cfs_period_us"),
         ]
         if len(words) == 2 and words[0].isdigit():  # no quota is "max" in v2, and -1 in v1
             quotas.append(int(words[0]) / int(words[1]))
@@ -55,16 +55,16 @@ def cpu_quota(root: Path) -> float:
 def memory_room(root: Path) -> float:
     """The bytes that can still be taken before a limit is met; infinite without one."""
     rooms = [math.inf]
-    for folder in _groups(root, "memory"):
+    for directory in _groups(root, "memory"):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
-            if (words := _words(folder / name)) and words[0].isdigit():
-                rooms.append(int(words[0]) - _unreclaimable_bytes(folder))
+            if (words := _words(directory / name)) and words[0].isdigit():
+                rooms.append(int(words[0]) - _unreclaimable_bytes(directory))
     return max(0, min(rooms))
 
 
-def _unreclaimable_bytes(folder: Path) -> int:
+def _unreclaimable_bytes(directory: Path) -> int:
     """The usage files count the page cache too, which the kernel gives up before it kills."""
-    words = _words(folder / "memory.stat")
+    words = _words(directory / "memory.stat")
     stat = dict(zip(words[::2], words[1::2], strict=False))
     names = ("total_rss", "total_shmem") if "total_rss" in stat else ("anon", "shmem")
     return sum(int(stat.get(name, 0)) for name in names)

@@ -181,7 +181,7 @@ class Batch:
 
 
 def _with_line_marker(path: Path) -> bytes:
-    """Diagnostics and `__FILE__` then name the unit, and not the batch or its folder."""
+    """Diagnostics and `__FILE__` then name the unit, and not the batch or its directory."""
     name = os.fsencode(path.name).replace(b"\\", b"\\\\").replace(b'"', b'\\"')
     return b'#line 1 "%s"\n%s\n' % (name, path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
 
@@ -191,7 +191,7 @@ def _with_line_marker(path: Path) -> bytes:
 
 @dataclass(frozen=True, slots=True)
 class BuildJob:
-    """`source` is unpacked, patched and may be written to; `work` and `out` are empty folders.
+    """`source` is unpacked, patched and may be written to; `work` and `out` are empty directories.
 
     `python` has the recipe's build requirements and sees the target's torch. `env` is the whole
     environment of the build. `label` is the local part of the wheel's `version`. `torch_identity`
@@ -216,7 +216,7 @@ class BuildJob:
     log: Path
 
 
-# Give each unit a key made of content alone, so that its object serves in any folder.
+# Give each unit a key made of content alone, so that its object serves in any directory.
 
 
 def identify(description: Description, job: BuildJob) -> list[Batch]:
@@ -250,12 +250,12 @@ def tree_files(tree: Path) -> dict[str, Path]:
     if not tree.is_dir():
         return {".": tree}
     found: dict[str, Path] = {}
-    for folder, subfolders, names in os.walk(tree, followlinks=True):
-        here = Path(folder)
+    for directory, subdirectories, names in os.walk(tree, followlinks=True):
+        here = Path(directory)
         above = {path.resolve() for path in (here, *here.parents) if path.is_relative_to(tree)}
-        subfolders[:] = [
+        subdirectories[:] = [
             name
-            for name in subfolders
+            for name in subdirectories
             if name not in (".git", "__pycache__") and (here / name).resolve() not in above
         ]
         prefix = here.relative_to(tree)

@@ -34,9 +34,9 @@ _SEES_SYSTEM = re.compile(r"^include-system-site-packages *= *\w+", re.MULTILINE
 _METADATA = re.compile(rf"{_SITE}/[^/]+\.(dist-info|egg-info|egg-link)(/RECORD)?|pip\.conf")
 
 
-def snapshot(folder: Path) -> Snapshot:
+def snapshot(directory: Path) -> Snapshot:
     """List a generation's files, less byte code."""
-    return dict(_scan(folder, "", with_bytecode=False))
+    return dict(_scan(directory, "", with_bytecode=False))
 
 
 def packages_in(files: Snapshot) -> Snapshot:
@@ -92,9 +92,11 @@ def carry_packages(old: Path, new: Path, infos: Sequence[Path]) -> None:
         carry(old, new, sorted(names, key=lambda name: name.endswith("/RECORD")), snapshot(old))
 
 
-def uninstall(info: Path, folder: Path) -> None:
+def uninstall(info: Path, directory: Path) -> None:
     """Delete a package's files from a generation."""
-    files = [folder / name for name in files_of(info, folder) if not name.startswith(("../", "/"))]
+    files = [
+        directory / name for name in files_of(info, directory) if not name.startswith(("../", "/"))
+    ]
     for path in sorted(files, key=lambda path: path == info / "RECORD"):
         delete(path)
     for path in {path.parent / "__pycache__" for path in files if path.suffix == ".py"}:
@@ -147,22 +149,22 @@ def catch_up(old: Path, new: Path, before: Snapshot | None, *, deleting: bool) -
     return now
 
 
-def note_carried(folder: Path, files: Snapshot) -> None:
+def note_carried(directory: Path, files: Snapshot) -> None:
     """A full disk must not stop a rollback. Without the note, all is compared again."""
-    with suppress(OSError), publishing(folder / CARRIED) as pending:
+    with suppress(OSError), publishing(directory / CARRIED) as pending:
         pending.write_text(json.dumps(files))
 
 
-def last_carried(folder: Path) -> Snapshot | None:
+def last_carried(directory: Path) -> Snapshot | None:
     with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads((folder / CARRIED).read_bytes()))
+        return dict(json.loads((directory / CARRIED).read_bytes()))
     return None
 
 
-def users_files(folder: Path, files: Snapshot) -> list[str]:
+def users_files(directory: Path, files: Snapshot) -> list[str]:
     """Name the files and empty directories of a generation that nobody else owns."""
-    owned = {name for info in _infos(folder) for name in files_of(info, folder)}
-    foreign = {path.name for path in users_directories(folder)}
+    owned = {name for info in _infos(directory) for name in files_of(info, directory)}
+    foreign = {path.name for path in users_directories(directory)}
     parents = {name.rpartition("/")[0] for name in files}
     return [
         name
@@ -173,21 +175,23 @@ def users_files(folder: Path, files: Snapshot) -> list[str]:
     ]
 
 
-def users_directories(folder: Path) -> list[Path]:
+def users_directories(directory: Path) -> list[Path]:
     """Find directories such as pip's `src` at a generation's top. They stay where they are."""
     found = [
         path
-        for path in folder.iterdir()
+        for path in directory.iterdir()
         if path.name not in STANDARD and path.is_dir() and not path.is_symlink()
     ]
-    listed = (name for info in _infos(folder) for name in files_of(info, folder)) if found else ()
+    listed = (
+        (name for info in _infos(directory) for name in files_of(info, directory)) if found else ()
+    )
     owned = {name.partition("/")[0] for name in listed}
     return [path for path in found if path.name not in owned]
 
 
-def files_of(info: Path, folder: Path) -> list[str]:
+def files_of(info: Path, directory: Path) -> list[str]:
     """List what a package's RECORD and metadata have, by their paths from `folder`."""
-    site = info.parent.relative_to(folder)
+    site = info.parent.relative_to(directory)
     listed = [row[0] for row in csv.reader(text_at(info / "RECORD").splitlines()) if row]
     listed += [str(path.relative_to(info.parent)) for path in info.rglob("*") if path.is_file()]
     return list(dict.fromkeys(os.path.normpath(f"{site}/{name}") for name in listed))
@@ -207,11 +211,11 @@ def delete(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _scan(folder: Path, below: str, *, with_bytecode: bool) -> Iterator[tuple[str, str]]:
+def _scan(directory: Path, below: str, *, with_bytecode: bool) -> Iterator[tuple[str, str]]:
     """A directory comes before its files. A mount point is given as a link to itself."""
     try:
-        device = os.stat(f"{folder}/{below}").st_dev  # noqa: PTH116 - pathlib doubles the time
-        entries = sorted(os.scandir(f"{folder}/{below}"), key=lambda entry: entry.name)
+        device = os.stat(f"{directory}/{below}").st_dev  # noqa: PTH116 - pathlib doubles the time
+        entries = sorted(os.scandir(f"{directory}/{below}"), key=lambda entry: entry.name)
     except FileNotFoundError:
         return
     for entry in entries:
@@ -223,7 +227,7 @@ def _scan(folder: Path, below: str, *, with_bytecode: bool) -> Iterator[tuple[st
                 yield name, f"->{os.path.realpath(entry.path)}"
             elif with_bytecode or entry.name != "__pycache__":
                 yield name, ""
-                yield from _scan(folder, f"{name}/", with_bytecode=with_bytecode)
+                yield from _scan(directory, f"{name}/", with_bytecode=with_bytecode)
 
 
 def _mark_of(path: str | Path, facts: os.stat_result) -> str:
@@ -282,8 +286,8 @@ def _counterpart(name: str, new: Path) -> Path:
     return Path(f"{site}{name[match.end() :]}")
 
 
-def _infos(folder: Path) -> list[Path]:
-    return list(folder.glob("lib/python*/site-packages/*.dist-info"))
+def _infos(directory: Path) -> list[Path]:
+    return list(directory.glob("lib/python*/site-packages/*.dist-info"))
 
 
 def _files_of_replaced_packages(old: Path, new: Path, before: Snapshot) -> set[str]:

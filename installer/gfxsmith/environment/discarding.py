@@ -1,4 +1,4 @@
-"""Deletes a managed environment: what gfxsmith made in its folder, and nothing else."""
+"""Deletes a managed environment: what gfxsmith made in its directory, and nothing else."""
 
 from contextlib import suppress
 from itertools import count
@@ -17,15 +17,15 @@ _SAVED = "saved"
 def others_in(root: Path) -> list[Path]:
     """What would stay: the models and outputs of applications, checkouts, settings and the like."""
     found = [p for p in root.iterdir() if not (_is_ours(p) or _is_empty_data(p))]
-    for folder in managed.numbered(root) if (root / "generations").is_dir() else ():
-        found += carrying.users_directories(folder)
+    for directory in managed.numbered(root) if (root / "generations").is_dir() else ():
+        found += carrying.users_directories(directory)
     if (now := managed.current(root)) and _users_files(now):
         found.append(_free_name(root))
     return sorted(found)
 
 
 def discard_environment(root: Path, emit: Sink, deadline: float | None) -> None:
-    """While anything is left, so is the marker, and the folder can be installed into again."""
+    """While anything is left, so is the marker, and the directory can be installed into again."""
     generations = root / "generations"
     with locked(managed.claim(root), str(root), emit, deadline):
         if any(map(managed.is_in_use, managed.kept(root))):
@@ -40,11 +40,13 @@ def discard_environment(root: Path, emit: Sink, deadline: float | None) -> None:
         for path in root.iterdir():
             if _is_link(path) or path.name.startswith(".pending-") or _is_empty_data(path):
                 remove(path)
-        for folder in managed.numbered(root):
-            managed.delete(folder)
-            if folder.exists() and {*folder.iterdir()} - {*carrying.users_directories(folder)}:
+        for directory in managed.numbered(root):
+            managed.delete(directory)
+            if directory.exists() and {*directory.iterdir()} - {
+                *carrying.users_directories(directory)
+            }:
                 raise InstallError(
-                    f"{folder} could not be deleted whole",
+                    f"{directory} could not be deleted whole",
                     hint="check who owns the files in it, and run the command again",
                 )
     with suppress(OSError):  # it is not empty, or is a link or a mount point
@@ -55,10 +57,10 @@ def discard_environment(root: Path, emit: Sink, deadline: float | None) -> None:
             root.rmdir()
 
 
-def _users_files(folder: Path) -> list[str]:
+def _users_files(directory: Path) -> list[str]:
     """pip.conf counts only if it has more than the guard's line."""
-    files = carrying.users_files(folder, carrying.snapshot(folder))
-    return [n for n in files if n != "pip.conf" or not torch_guard.is_all_ours(folder / n)]
+    files = carrying.users_files(directory, carrying.snapshot(directory))
+    return [n for n in files if n != "pip.conf" or not torch_guard.is_all_ours(directory / n)]
 
 
 def _free_name(root: Path) -> Path:
@@ -76,5 +78,5 @@ def _is_link(path: Path) -> bool:
 
 
 def _is_empty_data(path: Path) -> bool:
-    is_folder = path.name == "data" and path.is_dir() and not path.is_symlink()
-    return is_folder and not any(path.iterdir())
+    is_directory = path.name == "data" and path.is_dir() and not path.is_symlink()
+    return is_directory and not any(path.iterdir())

@@ -1,49 +1,66 @@
 """The environment that a command is about."""
 
-import errno
-import os
 import re
 import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from gfxsmith.base.errors import UsageError, did_you_mean
-from gfxsmith.base.events import Note, Sink, discard
+from gfxsmith.base.events import Sink
 from gfxsmith.base.filelocks import locked
 from gfxsmith.base.text import key_name
 from gfxsmith.catalog.catalog import Catalog
 from gfxsmith.catalog.recipe import Variant
-from gfxsmith.config.settings import Settings
-from gfxsmith.environment import external
+from gfxsmith.environment import external, managed
 from gfxsmith.environment.activation import activation, hiding_mask
-from gfxsmith.environment.managed import (
-    check_is_free,
-    claim,
-    current,
-    is_managed,
-    needs_repair,
-    repair,
-    root_of,
-)
-from gfxsmith.environment.record import Installed, Record, read_record
+from gfxsmith.environment.record import Installed, Record
+from gfxsmith.environment.transaction import Transaction
 from gfxsmith.hardware.host import Detection
-from gfxsmith.packages.interpreter import Interpreter, inspect_python, python_in, read_venv
+from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.stack_index import name_of
+from gfxsmith.packages.uv import Uv
 
 
 @dataclass(frozen=True, slots=True)
-class Environment:
-    """`interpreter` is None for a managed environment that has not been made yet.
+class ChangeOptions:
+    """How to make a change. `python` is what to ask uv for, and `version` its minor version.
 
-    `environ` is what its Python starts with, before activation.
+    Without them the Python stays. `while_in_use` allows taking files from a running program.
     """
 
+    python: str | Path | None = None
+    version: str | None = None
+    keep_failed: bool = False
+    while_in_use: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Environment(ABC):
+    """A Python environment that gfxsmith can read, lock, and change in a transaction.
+
+    `interpreter` is None for a managed one that has not been made yet. `environ` is what its
+    Python starts with, before activation.
+    """
+
+    managed: ClassVar[bool]
     path: Path
-    managed: bool
     environ: Mapping[str, str]
     interpreter: Interpreter | None = None
     record: Record | None = None
+
+    @abstractmethod
+    def locked(self, emit: Sink, deadline: float | None) -> AbstractContextManager[None]:
+        """Become its only writer, and finish or undo what an earlier command left."""
+
+    @abstractmethod
+    def transaction(
+        self, uv: Uv, emit: Sink, change: ChangeOptions
+    ) -> AbstractContextManager[Transaction]:
+        """Start a change, which is kept only if the block ends well. The caller holds the lock."""
 
     @property
     def python(self) -> Interpreter:
@@ -75,87 +92,42 @@ class Environment:
         return activation(prefix, scripts, recorded, mask, self.environ)
 
 
-def find_environment(settings: Settings) -> Environment:
-    """The environment of --into, or else the managed one, which need not exist."""
-    if not settings.into:
-        check_is_free(settings.env)
-        return _managed(settings.env, settings)
-    return _existing(settings.into, settings)
+@dataclass(frozen=True, slots=True)
+class ManagedEnvironment(Environment):
+    """One that gfxsmith made. A change is a new generation."""
 
+    managed: ClassVar[bool] = True
 
-def open_environment(settings: Settings, emit: Sink = discard) -> Environment:
-    """For commands that change nothing: it exists, and --env may name any environment."""
-    is_ours = is_managed(settings.env) and current(settings.env)
-    is_named = settings.env_was_named and (settings.env / "bin/python").exists()
-    if settings.into or is_ours or is_named:
-        return _settled(settings.into or settings.env, settings, emit)
-    if not settings.env_was_named and (active := active_environment(settings)):
-        emit(Note(f"gfxsmith has made no environment here; using the active one, {active}"))
-        return _settled(active, settings, emit)
-    target = _managed(settings.env, settings)
-    return replace(target, interpreter=target.python)  # which raises if it has not been made
+    @contextmanager
+    def locked(self, emit: Sink, deadline: float | None) -> Iterator[None]:
+        with locked(managed.claim(self.path), str(self.path), emit, deadline):
+            managed.repair(self.path, trusting=True)
+            managed.gather(self.path)
+            yield
 
-
-def open_for_use(settings: Settings, emit: Sink, *, trusting: bool) -> Environment:
-    """Open an environment, and repair it first if it was moved or copied.
-
-    The caller is `trusting` if it is going to run the environment's programs.
-    """
-    target = open_environment(settings, emit)
-    if not (target.managed and needs_repair(target.path, trusting=trusting)):
-        return target
-    try:
-        with locked(claim(target.path), str(target.path), emit, settings.limits.deadline):
-            repair(target.path, trusting=trusting)
-    except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT):
-            raise
-    return _managed(target.path, settings)
-
-
-def refuse_a_colon(environment: Path) -> None:
-    if os.pathsep in str(environment):
-        raise UsageError(
-            f"{environment} cannot be put on the PATH, as it has a colon in it",
-            hint="rename that directory, or give --env a path without one",
+    def transaction(
+        self, uv: Uv, emit: Sink, change: ChangeOptions
+    ) -> AbstractContextManager[Transaction]:
+        python = change.python or self.python.base_executable
+        inherit = bool(self.interpreter and change.version in (None, self.interpreter.version))
+        return managed.next_generation(
+            self.path, uv, python, inherit=inherit, keep_failed=change.keep_failed, emit=emit
         )
 
 
-def active_environment(settings: Settings) -> Path | None:
-    named = settings.environ.get("VIRTUAL_ENV") or settings.environ.get("CONDA_PREFIX")
-    return Path(named) if named else None
+@dataclass(frozen=True, slots=True)
+class ExternalEnvironment(Environment):
+    """The user's own, as --into names it. A change is previewed, and made under a journal."""
 
+    managed: ClassVar[bool] = False
 
-def _settled(path: Path, settings: Settings, emit: Sink) -> Environment:
-    """Never half way through an install that was killed."""
-    target = _existing(path, settings)
-    was_undone = not target.managed and external.wait_or_recover(
-        target.python, emit, settings.limits.deadline
-    )
-    return _existing(path, settings) if was_undone else target
+    def locked(self, emit: Sink, deadline: float | None) -> AbstractContextManager[None]:
+        return external.locked_environment(self.python, emit, deadline)
 
-
-def _existing(path: Path, settings: Settings) -> Environment:
-    if is_managed(path):
-        return _managed(path, settings)
-    python = python_in(path)
-    if root := root_of(python.parent.parent):
-        return _managed(root, settings)
-    interpreter = inspect_python(python, settings.environ)
-    prefix = interpreter.prefix
-    return Environment(prefix, False, settings.environ, interpreter, read_record(prefix))
-
-
-def _managed(root: Path, settings: Settings) -> Environment:
-    environ = {k: v for k, v in settings.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
-    if not (folder := current(root)):
-        return Environment(root, True, environ)
-    if not (folder / "bin/python").exists():
-        raise UsageError(
-            f"the Python that {root} was made with is gone",
-            hint=f"install {(folder / 'bin/python').resolve()} again, or use a new --env",
-        )
-    return Environment(root, True, environ, read_venv(folder), read_record(folder))
+    def transaction(
+        self, uv: Uv, emit: Sink, change: ChangeOptions
+    ) -> AbstractContextManager[Transaction]:
+        return external.journalled(self.python, uv, while_in_use=change.while_in_use)
 
 
 # The components that an environment records, and how they depend on each other.

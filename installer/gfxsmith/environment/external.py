@@ -10,11 +10,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gfxsmith.base import proc
 from gfxsmith.base.errors import InstallError
 from gfxsmith.base.events import Sink, WarningEvent
 from gfxsmith.base.filelocks import locked
-from gfxsmith.base.files import json_digest, remove, remove_empty_parents
+from gfxsmith.base.files import SCRIPTS_DIR, json_digest, remove, remove_empty_parents
 from gfxsmith.environment import relocating
 from gfxsmith.environment.preview import Preview
 from gfxsmith.environment.transaction import ConcurrentChange
@@ -173,7 +172,7 @@ def _programs_of(target: Interpreter) -> list[int]:
         with suppress(psutil.Error, ValueError):
             if process not in waiting and Path(process.exe()).name.startswith("python"):
                 word, *arguments = process.cmdline()
-                if str(proc.SCRIPTS / "watchdog.py") in arguments:
+                if str(SCRIPTS_DIR / "watchdog.py") in arguments:
                     continue
                 if "/" not in word:
                     word = shutil.which(word, path=process.environ().get("PATH")) or "/"

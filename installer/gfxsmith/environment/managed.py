@@ -14,16 +14,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from gfxsmith.base import proc
 from gfxsmith.base.errors import UsageError
 from gfxsmith.base.events import Note, Sink
 from gfxsmith.base.filelocks import is_local
-from gfxsmith.base.files import publishing, read_text, text_at
+from gfxsmith.base.files import SCRIPTS_DIR, publishing, read_text, text_at
 from gfxsmith.environment import carrying, relocating, torch_guard
 from gfxsmith.environment.transaction import ConcurrentChange, Venv
 from gfxsmith.packages.uv import Uv
 
-# Nothing is ever deleted from a folder that lacks this file. Its name has the layout's version.
+# Nothing is ever deleted from a directory that lacks this file. Its name has the layout's version.
 # It holds its own path and inode, by which a move and a copy are told.
 MARKER = ".gfxsmith-environment-1"
 KEPT_GENERATIONS = 3
@@ -62,17 +61,17 @@ def check_is_free(root: Path) -> None:
     if not (is_empty or is_managed(root)):
         raise UsageError(
             f"{root} exists, and is not an environment that gfxsmith made",
-            hint="use --into for a venv or conda environment, or give --env a new folder",
+            hint="use --into for a venv or conda environment, or give --env a new directory",
         )
     if is_managed(root) and (root / "current").is_dir() and not (root / "current").is_symlink():
         raise UsageError(
             f"{root} was copied without its links",
-            hint="copy it with cp -a or rsync -a, or give --env a new folder",
+            hint="copy it with cp -a or rsync -a, or give --env a new directory",
         )
 
 
 def claim(root: Path) -> Path:
-    """Make the folder a managed environment, and return its lock file."""
+    """Make the directory a managed environment, and return its lock file."""
     check_is_free(root)
     root.mkdir(parents=True, exist_ok=True)
     if not is_managed(root):
@@ -106,11 +105,11 @@ def repair(root: Path, *, trusting: bool) -> None:
     if not needs_repair(root, trusting=trusting):
         return
     was, trusted = _stamp(root).get("path"), trusting or is_trusted(root)
-    for folder in kept(root):
-        places = [*(folder / name for name in _LINKS), *folder.glob("lib/*/site-packages")]
+    for directory in kept(root):
+        places = [*(directory / name for name in _LINKS), *directory.glob("lib/*/site-packages")]
         if not (trusted or all(path.resolve().is_relative_to(root.resolve()) for path in places)):
             return
-        _repair(folder, root, Path(str(was)) if was else None)
+        _repair(directory, root, Path(str(was)) if was else None)
     if now := current(root):
         _link_up(now, root)
     with (root / MARKER).open("r+") as stream:  # in place, as the inode must stay
@@ -123,25 +122,29 @@ def kept(root: Path) -> list[Path]:
     """The generations that have been in use and are still whole, oldest first."""
     if not (now := current(root)):
         return []
-    whole = (folder for folder in numbered(root) if not (folder / _PRUNED).exists())
+    whole = (directory for directory in numbered(root) if not (directory / _PRUNED).exists())
     found = (g for g in whole if int(g.name) <= int(now.name) or is_rolled_back(g))
-    return [folder for folder in found if (folder / "lib").is_dir()]
+    return [directory for directory in found if (directory / "lib").is_dir()]
 
 
 def numbered(root: Path) -> list[Path]:
-    folders = (root / "generations").iterdir()
-    real = (folder for folder in folders if folder.name.isdecimal() and not folder.is_symlink())
-    return sorted(real, key=lambda folder: int(folder.name))
+    directories = (root / "generations").iterdir()
+    real = (
+        directory
+        for directory in directories
+        if directory.name.isdecimal() and not directory.is_symlink()
+    )
+    return sorted(real, key=lambda directory: int(directory.name))
 
 
-def is_rolled_back(folder: Path) -> bool:
-    return (folder / _ROLLED_BACK).exists()
+def is_rolled_back(directory: Path) -> bool:
+    return (directory / _ROLLED_BACK).exists()
 
 
-def is_in_use(folder: Path) -> bool:
+def is_in_use(directory: Path) -> bool:
     """Tell whether a running Python imports from this generation."""
     with ExitStack() as opened:
-        for site in folder.glob("lib/python*/site-packages"):
+        for site in directory.glob("lib/python*/site-packages"):
             try:
                 opened.callback(os.close, descriptor := os.open(site, os.O_RDONLY))
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -164,29 +167,29 @@ def gather(root: Path) -> None:
                 pending.hardlink_to(root / name)
             with publishing(root / name) as pending:
                 pending.symlink_to(f"current/{name}")
-    for folder in reversed(kept(root)):
-        if folder != now:
-            _catch_up(folder, now, carrying.last_carried(folder), deleting=False)
+    for directory in reversed(kept(root)):
+        if directory != now:
+            _catch_up(directory, now, carrying.last_carried(directory), deleting=False)
 
 
-def switch(root: Path, folder: Path) -> None:
+def switch(root: Path, directory: Path) -> None:
     """Make a kept generation the current one. The caller holds the lock."""
     for later in kept(root):
-        if int(later.name) > int(folder.name):
+        if int(later.name) > int(directory.name):
             (later / _ROLLED_BACK).touch()
     if (root / torch_guard.PINS).exists():  # an activated shell's uv fails without it
-        (folder / torch_guard.PINS).touch()
-    if (left := current(root)) and left != folder:
+        (directory / torch_guard.PINS).touch()
+    if (left := current(root)) and left != directory:
         carrying.note_carried(left, carrying.snapshot(left))
-    _point_at(folder, root)
-    (folder / _ROLLED_BACK).unlink(missing_ok=True)
+    _point_at(directory, root)
+    (directory / _ROLLED_BACK).unlink(missing_ok=True)
 
 
-def delete(folder: Path) -> None:
+def delete(directory: Path) -> None:
     """Delete a generation, but for the user's directories at its top."""
-    _empty(folder)
+    _empty(directory)
     with suppress(OSError):
-        folder.rmdir()
+        directory.rmdir()
 
 
 @contextmanager
@@ -198,101 +201,103 @@ def next_generation(
     With `inherit` it starts with the current one's packages. It always has the user's other files.
     """
     previous, earlier = current(root), kept(root)
-    for folder in numbered(root):
-        if folder not in earlier:
-            _prune(folder)
+    for directory in numbered(root):
+        if directory not in earlier:
+            _prune(directory)
     for leftover in (*root.glob("generations/*.pruned"), *root.glob(".pending-*")):
         carrying.delete(leftover)
-    folder = root / "generations" / str(max((int(g.name) for g in numbered(root)), default=0) + 1)
+    directory = (
+        root / "generations" / str(max((int(g.name) for g in numbered(root)), default=0) + 1)
+    )
     try:
-        before = _start(folder, previous, uv, python, inherit=inherit)
-        relocating.repoint_scripts(folder / "bin", _is_in(root), folder / "bin")
-        loose = carrying.loose_files(previous, folder, before) if previous else {}
-        yield Venv(folder / "bin/python", uv, root, loose)
-        _name_the_root(folder, root, root)
+        before = _start(directory, previous, uv, python, inherit=inherit)
+        relocating.repoint_scripts(directory / "bin", _is_in(root), directory / "bin")
+        loose = carrying.loose_files(previous, directory, before) if previous else {}
+        yield Venv(directory / "bin/python", uv, root, loose)
+        _name_the_root(directory, root, root)
         if previous:
             now = carrying.snapshot(previous)
             if carrying.packages_in(now) != carrying.packages_in(before):
                 raise ConcurrentChange(root)
-            before = carrying.catch_up(previous, folder, before, deleting=True)
+            before = carrying.catch_up(previous, directory, before, deleting=True)
             carrying.note_carried(previous, before)
-        _point_at(folder, root)
+        _point_at(directory, root)
     except BaseException as error:
         if keep_failed and not isinstance(error, ConcurrentChange):
-            emit(Note(f"The rejected environment is kept until the next install: {folder}"))
-        elif current(root) != folder:
-            carrying.delete(folder)
+            emit(Note(f"The rejected environment is kept until the next install: {directory}"))
+        elif current(root) != directory:
+            carrying.delete(directory)
         raise
     with suppress(OSError):  # the install is done, and the next one does all this too
         if previous:
-            _catch_up(previous, folder, before, deleting=True)
+            _catch_up(previous, directory, before, deleting=True)
         earlier.sort(key=lambda each: not is_rolled_back(each))
         for old in earlier[: 1 - KEPT_GENERATIONS]:
-            _retire(old, folder)
+            _retire(old, directory)
 
 
 def _start(
-    folder: Path, previous: Path | None, uv: Uv, python: str | Path, *, inherit: bool
+    directory: Path, previous: Path | None, uv: Uv, python: str | Path, *, inherit: bool
 ) -> carrying.Snapshot:
     """Returns the snapshot of the previous generation that it was made from."""
     is_same = previous and inherit and Path(python) == (previous / "bin/python").resolve()
     if is_same:
-        folder.mkdir()
+        directory.mkdir()
     else:
-        uv.venv(folder, python)
+        uv.venv(directory, python)
     before: carrying.Snapshot = {}
     if previous:
         (previous / _ROLLED_BACK).unlink(missing_ok=True)  # left by a killed rollback
         if inherit:
-            before = carrying.clone(previous, folder, share=(previous / _PRIVATE).exists())
+            before = carrying.clone(previous, directory, share=(previous / _PRIVATE).exists())
         else:
             before = carrying.snapshot(previous)
-            carrying.carry_users_files(previous, folder)
-            carrying.carry(previous, folder, [torch_guard.PINS, torch_guard.FOR_PIP], before)
-    (folder / _PRIVATE).touch()
-    _furnish(folder)
+            carrying.carry_users_files(previous, directory)
+            carrying.carry(previous, directory, [torch_guard.PINS, torch_guard.FOR_PIP], before)
+    (directory / _PRIVATE).touch()
+    _furnish(directory)
     return before
 
 
-def _furnish(folder: Path) -> None:
+def _furnish(directory: Path) -> None:
     for name in ("include", "share", "etc"):  # pip deletes one that is empty, and its link dangles
-        (folder / name).mkdir(exist_ok=True)
-        (folder / name / ".gfxsmith-keep").touch()
+        (directory / name).mkdir(exist_ok=True)
+        (directory / name / ".gfxsmith-keep").touch()
     # The .pth file is the last by name, so that it sees the paths that others add.
-    texts = {f"{_HOOK}.py": read_text(proc.SCRIPTS / "generation.py")}
+    texts = {f"{_HOOK}.py": read_text(SCRIPTS_DIR / "generation.py")}
     texts["~gfxsmith-generation.pth"] = f"import {_HOOK}; {_HOOK}.hold()\n"
-    for site in folder.glob("lib/python*/site-packages"):
+    for site in directory.glob("lib/python*/site-packages"):
         for name, text in texts.items():
             if text_at(site / name) != text:
                 with publishing(site / name) as pending:
                     pending.write_text(text)
 
 
-def _repair(folder: Path, root: Path, was: Path | None) -> None:
-    pip = folder / "bin/pip"
+def _repair(directory: Path, root: Path, was: Path | None) -> None:
+    pip = directory / "bin/pip"
     if not was and pip.is_file() and (python := relocating.interpreter_of(pip)):
         was = python.parents[3] if python.match("generations/*/bin/*") else None
     if was and was != root:
         # A project's environment moves with its sources, which editable installs name.
         in_project = was.name == root.name == ".gfxsmith"
         old, new = (was.parent, root.parent) if in_project else (was, root)
-        relocating.repoint_settings(folder, old, new)
-        relocating.repoint_packages(folder, old, new)
+        relocating.repoint_settings(directory, old, new)
+        relocating.repoint_packages(directory, old, new)
         # Another may have moved with them. Then they are at the same place beside it.
         while old.name == new.name and old != old.parent:
             old, new = old.parent, new.parent
         if not in_project:
-            relocating.repoint_packages(folder, old, new, if_there=True)
-    _name_the_root(folder, was or root, root)
-    _furnish(folder)
-    if _is_a_copy(root) and (carried := carrying.last_carried(folder)):
-        files = carrying.snapshot(folder)  # a copy may have given every file a new time
-        carrying.note_carried(folder, {name: files[name] for name in files.keys() & carried})
+            relocating.repoint_packages(directory, old, new, if_there=True)
+    _name_the_root(directory, was or root, root)
+    _furnish(directory)
+    if _is_a_copy(root) and (carried := carrying.last_carried(directory)):
+        files = carrying.snapshot(directory)  # a copy may have given every file a new time
+        carrying.note_carried(directory, {name: files[name] for name in files.keys() & carried})
 
 
-def _name_the_root(folder: Path, was: Path, root: Path) -> None:
-    relocating.repoint_scripts(folder / "bin", _is_in(was), root / "bin")
-    relocating.repoint_settings(folder, root / "generations" / folder.name, root)
+def _name_the_root(directory: Path, was: Path, root: Path) -> None:
+    relocating.repoint_scripts(directory / "bin", _is_in(was), root / "bin")
+    relocating.repoint_settings(directory, root / "generations" / directory.name, root)
 
 
 def _is_in(root: Path) -> Callable[[Path], bool]:
@@ -314,51 +319,51 @@ def _catch_up(old: Path, new: Path, before: carrying.Snapshot | None, *, deletin
         carrying.note_carried(old, now)
 
 
-def _link_up(folder: Path, root: Path) -> None:
+def _link_up(directory: Path, root: Path) -> None:
     """Give the environment a link for each name at the generation's top."""
-    places = {path.name: f"current/{path.name}" for path in folder.glob("[!.]*")}
+    places = {path.name: f"current/{path.name}" for path in directory.glob("[!.]*")}
     places |= {name: f"current/{name}" for name in _LINKS}
-    places |= {p.name: str(p.relative_to(root)) for p in carrying.users_directories(folder)}
+    places |= {p.name: str(p.relative_to(root)) for p in carrying.users_directories(directory)}
     for name, place in places.items():
         if name != "CACHEDIR.TAG" and not os.path.lexists(root / name):
             (root / name).symlink_to(place)
 
 
-def _point_at(folder: Path, root: Path) -> None:
-    _link_up(folder, root)
+def _point_at(directory: Path, root: Path) -> None:
+    _link_up(directory, root)
     with publishing(root / "current") as pending:
-        pending.symlink_to(folder.relative_to(root))
+        pending.symlink_to(directory.relative_to(root))
 
 
-def _retire(folder: Path, now: Path) -> None:
+def _retire(directory: Path, now: Path) -> None:
     """Free a generation's space, unless a program may still run from it."""
-    carried = folder / carrying.CARRIED
+    carried = directory / carrying.CARRIED
     is_recent = carried.exists() and time.time() - carried.stat().st_mtime < SHARED_GRACE_S
-    if not (is_in_use(folder) or (is_recent and not is_local(folder))):
-        _catch_up(folder, now, carrying.last_carried(folder), deleting=False)
-        _leave_links(folder)
+    if not (is_in_use(directory) or (is_recent and not is_local(directory))):
+        _catch_up(directory, now, carrying.last_carried(directory), deleting=False)
+        _leave_links(directory)
 
 
-def _prune(folder: Path) -> None:
+def _prune(directory: Path) -> None:
     """Finish with a generation that was pruned half way, or never became current."""
-    if not (folder / _PRUNED).exists():
-        delete(folder)
-    elif not (folder / torch_guard.FOR_PIP).is_symlink():
-        _leave_links(folder)
+    if not (directory / _PRUNED).exists():
+        delete(directory)
+    elif not (directory / torch_guard.FOR_PIP).is_symlink():
+        _leave_links(directory)
 
 
-def _empty(folder: Path, but: Path | None = None) -> None:
+def _empty(directory: Path, but: Path | None = None) -> None:
     """`lib` goes last: its RECORD files tell the packages' directories from the user's."""
-    staying = (*carrying.users_directories(folder), but)
-    for path in sorted(folder.iterdir(), key=lambda path: path.name == "lib"):
+    staying = (*carrying.users_directories(directory), but)
+    for path in sorted(directory.iterdir(), key=lambda path: path.name == "lib"):
         if path not in staying:
             carrying.delete(path)
 
 
-def _leave_links(folder: Path) -> None:
+def _leave_links(directory: Path) -> None:
     """The mark comes first, so that half of a generation is never taken for a whole."""
-    (folder / _PRUNED).touch()
-    _empty(folder, but=folder / _PRUNED)
+    (directory / _PRUNED).touch()
+    _empty(directory, but=directory / _PRUNED)
     for name in _LINKS:
-        if not os.path.lexists(folder / name):
-            (folder / name).symlink_to(f"../../current/{name}")
+        if not os.path.lexists(directory / name):
+            (directory / name).symlink_to(f"../../current/{name}")

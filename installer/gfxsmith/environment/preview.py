@@ -38,11 +38,11 @@ class Preview:
         self._site = self._venv / f"lib/python{target.version}{suffix}/site-packages"
         self._mirror()
 
-    def install(self, order: InstallSpec, changes: Changes) -> None:
-        parsed = map(Requirement, order.requirements)
+    def install(self, spec: InstallSpec, changes: Changes) -> None:
+        parsed = map(Requirement, spec.requirements)
         by_url: dict[str, str] = {canonicalize_name(r.name): str(r) for r in parsed if r.url}
         pins = [by_url.get(name, f"{name}=={version}") for name, version in changes.added.items()]
-        self._swap(replace(order, requirements=pins, constraints=()), list(changes.removed))
+        self._swap(replace(spec, requirements=pins, constraints=()), list(changes.removed))
 
     def add_wheel(self, distribution: str, wheel: Path) -> None:
         self._swap(InstallSpec([f"{distribution} @ {wheel.as_uri()}"]), [distribution])
@@ -100,9 +100,9 @@ class Preview:
         for info in self._site.glob("*.dist-info"):  # uv takes no link for one
             self._open_up(info)
 
-    def _swap(self, order: InstallSpec, replaced: Sequence[str]) -> None:
+    def _swap(self, spec: InstallSpec, replaced: Sequence[str]) -> None:
         stage = self._scratch / "stage"
-        self._uv.install_exactly(self.python, order, prefix=stage)
+        self._uv.install_exactly(self.python, spec, prefix=stage)
         (stage / ".lock").unlink(missing_ok=True)
         self.uninstall(replaced)
         files = {self._venv / path.relative_to(stage): path for path in _files(stage)}
@@ -144,15 +144,15 @@ class Preview:
         staged.replace(path)
         self.added[place] = path
 
-    def _open_up(self, folder: Path) -> None:
+    def _open_up(self, directory: Path) -> None:
         """Make a directory and its parents real, so that nothing is written through a link."""
-        if folder == self._venv:
+        if directory == self._venv:
             return
-        self._open_up(folder.parent)
-        if folder.is_symlink() and (real := folder.readlink()).is_absolute():  # lib64 is not
-            folder.unlink()
-            _link_entries(real, folder)
-        folder.mkdir(exist_ok=True)
+        self._open_up(directory.parent)
+        if directory.is_symlink() and (real := directory.readlink()).is_absolute():  # lib64 is not
+            directory.unlink()
+            _link_entries(real, directory)
+        directory.mkdir(exist_ok=True)
 
     def _make_real(self, path: Path) -> None:
         """A library finds its data from its real path, where the new files would not be."""
@@ -208,5 +208,5 @@ def _tell_apart(old: Path, new: Path) -> None:
         os.utime(new, (now.st_atime, now.st_mtime - 1))
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    return (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+def _files(directory: Path) -> Iterator[Path]:
+    return (path for path in directory.rglob("*") if path.is_symlink() or path.is_file())

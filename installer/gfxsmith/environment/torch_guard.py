@@ -58,9 +58,9 @@ def pins_for(
     return pins | {name: d.version for name, d in python.distributions.items() if name in names}
 
 
-def write(staging: Transaction, python: Interpreter, versions: Mapping[str, str]) -> None:
-    for path, text in _files(python, staging.prefix, versions):
-        staging.write(path, text)
+def write(transaction: Transaction, python: Interpreter, versions: Mapping[str, str]) -> None:
+    for path, text in _files(python, transaction.prefix, versions):
+        transaction.write(path, text)
 
 
 def is_written(python: Interpreter, root: Path, versions: Mapping[str, str]) -> bool:

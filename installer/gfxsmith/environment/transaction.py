@@ -42,7 +42,7 @@ class Transaction(Protocol):
     def prefix(self) -> Path:
         """Where that venv's files will be found once the changes are kept."""
 
-    def install(self, order: InstallSpec, changes: Changes) -> None:
+    def install(self, spec: InstallSpec, changes: Changes) -> None:
         """`changes` is what uv foresees for this order."""
 
     def add_wheel(self, distribution: str, wheel: Path) -> None: ...
@@ -69,9 +69,9 @@ class Venv:
     prefix: Path
     loose: Mapping[Path, Path] = field(default_factory=dict)
 
-    def install(self, order: InstallSpec, changes: Changes) -> None:
+    def install(self, spec: InstallSpec, changes: Changes) -> None:
         with sparing(self.loose):
-            self.uv.install(self.python, order)
+            self.uv.install(self.python, spec)
 
     def add_wheel(self, distribution: str, wheel: Path) -> None:
         with sparing(self.loose):

@@ -24,7 +24,7 @@ from gfxsmith.operations.replay import settings_of_lock
 from gfxsmith.packages.requirements import read_requirements
 from gfxsmith.toolchain.tarball import is_archive
 
-# All that is read of a model's folder. Its weights stay behind.
+# All that is read of a model's directory. Its weights stay behind.
 _OF_A_MODEL = ("*config.json", "params.json", "model_index.json", "*/config.json")
 _PACKAGE = Path(__file__).parents[1]
 _FOLDER = "gfxsmith-wheel"
@@ -33,7 +33,7 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: gfxsmith\nRoot-Is-Purelib: true\nTag: p
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """Paths are from the project's folder. `recipes` are those that `verify` reads later."""
+    """Paths are from the project's directory. `recipes` are those that `verify` reads later."""
 
     files: tuple[str, ...]
     recipes: tuple[str, ...]
@@ -53,7 +53,7 @@ def context_of(planned: InstallPlan, settings: Settings, emit: Sink) -> Context:
     if settings.cache and not remote:
         emit(
             WarningEvent(
-                f"an image's build cannot reach the shared cache {settings.cache}, a folder"
+                f"an image's build cannot reach the shared cache {settings.cache}, a directory"
             )
         )
     if (project / MANIFEST).is_file() and _has_secrets(read_text(project / MANIFEST)):
@@ -63,14 +63,14 @@ def context_of(planned: InstallPlan, settings: Settings, emit: Sink) -> Context:
     files = {inside(path, project) for path in _files(planned, settings)}
     return Context(
         tuple(sorted(f for f in files if files.isdisjoint(map(str, Path(f).parents)))),
-        tuple(sorted({inside(folder, project) for folder in own})),
+        tuple(sorted({inside(directory, project) for directory in own})),
         tuple(_arguments(planned, settings, there)),
         remote and ("aws" if remote.lower().startswith("s3:") else "cache-token"),
     )
 
 
 def inside(path: Path, project: Path) -> str:
-    """COPY sees only the project's folder, also where a link leads out of it."""
+    """COPY sees only the project's directory, also where a link leads out of it."""
     real, root = path.resolve(), project.resolve()
     if not real.is_relative_to(root):
         message = f"{path} is outside {project}, so an image's build cannot see it"
@@ -103,8 +103,8 @@ def _files(planned: InstallPlan, given: Settings) -> Iterator[Path]:
     for path in filter(Path.is_absolute, map(Path, settings.for_model)):
         if locks and not path.is_relative_to(settings.project):
             continue  # the lock has what it needs
-        folder = path.parent if path.name == "model_index.json" else path
-        found = [file for pattern in _OF_A_MODEL for file in folder.glob(pattern)]
+        directory = path.parent if path.name == "model_index.json" else path
+        found = [file for pattern in _OF_A_MODEL for file in directory.glob(pattern)]
         yield from found or [path]
 
 
@@ -137,7 +137,7 @@ def _arguments(planned: InstallPlan, settings: Settings, there: Settings) -> Ite
     yield from (f"--recipes={place(p)}" for p in settings.recipes if p not in there.recipes)
     if differs("requirements"):
         yield from (f"--requirements={place(path)}" for path in settings.requirements)
-    if differs("rocm"):  # a folder is one in the image
+    if differs("rocm"):  # a directory is one in the image
         yield f"--rocm={place(settings.rocm) if is_archive(settings.rocm) else settings.rocm}"
     yield from (f"--{n}={getattr(settings, n)}" for n in ("driver", "kernel") if differs(n))
     if settings.cache and _is_remote(settings.cache):  # a token goes only to a named cache
@@ -195,10 +195,10 @@ def write_own_wheel(path: Path) -> Path:
     """Of the files that are running now, so the image has the very recipes of the locks."""
     own, info = distribution("gfxsmith"), f"{_stem()}.dist-info"
     members = {
-        f"{top}/{file.relative_to(folder)}": file
-        for top, folder in (("gfxsmith", _PACKAGE), ("gfxsmith/_recipes", BUNDLED))
-        for file in folder.rglob("*")
-        if file.is_file() and "__pycache__" not in file.relative_to(folder).parts
+        f"{top}/{file.relative_to(directory)}": file
+        for top, directory in (("gfxsmith", _PACKAGE), ("gfxsmith/_recipes", BUNDLED))
+        for file in directory.rglob("*")
+        if file.is_file() and "__pycache__" not in file.relative_to(directory).parts
     }
     with publishing(path) as pending, writing_wheel(pending, info) as wheel:
         for name, file in sorted(members.items()):

@@ -17,7 +17,7 @@ from gfxsmith.catalog.catalog import TORCH
 from gfxsmith.catalog.stack import LOCAL, ROCM
 from gfxsmith.config.load import ROCM_WORDS
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment.environment import Environment
+from gfxsmith.environment.environment import ManagedEnvironment
 from gfxsmith.environment.torch_guard import PINS
 from gfxsmith.export.build_context import Context, context_of, tool_for, write_own_wheel
 from gfxsmith.hardware.arch import Default
@@ -109,7 +109,7 @@ def _build(image: Image) -> Iterator[str]:
     yield from map(_copy, image.files)
     yield from ("ARG GFXSMITH_JOBS", "ARG GFXSMITH_MEMORY")
     caches = [f"{_CACHE}/{name}" for name in _CACHED] if image.keeps_toolchain else [_CACHE]
-    mounts = [*(f"type=cache,target={folder}" for folder in caches), *_SECRETS]
+    mounts = [*(f"type=cache,target={directory}" for directory in caches), *_SECRETS]
     mounts.append(f"type=secret,id=settings,target={HOME}/gfxsmith.toml")
     if image.cache_secret == "aws":
         mounts.append("type=secret,id=aws,target=/root/.aws/credentials")
@@ -139,7 +139,7 @@ def _final(image: Image) -> Iterator[str]:
 def _apt(packages: Sequence[str]) -> str:
     for name in packages:
         if not re.fullmatch(r"[a-z0-9][a-z0-9+.:=~-]*", name):
-            raise UsageError(f"{name!r} is not a Debian package's name", hint="mend system.toml")
+            raise UsageError(f"{name!r} is not a Debian package's name", hint="fix system.toml")
     return f"RUN apt-get update \\\n && {_APT} {' '.join(packages)} \\\n{_TIDY}"
 
 
@@ -183,7 +183,7 @@ def export_dockerfile(
     gfxsmith: str | None = None,
     out: Path | None = None,
 ) -> Exported:
-    """The build context is the project's folder. Nothing is written unless all is well."""
+    """The build context is the project's directory. Nothing is written unless all is well."""
     if out and out.exists() and read_text(out).strip() and not read_text(out).startswith(HEADING):
         raise UsageError(
             f"{out} is not gfxsmith's, and would be lost", hint="give --out a new name"
@@ -233,7 +233,7 @@ def export_dockerfile(
 
 def _planned(settings: Settings, locks: Locks | None, base: str | None, emit: Sink) -> InstallPlan:
     """Only where a ROCm on the machine is asked for does this machine's stand for the image's."""
-    blank, stack = Environment(settings.env, True, settings.environ), locks and locks.lock.stack
+    blank, stack = ManagedEnvironment(settings.env, settings.environ), locks and locks.lock.stack
     rocm = (locks and settings.rocm == "auto" and locks.lock.toolchain.rocm) or settings.rocm
     is_local = (settings.stack or stack or "").startswith(LOCAL) or rocm not in ROCM_WORDS
     on_machine = rocm == "system" or (is_local and not is_archive(rocm))

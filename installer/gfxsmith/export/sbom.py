@@ -24,10 +24,11 @@ from gfxsmith.binaries.scan import scan
 from gfxsmith.catalog.catalog import Catalog
 from gfxsmith.catalog.recipe import Recipe, option_text
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment.environment import Environment, open_environment
+from gfxsmith.environment.environment import Environment
 from gfxsmith.environment.record import Installed, Record
 from gfxsmith.lockfile.files import read_earlier
 from gfxsmith.operations.catalog import catalog
+from gfxsmith.operations.environments import open_environment
 from gfxsmith.packages import dependencies
 from gfxsmith.packages.dependencies import needs_of
 from gfxsmith.packages.interpreter import Distribution, Interpreter

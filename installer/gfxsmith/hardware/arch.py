@@ -253,8 +253,8 @@ class ArchWords:
         """By key, each arch with its spelling of the product."""
         products: dict[str, dict[str, str]] = {}
         for row in self._rows.values():
-            for product in row.products:
-                products.setdefault(_key(product), {})[row.name] = product
+            for name in row.products:
+                products.setdefault(_key(name), {})[row.name] = name
         return products
 
     def _unknown(self, text: str) -> UsageError:

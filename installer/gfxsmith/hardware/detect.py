@@ -39,8 +39,8 @@ def detect(table: ArchTable, *, environ: Mapping[str, str], sysroot: Path | None
     """With a `sysroot`, read the files under it and start no program."""
     if sysroot is not None and not os.path.isdir(sysroot):  # noqa: PTH112 (is_dir can raise)
         raise UsageError(
-            f"the sysroot {sysroot} is not a folder",
-            hint="name a folder that holds a machine's sys/ and dev/",
+            f"the sysroot {sysroot} is not a directory",
+            hint="name a directory that holds a machine's sys/ and dev/",
         )
     if sysroot is None and preloaded_simulator():
         return _under_simulator(table, environ)
@@ -184,4 +184,6 @@ def _folders(root: Path, environ: Mapping[str, str]) -> Iterator[str]:
     for pattern in ("opt/rocm/core*", "opt/rocm", "opt/rocm-*"):
         trees += sorted(root.glob(pattern), reverse=True)
     for tree in trees:
-        yield from (os.fspath(tree / folder) for folder in ("bin", "lib/llvm/bin", "llvm/bin"))
+        yield from (
+            os.fspath(tree / directory) for directory in ("bin", "lib/llvm/bin", "llvm/bin")
+        )

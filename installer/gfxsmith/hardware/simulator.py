@@ -90,8 +90,8 @@ def compute_unit(node: Mapping[str, Any]) -> Mapping[str, Any] | None:
 def _with_configs(library: Path) -> Simulator | None:
     """Their names change between releases. Only those with a render node serve the HIP runtime."""
     library = library.resolve()
-    for folder in (above / name for above in library.parents[:3] for name in _CONFIGS):
-        found = list(filter(None, map(read_config, sorted(folder.glob("*.json"), reverse=True))))
+    for directory in (above / name for above in library.parents[:3] for name in _CONFIGS):
+        found = list(filter(None, map(read_config, sorted(directory.glob("*.json"), reverse=True))))
         found.sort(key=lambda pair: "drm_render_minor" in pair[1]["vm"]["gpu"]["device"])
         if found:
             return Simulator(library, dict(found))
@@ -122,7 +122,7 @@ def simulated_arch(environ: Mapping[str, str]) -> str | None:
     """Read which arch it was told to be, where it looks for that itself."""
     runtime = environ.get("XDG_RUNTIME_DIR")
     usual = f"{runtime}/rocjitsu" if runtime else f"/tmp/rocjitsu-{os.getuid()}"
-    for folder in filter(None, (environ.get(INVOCATION_DIR), environ.get(RUNTIME_DIR) or usual)):
-        if found := read_config(Path(sysfs.read(Path(folder, CONFIG_PATH)).partition("\n")[0])):
+    for directory in filter(None, (environ.get(INVOCATION_DIR), environ.get(RUNTIME_DIR) or usual)):
+        if found := read_config(Path(sysfs.read(Path(directory, CONFIG_PATH)).partition("\n")[0])):
             return found[0]
     return None

@@ -36,12 +36,12 @@ class Topology:
 
 
 def read_topology(root: Path) -> Topology:
-    folder = next((root / path for path in _NODES if names_in(root / path)), None)
-    if folder is None:
+    directory = next((root / path for path in _NODES if names_in(root / path)), None)
+    if directory is None:
         return Topology(present=False)
     render_nodes = {name for name in names_in(root / "dev/dri") if name.startswith("renderD")}
-    numbers = sorted((name for name in names_in(folder) if name.isdecimal()), key=int)
-    nodes = [_properties(folder / number) for number in numbers]
+    numbers = sorted((name for name in names_in(directory) if name.isdecimal()), key=int)
+    nodes = [_properties(directory / number) for number in numbers]
     gpus, warnings = [], []
     position = 0  # the runtime numbers only the nodes that it can open
     for node in filter(None, nodes):
@@ -101,9 +101,9 @@ def read_hex(path: Path) -> int:
         return 0
 
 
-def names_in(folder: Path) -> list[str]:
+def names_in(directory: Path) -> list[str]:
     try:
-        return sorted(entry.name for entry in folder.iterdir())
+        return sorted(entry.name for entry in directory.iterdir())
     except OSError:
         return []
 
@@ -124,10 +124,10 @@ class PciCard:
 
 def read_cards(root: Path) -> list[PciCard]:
     """AMD's and NVIDIA's GPUs, in bus order."""
-    folder = root / "sys/bus/pci/devices"
+    directory = root / "sys/bus/pci/devices"
     cards = []
-    for address in names_in(folder):
-        device = folder / address
+    for address in names_in(directory):
+        device = directory / address
         vendor = read_hex(device / "vendor")
         if vendor not in (AMD_VENDOR, NVIDIA_VENDOR):
             continue
@@ -207,6 +207,6 @@ def read_driver(root: Path) -> Driver:
     )
 
 
-def _firmware(folder: Path) -> dict[str, int]:
-    names = (name for name in names_in(folder) if name.endswith(_FIRMWARE))
-    return {name.removesuffix(_FIRMWARE): read_hex(folder / name) for name in names}
+def _firmware(directory: Path) -> dict[str, int]:
+    names = (name for name in names_in(directory) if name.endswith(_FIRMWARE))
+    return {name.removesuffix(_FIRMWARE): read_hex(directory / name) for name in names}

@@ -21,14 +21,14 @@ _AFRESH = f"take both files from one commit, or delete {LOCK} and run gfxsmith l
 MARKER = ".gfxsmith-bundle-1"
 
 
-def has_locks(folder: Path) -> bool:
-    return (folder / LOCK).exists()
+def has_locks(directory: Path) -> bool:
+    return (directory / LOCK).exists()
 
 
-def _read_lock(folder: Path) -> Lock:
-    path = folder / LOCK
+def _read_lock(directory: Path) -> Lock:
+    path = directory / LOCK
     if not path.exists():
-        raise UsageError(f"there is no {LOCK} in {folder}", hint="write it with gfxsmith lock")
+        raise UsageError(f"there is no {LOCK} in {directory}", hint="write it with gfxsmith lock")
     try:
         data = read_toml(path, MAX_LOCK_BYTES)
         if not (isinstance(data.get("schema"), int) and data["schema"] > 1):
@@ -38,28 +38,28 @@ def _read_lock(folder: Path) -> Lock:
     raise UsageError(f"{path} is of format {data['schema']}", hint="use a newer gfxsmith")
 
 
-def read_locks(folder: Path) -> Locks:
-    lock = _read_lock(folder)
-    pins = _read_pylock(folder).get("packages", [])
+def read_locks(directory: Path) -> Locks:
+    lock = _read_lock(directory)
+    pins = _read_pylock(directory).get("packages", [])
     if _digest(pins) != lock.pylock:
-        fault = "is not the one" if (folder / PYLOCK).exists() else "is missing: the one"
+        fault = "is not the one" if (directory / PYLOCK).exists() else "is missing: the one"
         raise ResolveError(
-            f"{folder / PYLOCK} {fault} that was written with {LOCK}",
+            f"{directory / PYLOCK} {fault} that was written with {LOCK}",
             hint="take both files from one commit, or run gfxsmith lock",
         )
     return Locks(lock, tuple(pins))
 
 
-def read_earlier(folder: Path) -> Locks | None:
+def read_earlier(directory: Path) -> Locks | None:
     """For a new lock to start from. A pylock.toml that is not the lock's own is passed over."""
-    if not has_locks(folder):
+    if not has_locks(directory):
         return None
-    lock, pins = _read_lock(folder), _read_pylock(folder).get("packages", [])
+    lock, pins = _read_lock(directory), _read_pylock(directory).get("packages", [])
     return Locks(lock, tuple(pins) if _digest(pins) == lock.pylock else ())
 
 
-def _read_pylock(folder: Path) -> dict[str, Any]:
-    path = folder / PYLOCK
+def _read_pylock(directory: Path) -> dict[str, Any]:
+    path = directory / PYLOCK
     try:
         return read_toml(path, MAX_LOCK_BYTES) if path.exists() else {}
     except UsageError as error:
@@ -67,15 +67,15 @@ def _read_pylock(folder: Path) -> dict[str, Any]:
         raise UsageError(error.message, hint=hint) from error
 
 
-def refuse_anothers_pylock(folder: Path) -> None:
-    if (maker := _read_pylock(folder).get("created-by", "gfxsmith")) != "gfxsmith":
+def refuse_anothers_pylock(directory: Path) -> None:
+    if (maker := _read_pylock(directory).get("created-by", "gfxsmith")) != "gfxsmith":
         raise UsageError(
-            f"{folder / PYLOCK} was written by {maker}, and would be lost",
+            f"{directory / PYLOCK} was written by {maker}, and would be lost",
             hint="rename it, as to pylock.other.toml",
         )
 
 
-def write_locks(folder: Path, locks: Locks) -> list[Path]:
+def write_locks(directory: Path, locks: Locks) -> list[Path]:
     """Returns the files that changed."""
     lock = locks.lock.model_copy(update={"pylock": _digest(locks.pins)})
     own = lock.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude_none=True)
@@ -83,7 +83,7 @@ def write_locks(folder: Path, locks: Locks) -> list[Path]:
         model.update({key: sorted(model[key]) for key in ("head-dims", "dtypes")})
     changed = {}
     for name, document in ((PYLOCK, pylock_of(locks.pins, lock.python)), (LOCK, own)):
-        path, data = folder / name, (_HEADING + _toml(document)).encode()
+        path, data = directory / name, (_HEADING + _toml(document)).encode()
         if len(data) > MAX_LOCK_BYTES:
             raise UsageError(f"{name} would be larger than 8 MiB", hint="lock fewer packages")
         if not path.is_file() or path.read_bytes() != data:
@@ -108,20 +108,20 @@ def _digest(pins: object) -> str | None:
         return None
 
 
-# A bundle: a folder with a pair of locks, and every file that they pin.
+# A bundle: a directory with a pair of locks, and every file that they pin.
 
 
-def claim(folder: Path) -> None:
-    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
-    if not (is_free or (folder / MARKER).is_file()):
-        raise UsageError(f"{folder} exists, and is not a bundle", hint="name a new folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / MARKER).touch()
+def claim(directory: Path) -> None:
+    is_free = not directory.exists() or (directory.is_dir() and not any(directory.iterdir()))
+    if not (is_free or (directory / MARKER).is_file()):
+        raise UsageError(f"{directory} exists, and is not a bundle", hint="name a new directory")
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / MARKER).touch()
 
 
-def check(folder: Path) -> None:
-    if not has_locks(folder):
+def check(directory: Path) -> None:
+    if not has_locks(directory):
         raise UsageError(
-            f"{folder} is not a bundle, or its download was cut short",
+            f"{directory} is not a bundle, or its download was cut short",
             hint="make it with gfxsmith fetch --bundle DIR; unpack an archive of one first",
         )

@@ -38,9 +38,9 @@ def unpack_recipe(name: str, locked: LockedRecipe, bundle: Path | None, store: P
     """Make a directory of a carried recipe. A bundle may have the whole of it."""
     whole = bundle / IN_BUNDLE / name if bundle and locked.own else None
     whole = whole if whole and whole.is_dir() else None
-    folder = store / json_digest([dict(locked.files), whole and tree_digests(whole)])[:32] / name
-    if not folder.is_dir():
-        with publishing(folder) as pending:
+    directory = store / json_digest([dict(locked.files), whole and tree_digests(whole)])[:32] / name
+    if not directory.is_dir():
+        with publishing(directory) as pending:
             if whole:
                 shutil.copytree(whole, pending, copy_function=shutil.copy)
                 for path in (pending, *pending.rglob("*")):  # the bundle may be read-only
@@ -48,7 +48,7 @@ def unpack_recipe(name: str, locked: LockedRecipe, bundle: Path | None, store: P
             for inside, text in locked.files.items():
                 (pending / inside).parent.mkdir(parents=True, exist_ok=True)
                 (pending / inside).write_bytes(text.encode())
-    return folder
+    return directory
 
 
 def add_to_bundle(recipe: Recipe, bundle: Path) -> None:

@@ -1,4 +1,4 @@
-"""What gfxsmith.lock holds. docs/locks.md explains each key."""
+"""What gfxsmith.lock holds. docs/ci.md explains each key."""
 
 import re
 from collections.abc import Mapping

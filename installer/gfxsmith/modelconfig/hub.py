@@ -46,9 +46,11 @@ class HubName:
     def snapshot(self, environ: Mapping[str, str]) -> Path:
         """Where huggingface_hub has this revision's files, if it has any."""
         cache = environ.get("HF_HUB_CACHE") or environ.get("HUGGINGFACE_HUB_CACHE")
-        folder = Path(cache or hub_home(environ) / "hub").expanduser() / self.folder_name
-        ref = folder / "refs" / self.revision
-        return folder / "snapshots" / (read_text(ref).strip() if ref.is_file() else self.revision)
+        directory = Path(cache or hub_home(environ) / "hub").expanduser() / self.folder_name
+        ref = directory / "refs" / self.revision
+        return (
+            directory / "snapshots" / (read_text(ref).strip() if ref.is_file() else self.revision)
+        )
 
 
 def hub_home(environ: Mapping[str, str]) -> Path:
@@ -120,6 +122,6 @@ def _explained(error: HttpError, name: HubName, *, has_token: bool) -> FetchErro
             f"the hub has no config.json for {name.repo} at {name.revision}, "
             "and there is no such local path",
             hint="check the name; for a GGUF or LoRA give the base model, "
-            "and for a diffusers pipeline its folder",
+            "and for a diffusers pipeline its directory",
         )
     return FetchError(error.message, hint=f"try again later, {_LOCAL_INSTEAD}")

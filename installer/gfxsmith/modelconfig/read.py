@@ -22,7 +22,7 @@ _SENSES = ("vision", "visual", "audio")
 # Keys that name a vision tower without describing it, and the head sizes of CLIP and SigLIP.
 _NAMED_TOWERS = ("mm_vision_tower", "vision_tower", "img_processor", "embd_layer")
 _USUAL_TOWER_HEAD_DIMS = frozenset({64, 72})
-HINT = "give a model's config.json, its folder, or a hub name such as org/name"
+HINT = "give a model's config.json, its directory, or a hub name such as org/name"
 _CONFIG = "config.json"
 _PIPELINE = "model_index.json"
 _QUOTED = re.compile(r"true|false|null|-?(0|[1-9]\d{0,15})(\.\d+)?(e[+-]?\d+)?", re.ASCII)
@@ -35,7 +35,7 @@ def read_needs(
     fetch: Callable[[str], Path],
     environ: Mapping[str, str] = os.environ,
 ) -> ModelNeeds:
-    """`reference` is a config.json, a model folder or a hub name; `fetch` downloads the last."""
+    """`reference` is a config.json, a model directory or a hub name; `fetch` downloads the last."""
     return needs_of(load_config(reference, fetch, environ), name=reference, training=training)
 
 
@@ -124,7 +124,7 @@ def load_config(
         return _at(path)
     name = HubName.parse(reference)
     if name is None:
-        raise UsageError(f"there is no file, folder or hub name {reference!r}", hint=HINT)
+        raise UsageError(f"there is no file, directory or hub name {reference!r}", hint=HINT)
     snapshot = name.snapshot(environ)
     if (snapshot / _CONFIG).is_file() or (snapshot / _PIPELINE).is_file():
         return _at(snapshot)
@@ -140,12 +140,12 @@ def _at(path: Path) -> dict[str, Any]:
     for name in (_CONFIG, "params.json", "adapter_config.json"):
         if (path / name).is_file():
             return _parsed(path / name)
-    raise UsageError(f"the folder {path} has no {_CONFIG}", hint=HINT)
+    raise UsageError(f"the directory {path} has no {_CONFIG}", hint=HINT)
 
 
-def _pipeline(folder: Path) -> dict[str, Any]:
-    """A diffusers pipeline keeps each of its parts in a folder."""
-    parts = {path.parent.name: _parsed(path) for path in sorted(folder.glob(f"*/{_CONFIG}"))}
+def _pipeline(directory: Path) -> dict[str, Any]:
+    """A diffusers pipeline keeps each of its parts in a directory."""
+    parts = {path.parent.name: _parsed(path) for path in sorted(directory.glob(f"*/{_CONFIG}"))}
     return {"_class_name": "DiffusionPipeline", **parts}
 
 

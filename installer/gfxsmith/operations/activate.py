@@ -15,14 +15,10 @@ from gfxsmith.base.events import Sink, discard
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment import activation, relocating
 from gfxsmith.environment.activation import shell_lines
-from gfxsmith.environment.environment import (
-    Environment,
-    open_environment,
-    open_for_use,
-    refuse_a_colon,
-)
+from gfxsmith.environment.environment import Environment
 from gfxsmith.hardware.host import Detection
 from gfxsmith.operations.detect import archs_for
+from gfxsmith.operations.environments import open_environment, open_for_use, refuse_a_colon
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +33,10 @@ class Activation:
 
 def activate(settings: Settings, emit: Sink = discard, *, trusting: bool = False) -> Activation:
     """The variables to set. They name the environment itself, and so outlast any install."""
-    target = open_for_use(settings, emit, trusting=trusting)
-    refuse_a_colon(target.path)
-    detection = archs_for(settings, target.record, emit, installing=False)
-    return Activation(target, detection, target.variables(detection, pinned=False))
+    environment = open_for_use(settings, emit, trusting=trusting)
+    refuse_a_colon(environment.path)
+    detection = archs_for(settings, environment.record, emit, installing=False)
+    return Activation(environment, detection, environment.variables(detection, pinned=False))
 
 
 def run(settings: Settings, argv: Sequence[str], emit: Sink = discard) -> NoReturn:
@@ -64,17 +60,17 @@ def run(settings: Settings, argv: Sequence[str], emit: Sink = discard) -> NoRetu
         ) from error
 
 
-def _refuse_another_python(program: Path, target: Environment) -> None:
+def _refuse_another_python(program: Path, environment: Environment) -> None:
     """A command that is found by name must not work on some other environment in silence."""
     python = program if re.fullmatch(r"(python|pip)[\d.]*", program.name) else None
     with suppress(OSError):  # a program need not be readable
         scripts = (program, *_behind_shim(program))
         python = next(filter(None, map(relocating.interpreter_of, scripts)), python)
-    own = (target.python.executable.parent, target.python.scripts)
-    if not python or any(python.parent.resolve() == folder.resolve() for folder in own):
+    own = (environment.python.executable.parent, environment.python.scripts)
+    if not python or any(python.parent.resolve() == directory.resolve() for directory in own):
         return
     raise UsageError(
-        f"{program.name} would run {python}, which is not of {target.path}",
+        f"{program.name} would run {python}, which is not of {environment.path}",
         hint=f"use python -m, install it in this environment, or name it as {program}",
     )
 
@@ -83,8 +79,12 @@ def _behind_shim(program: Path) -> list[Path]:
     """Find the scripts that a shim of pyenv, asdf or mise may start."""
     if program.parent.name != "shims":
         return []
-    folders = (*program.parents[1].glob("versions/*"), *program.parents[1].glob("installs/*/*"))
-    return [script for folder in folders if (script := folder / "bin" / program.name).is_file()]
+    directories = (*program.parents[1].glob("versions/*"), *program.parents[1].glob("installs/*/*"))
+    return [
+        script
+        for directory in directories
+        if (script := directory / "bin" / program.name).is_file()
+    ]
 
 
 # Activating an environment in every new shell.
@@ -102,9 +102,13 @@ class StartupEdit:
 def add_to_startup(settings: Settings, shell: str, emit: Sink = discard) -> StartupEdit:
     """The line asks gfxsmith each time, since the variables follow later installs and the GPUs."""
     file = _file(settings, shell)
-    target = open_environment(settings, emit)
-    place = ("--env", target.path) if target.managed else ("--into", target.python.executable)
-    # -P keeps a folder named gfxsmith, where a shell happens to start, from being imported.
+    environment = open_environment(settings, emit)
+    place = (
+        ("--env", environment.path)
+        if environment.managed
+        else ("--into", environment.python.executable)
+    )
+    # -P keeps a directory named gfxsmith, where a shell happens to start, from being imported.
     argv = [sys.executable, "-P", "-m", "gfxsmith", "env", "--shell", shell, *map(str, place)]
     line = activation.evaluating(argv, shell)
     return StartupEdit(file, line, activation.put_line(file, line))

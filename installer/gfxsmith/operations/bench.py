@@ -7,10 +7,10 @@ from pathlib import Path
 from gfxsmith.base.errors import UsageError, ValidationError
 from gfxsmith.base.events import Sink, WarningEvent, discard
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment.environment import open_environment
 from gfxsmith.hardware.host import Detection
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.detect import archs_for
+from gfxsmith.operations.environments import open_environment
 from gfxsmith.operations.verify import subject_for
 from gfxsmith.validate.bench import BenchChange, BenchRun, Effort, changes, load, measure, save_run
 from gfxsmith.validate.runner import Place, Runner
@@ -42,11 +42,11 @@ def bench(
     if saved and saved.quick != effort.quick:
         hint = "add --quick" if saved.quick else "leave out --quick"
         raise UsageError(f"{compare} was measured at other sizes", hint=hint)
-    target = open_environment(settings, emit)
-    detection = archs_for(settings, target.record, discard, installing=False)
+    environment = open_environment(settings, emit)
+    detection = archs_for(settings, environment.record, discard, installing=False)
     place = _place(device, detection)
     with subject_for(
-        target, detection, catalog(settings, target.record), settings, emit
+        environment, detection, catalog(settings, environment.record), settings, emit
     ) as subject:
         runner = Runner(subject.python, subject.env, subject.scratch)
         run = measure(runner, subject.components, place, effort, emit)

@@ -18,20 +18,26 @@ from gfxsmith.base.filelocks import locked
 from gfxsmith.base.files import file_digest, publishing
 from gfxsmith.builder import workspace
 from gfxsmith.builder.wheelfile import labelled
-from gfxsmith.cache.local import using_cache
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment.environment import Environment, find_environment
+from gfxsmith.environment.environment import Environment, ExternalEnvironment, ManagedEnvironment
 from gfxsmith.environment.record import Record
 from gfxsmith.environment.transaction import temporary_venv
 from gfxsmith.lockfile.schema import Locks
 from gfxsmith.operations import system
-from gfxsmith.operations.install import InstallResult, base_python, provision
-from gfxsmith.operations.plan import plan_for
+from gfxsmith.operations.environments import find_environment
+from gfxsmith.operations.install import (
+    InstallResult,
+    add_wheels,
+    base_python,
+    plan_install,
+    record_changes,
+    validate_changes,
+)
 from gfxsmith.operations.replay import locks_for
-from gfxsmith.operations.services import Services
+from gfxsmith.operations.services import Services, using_cache
+from gfxsmith.operations.sync import sync_packages
 from gfxsmith.operations.verify import raise_on_failure
 from gfxsmith.planner.key import label
-from gfxsmith.toolchain.providers import refuse_without_compiler
 
 SIMPLE, _PAGE = "simple", "index.html"
 _OURS = '<meta name="generator" content="gfxsmith">'
@@ -40,7 +46,7 @@ _MAX_HEADER_BYTES = 2**20
 
 @dataclass(frozen=True, slots=True)
 class BuildResult:
-    """The outcome's wheels are those in the folder, and `index` is the folder for pip."""
+    """The outcome's wheels are those in the directory, and `index` is the directory for pip."""
 
     outcome: InstallResult
     index: Path | None
@@ -51,8 +57,11 @@ def build(
 ) -> BuildResult:
     """The wheels are validated in a throwaway venv. It sees the torch of --into or --env."""
     if out.exists() and not out.is_dir():
-        raise UsageError(f"{out} is not a folder", hint="give --out a folder")
-    with using_cache(settings, emit) as settings, workspace.explaining_full_disk(out, settings):
+        raise UsageError(f"{out} is not a directory", hint="give --out a directory")
+    with (
+        using_cache(settings, emit) as settings,
+        workspace.explaining_full_disk(out, settings.cache_dir),
+    ):
         outcome, staged = _validated(settings, emit, locks_for(settings), confirm, out)
         plan, wheels = outcome.planned.plan, {}
         with locked(out / ".gfxsmith-lock", str(out), emit, settings.limits.deadline):
@@ -78,15 +87,14 @@ def _validated(
     settings: Settings, emit: Sink, locks: Locks | None, confirm: Confirm, out: Path | None
 ) -> tuple[InstallResult, Environment]:
     """`out` is made first, so that a bad path costs no build."""
-    target = Environment(out or settings.env, managed=True, environ=settings.environ)
+    environment: Environment = ManagedEnvironment(out or settings.env, environ=settings.environ)
     uses_env = settings.into or (settings.env_was_named and not locks)
     if uses_env and (named := find_environment(settings)).interpreter:
         if named.record and not (settings.arch or locks or named.record.arch_is_default):
             settings = replace(settings, arch=named.record.archs)
-        target = _seen_from_outside(named)
-    tools = Services(settings, emit, locks)
-    planned = plan_for(target, settings, emit, locks, tools.has_wheel)
-    refuse_without_compiler(planned.plan)
+        environment = _seen_from_outside(named)
+    services = Services(settings, emit, locks)
+    planned = plan_install(environment, services, emit)
     system.install_prerequisites(
         system.missing_prerequisites(planned, settings), settings, emit, confirm
     )
@@ -94,9 +102,14 @@ def _validated(
         out.mkdir(parents=True, exist_ok=True)
     python = base_python(planned, settings)
     with temporary_venv(
-        tools.uv, settings.cache_dir / "builds", python, target.interpreter
+        services.uv, settings.cache_dir / "builds", python, environment.interpreter
     ) as venv:
-        outcome, staged = provision(planned, venv, (), settings, tools, emit)
+        planned = replace(planned, plan=services.with_sources(planned.plan))
+        synced = sync_packages(planned, venv, (), services, emit)
+        toolchain = services.toolchain_for(planned.plan, synced.python)
+        wheels = add_wheels(planned, venv, synced.python, toolchain, services, emit)
+        staged = record_changes(planned, venv, synced, wheels, toolchain)
+        outcome = validate_changes(planned, staged, wheels, toolchain, services, emit)
     raise_on_failure(outcome.report, planned.plan.build_for, settings, replace(outcome, wheels={}))
     return outcome, staged
 
@@ -116,26 +129,28 @@ def _copied(wheel: Path, out: Path, emit: Sink) -> Path:
     return copy
 
 
-def _seen_from_outside(target: Environment) -> Environment:
+def _seen_from_outside(environment: Environment) -> Environment:
     """An extension looks for torch's libraries beside itself, as they are once installed."""
-    folders = [target.environ.get("LD_LIBRARY_PATH")]
-    folders += [str(lib) for site in target.python.site if (lib := site / "torch/lib").is_dir()]
-    environ = {**target.environ, "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
-    return replace(target, managed=False, record=None, environ=environ)
+    directories = [environment.environ.get("LD_LIBRARY_PATH")]
+    directories += [
+        str(lib) for site in environment.python.site if (lib := site / "torch/lib").is_dir()
+    ]
+    environ = {**environment.environ, "LD_LIBRARY_PATH": ":".join(filter(None, directories))}
+    return ExternalEnvironment(environment.path, environ, environment.interpreter)
 
 
-# A static package index (PEP 503) of the wheels in a folder, in its subfolder `simple`.
+# A static package index (PEP 503) of the wheels in a directory, in its subfolder `simple`.
 
 
-def write_index(folder: Path, emit: Sink) -> Path | None:
+def write_index(directory: Path, emit: Sink) -> Path | None:
     """It lists every wheel there, whoever made it. None if another tool's index is in the way."""
-    root = folder / SIMPLE
+    root = directory / SIMPLE
     pages = [*root.glob(_PAGE), *root.glob(f"*/{_PAGE}")]
     if root.is_file() or any(_OURS.encode() not in page.read_bytes() for page in pages):
         emit(WarningEvent(f"{root} is not gfxsmith's, and is left alone; no index was written"))
         return None
     projects: defaultdict[str, list[str]] = defaultdict(list)
-    for wheel in sorted(folder.glob("*.whl")):
+    for wheel in sorted(directory.glob("*.whl")):
         try:
             name, link = parse_wheel_filename(wheel.name)[0], _link(wheel)
         except (ValueError, OSError, zipfile.BadZipFile) as error:
@@ -155,7 +170,7 @@ def write_index(folder: Path, emit: Sink) -> Path | None:
 
 
 def _link(wheel: Path) -> str:
-    """Relative, so that the folder can be moved, or served from anywhere."""
+    """Relative, so that the directory can be moved, or served from anywhere."""
     with zipfile.ZipFile(wheel) as archive:
         found = [n for n in archive.namelist() if n.partition(".dist-info/")[2] == "METADATA"]
         if not found:
@@ -165,8 +180,8 @@ def _link(wheel: Path) -> str:
                 "Requires-Python"
             ]
     needs = f' data-requires-python="{escape(str(python))}"' if python else ""
-    target = f"../../{quote(wheel.name)}#sha256={file_digest(wheel)}"
-    return f'<a href="{target}"{needs}>{escape(wheel.name)}</a>'
+    environment = f"../../{quote(wheel.name)}#sha256={file_digest(wheel)}"
+    return f'<a href="{environment}"{needs}>{escape(wheel.name)}</a>'
 
 
 def _write(page: Path, title: str, links: Iterable[str]) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 from gfxsmith.base.errors import UsageError
 from gfxsmith.base.events import Sink, discard
 from gfxsmith.base.files import json_digest, read_text
-from gfxsmith.cache.local import using_cache, with_writable_cache
 from gfxsmith.cache.prune import (
     CacheEntry,
     Life,
@@ -20,7 +19,7 @@ from gfxsmith.cache.prune import (
     prune_shared,
     shared_entries,
 )
-from gfxsmith.cache.shared import SharedCache, open_shared
+from gfxsmith.cache.shared import SharedCache
 from gfxsmith.cache.wheels import WheelCache
 from gfxsmith.config.settings import Settings
 from gfxsmith.engine.objects import ObjectCache, SharedObjects
@@ -28,6 +27,7 @@ from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.lock import platform_of
 from gfxsmith.operations.plan import plan_for
 from gfxsmith.operations.replay import locks_for
+from gfxsmith.operations.services import open_shared, using_cache, with_writable_cache
 from gfxsmith.planner.key import made_from, steering
 from gfxsmith.planner.plan import Step
 
@@ -127,13 +127,13 @@ def prune(
 ) -> Pruned:
     if not shared:
         linked = settings.environ.get("UV_LINK_MODE") == "symlink"
-        folder = with_writable_cache(settings, emit).cache_dir
-        return prune_local(folder, rule, packages_are_linked=linked)
+        directory = with_writable_cache(settings, emit).cache_dir
+        return prune_local(directory, rule, packages_are_linked=linked)
     store = _shared(settings, emit, to_write=not rule.dry_run)
     if (entries := shared_entries(store)) is None:
         raise UsageError(
             f"the files in {store.url} cannot be listed from here",
-            hint="prune on the server, with its folder as --cache; S3 needs s3:ListBucket",
+            hint="prune on the server, with its directory as --cache; S3 needs s3:ListBucket",
         )
     return prune_shared(store, entries, rule)
 
@@ -172,10 +172,10 @@ def cache_key(settings: Settings, emit: Sink = discard) -> CiKey:
 
     It may be coarse: each wheel and object inside is found by its own exact key.
     """
-    target = platform_of(settings)
-    plan = plan_for(target, settings, emit, locks_for(settings)).plan
+    environment = platform_of(settings)
+    plan = plan_for(environment, settings, emit, locks_for(settings)).plan
     locks = [path for name in _LOCKS if (path := settings.project / name).is_file()]
-    torch = target.python.torch if settings.into else None
+    torch = environment.python.torch if settings.into else None
     facts = {
         "archs": plan.build_for,
         "stack": plan.stack and [plan.stack.name, plan.stack.rocm],

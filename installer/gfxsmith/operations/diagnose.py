@@ -48,7 +48,7 @@ def _findings(pieces: Iterable[str]) -> list[Finding]:
 def _component_of(package: str) -> str | None:
     from gfxsmith.catalog.load import BUNDLED, LazyRecipes, recipe_folders
 
-    shipped = {folder.name: folder for folder in recipe_folders(BUNDLED)}
+    shipped = {directory.name: directory for directory in recipe_folders(BUNDLED)}
     name = package.removesuffix("_cuda").removesuffix("_2")  # as in flash_attn_2_cuda
     recipe = LazyRecipes({}, shipped, load_archs()).named(name)
     return recipe.name if recipe else None

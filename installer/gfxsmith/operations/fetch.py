@@ -9,19 +9,18 @@ from pathlib import Path
 from gfxsmith.base.events import Sink, Started, WarningEvent, discard
 from gfxsmith.base.files import publishing
 from gfxsmith.builder import workspace
-from gfxsmith.cache.local import using_cache
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment.environment import find_environment
 from gfxsmith.environment.transaction import Venv, temporary_venv
 from gfxsmith.lockfile import files
 from gfxsmith.lockfile.recipes import add_to_bundle
 from gfxsmith.lockfile.schema import Locks
+from gfxsmith.operations.environments import find_environment
 from gfxsmith.operations.install import base_python
 from gfxsmith.operations.lock import make_locks, platform_of
 from gfxsmith.operations.plan import InstallPlan, plan_for
 from gfxsmith.operations.replay import locks_for
-from gfxsmith.operations.services import Services
-from gfxsmith.operations.sync import install_packages
+from gfxsmith.operations.services import Services, using_cache
+from gfxsmith.operations.sync import install_resolved
 from gfxsmith.packages.interpreter import Interpreter, inspect_python
 from gfxsmith.planner.plan import Action, Plan
 from gfxsmith.toolchain.toolchain import Compiler
@@ -37,16 +36,16 @@ def fetch(settings: Settings, emit: Sink = discard, *, bundle: Path | None = Non
     """A bundle follows the project's locks, or else gets new ones of its own."""
     with (
         using_cache(settings, emit) as settings,
-        workspace.explaining_full_disk(bundle or settings.cache_dir, settings),
+        workspace.explaining_full_disk(bundle or settings.cache_dir, settings.cache_dir),
     ):
         if bundle:
             files.claim(bundle)
         locks = _for_a_bundle(settings, emit) if bundle else locks_for(settings)
         if not locks:
             settings = _as_the_environment_has_it(settings)
-        tools = Services(replace(settings, bundle=bundle), emit, locks)
-        planned = plan_for(platform_of(settings), settings, emit, locks, tools.has_wheel)
-        planned = replace(planned, plan=tools.with_sources(planned.plan))
+        services = Services(replace(settings, bundle=bundle), emit, locks)
+        planned = plan_for(platform_of(settings), settings, emit, locks, services)
+        planned = replace(planned, plan=services.with_sources(planned.plan))
         if (compiler := planned.plan.compiler) and compiler.provider == "none":
             emit(
                 WarningEvent(f"the machine that builds needs a compiler of its own: {compiler.why}")
@@ -54,13 +53,13 @@ def fetch(settings: Settings, emit: Sink = discard, *, bundle: Path | None = Non
         for step in planned.plan.steps:
             if step.action is Action.BUILD:
                 emit(Started("fetching", f"the source of {step.title}"))
-                tools.sources.download(step)
-        with _scratch(planned, tools) as (venv, python):
+                services.sources.download(step)
+        with _scratch(planned, services) as (venv, python):
             if locks:
-                _pinned(planned, locks, python, tools, emit)
+                _pinned(planned, locks, python, services, emit)
             else:
-                _unpinned(planned, venv, python, tools, emit)
-            _toolchain(planned.plan, python, tools, into_bundle=bool(bundle))
+                _unpinned(planned, venv, python, services, emit)
+            _toolchain(planned.plan, python, services, into_bundle=bool(bundle))
         if bundle and locks:
             for step in planned.plan.steps:
                 if step.action is Action.BUILD and not step.recipe.bundled:
@@ -77,68 +76,72 @@ def _for_a_bundle(settings: Settings, emit: Sink) -> Locks:
 
 def _as_the_environment_has_it(settings: Settings) -> Settings:
     """The later install goes by the archs, stack and Python that the environment records."""
-    target = find_environment(settings)
-    if not target.record:
+    environment = find_environment(settings)
+    if not environment.record:
         return settings
-    plan = plan_for(target, settings, discard).plan
-    is_listed = plan.stack and target.managed and not plan.stack.local
+    plan = plan_for(environment, settings, discard).plan
+    is_listed = plan.stack and environment.managed and not plan.stack.local
     changing = (step.title for step in plan.steps if step.action is Action.BUILD)
     return replace(
         settings,
         components=(*settings.components, *changing),
         arch=settings.arch or plan.build_for,
         stack=plan.stack.name if plan.stack and is_listed else settings.stack,
-        python=settings.python or (plan.python if target.managed else None),
+        python=settings.python or (plan.python if environment.managed else None),
     )
 
 
 @contextmanager
-def _scratch(planned: InstallPlan, tools: Services) -> Iterator[tuple[Venv, Interpreter]]:
-    settings, target = tools.settings, planned.target
+def _scratch(planned: InstallPlan, services: Services) -> Iterator[tuple[Venv, Interpreter]]:
+    settings, environment = services.settings, planned.target
     base = base_python(planned, settings)
-    with temporary_venv(tools.uv, settings.cache_dir / "builds", base, target.interpreter) as venv:
-        yield venv, inspect_python(venv.python, target.environ)
+    with temporary_venv(
+        services.uv, settings.cache_dir / "builds", base, environment.interpreter
+    ) as venv:
+        yield venv, inspect_python(venv.python, environment.environ)
 
 
 def _pinned(
-    planned: InstallPlan, locks: Locks, python: Interpreter, tools: Services, emit: Sink
+    planned: InstallPlan, locks: Locks, python: Interpreter, services: Services, emit: Sink
 ) -> None:
     plan, pins = planned.plan, list(locks.pins)
     for step in plan.steps:
         locked = locks.lock.step(step.name)
         if step.action is Action.BUILD and locked:
             pins += locked.build_requires
-        elif step.action is Action.CACHED and step.wheel and tools.settings.bundle:
-            wheel = tools.pinned_wheel(step.wheel)
+        elif step.action is Action.CACHED and step.wheel and services.settings.bundle:
+            wheel = services.pinned_wheel(step.wheel)
             assert wheel is not None
-            place = tools.settings.bundle / "downloads" / step.wheel.sha256 / wheel.name
+            place = services.settings.bundle / "downloads" / step.wheel.sha256 / wheel.name
             with publishing(place) as pending:
                 shutil.copyfile(wheel, pending)
     # Outside a bundle, a compiler from these packages is unpacked in the cache instead.
     is_pip = plan.compiler and plan.compiler.provider == "pip"
     needs_hip = plan.compiler and plan.compiler.whole
-    if (is_pip and tools.settings.bundle) or (needs_hip and not is_pip):
+    if (is_pip and services.settings.bundle) or (needs_hip and not is_pip):
         pins += locks.lock.toolchain.packages
     emit(Started("fetching", f"{len(pins)} packages"))
-    tools.pins.download(pins, python)
+    services.pins.download(pins, python)
 
 
 def _unpinned(
-    planned: InstallPlan, venv: Venv, python: Interpreter, tools: Services, emit: Sink
+    planned: InstallPlan, venv: Venv, python: Interpreter, services: Services, emit: Sink
 ) -> None:
     """What uv has installed once, it can install again from its cache."""
-    install_packages(planned, venv, python, [*planned.packages, "pip"], tools, emit)
+    install_resolved(planned, venv, python, [*planned.packages, "pip"], services, emit)
     for step in planned.plan.steps:
         if step.action is Action.BUILD and step.variant.build.requires:
-            with _scratch(planned, tools) as (own, _):
-                tools.uv.install(own.python, tools.build_order(step, python))
+            with _scratch(planned, services) as (own, _):
+                services.uv.install(
+                    own.python, services.builder(planned.plan, python).requirements(step)
+                )
 
 
-def _toolchain(plan: Plan, python: Interpreter, tools: Services, *, into_bundle: bool) -> None:
+def _toolchain(plan: Plan, python: Interpreter, services: Services, *, into_bundle: bool) -> None:
     """The machine that builds may lack this one's ROCm, so the embedded clang goes along."""
     if plan.compiler and plan.compiler.provider == "system" and not plan.compiler.whole:
         plan = replace(plan, compiler=Compiler("embedded", "for a machine with no ROCm"))
     if into_bundle:
-        tools.toolchains.archive(plan)
+        services.toolchains.archive(plan.compiler)
     elif plan.compiler and plan.compiler.provider != "none":
-        tools.toolchains.provide(plan, python)
+        services.toolchain_for(plan, python)

@@ -20,7 +20,7 @@ from gfxsmith.catalog.stack import Stack
 from gfxsmith.config.load import MANIFEST
 from gfxsmith.config.manifest import read_manifest
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment.environment import Environment
+from gfxsmith.environment.environment import ManagedEnvironment
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.detect import archs_for
 from gfxsmith.operations.request import make_request
@@ -55,7 +55,7 @@ class ComponentOffers:
         self._settings = settings
         self.catalog = catalog(settings)
         self.detection = archs_for(settings, None, emit, installing=True)
-        empty = Environment(settings.env, True, settings.environ)
+        empty = ManagedEnvironment(settings.env, settings.environ)
         anything = replace(settings, components=(SMOKE,), options={})
         self._request = make_request(anything, self.catalog, empty, self.detection, emit)
 
@@ -90,7 +90,7 @@ class ComponentOffers:
             if step.variant.has_files and step.name != SMOKE and not step.variant.from_stack
         ]
         times = [
-            step.estimate.cpu_s / jobs_for(step, self._settings) if step.estimate else None
+            step.estimate.cpu_s / jobs_for(step, self._settings.limits) if step.estimate else None
             for step in steps
             if step.action is Action.BUILD
         ]
@@ -178,7 +178,7 @@ def _changed(text: str, values: Mapping[str, object]) -> str:
 def _unlisted_recipes(plan: Plan, project: Path, listed: Sequence[str]) -> list[str]:
     known = {(project / os.path.expanduser(text)).resolve() for text in listed}  # noqa: PTH111 - never raises
     return [
-        str(folder.relative_to(project) if folder.is_relative_to(project) else folder)
-        for folder in (step.recipe.folder for step in plan.steps if not step.recipe.bundled)
-        if not known & {folder.resolve(), folder.parent.resolve()}
+        str(directory.relative_to(project) if directory.is_relative_to(project) else directory)
+        for directory in (step.recipe.folder for step in plan.steps if not step.recipe.bundled)
+        if not known & {directory.resolve(), directory.parent.resolve()}
     ]

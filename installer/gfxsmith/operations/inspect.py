@@ -32,4 +32,4 @@ def inspect(path: Path, settings: Settings) -> InspectResult:
 def _asked(texts: tuple[str, ...]) -> tuple[str, ...]:
     names = {arch.as_str() for arch in load_archs().parse(texts)}
     exact = {TargetId.parse(found) for found in _WITH_MODES.findall(" ".join(texts).lower())}
-    return tuple(sorted(names - {target.arch for target in exact} | set(map(str, exact))))
+    return tuple(sorted(names - {environment.arch for environment in exact} | set(map(str, exact))))

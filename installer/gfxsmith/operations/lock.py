@@ -11,11 +11,9 @@ from packaging.utils import canonicalize_name
 from gfxsmith.base.errors import ResolveError, UsageError, did_you_mean
 from gfxsmith.base.events import Confirm, Sink, WarningEvent, decline, discard
 from gfxsmith.base.urls import refuse_unlockable, without_secrets
-from gfxsmith.cache.local import using_cache
-from gfxsmith.cache.wheels import wheel_cache
 from gfxsmith.catalog.stack import LOCAL, Stack, for_archs
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment.environment import Environment, find_environment
+from gfxsmith.environment.environment import Environment, ExternalEnvironment, ManagedEnvironment
 from gfxsmith.environment.transaction import temporary_venv
 from gfxsmith.lockfile import files
 from gfxsmith.lockfile.diff import (
@@ -31,11 +29,11 @@ from gfxsmith.lockfile.schema import Lock, LockedStep, LockedToolchain, Locks
 from gfxsmith.operations import locked_plan
 from gfxsmith.operations.build import validated_wheels
 from gfxsmith.operations.catalog import catalog
+from gfxsmith.operations.environments import find_environment
 from gfxsmith.operations.install import base_python
-from gfxsmith.operations.locked_plan import runs_here
-from gfxsmith.operations.plan import InstallPlan, finished
+from gfxsmith.operations.plan import InstallPlan, finish_plan
 from gfxsmith.operations.replay import LockRequest, describe_as_lock, lock_request, stack_part_of
-from gfxsmith.operations.services import Services
+from gfxsmith.operations.services import Services, using_cache, wheel_cache
 from gfxsmith.operations.sync import install_spec_for, unowned_in
 from gfxsmith.packages.interpreter import Interpreter, inspect_python
 from gfxsmith.packages.pylock import (
@@ -50,7 +48,7 @@ from gfxsmith.packages.pylock import (
 from gfxsmith.packages.spec import InstallSpec
 from gfxsmith.packages.stack_index import tie_to_stack
 from gfxsmith.packages.unhashed import DownloadedWheel, fetch_closure
-from gfxsmith.planner.installed import mark_present
+from gfxsmith.planner.installed import InstalledState, apply_state, runs_here
 from gfxsmith.planner.plan import PinnedWheel, Plan, Step
 from gfxsmith.planner.solver import resolve
 
@@ -93,30 +91,36 @@ def check_locks(settings: Settings, emit: Sink = discard) -> LockResult:
 def platform_of(settings: Settings) -> Environment:
     """What a lock starts from: nothing, or the ROCm torch of --into with what belongs to it."""
     if not settings.into:
-        return Environment(settings.env, managed=True, environ=settings.environ)
-    target = find_environment(settings)
-    names = stack_part_of(target.python, catalog(settings))
-    kept = {name: replace(target.python.distributions[name], own=False) for name in names}
-    python = replace(target.python, distributions=kept)
-    return replace(target, managed=False, interpreter=python, record=None)
+        return ManagedEnvironment(settings.env, environ=settings.environ)
+    environment = find_environment(settings)
+    names = stack_part_of(environment.python, catalog(settings))
+    kept = {name: replace(environment.python.distributions[name], own=False) for name in names}
+    python = replace(environment.python, distributions=kept)
+    return ExternalEnvironment(environment.path, environment.environ, python)
 
 
 def make_locks(given: Settings, earlier: Locks | None, emit: Sink) -> Locks:
-    target = platform_of(given)
-    asked = lock_request(given, earlier.lock if earlier else None, target, emit)
+    environment = platform_of(given)
+    asked = lock_request(given, earlier.lock if earlier else None, environment, emit)
     settings = asked.settings
     plan = _portable_plan(asked, earlier.lock if earlier and given.upgrade != () else None)
     bare = describe_as_lock(plan, asked)
     for text in filter(None, (*bare.packages, bare.index, bare.toolchain.rocm)):
         refuse_unlockable(text.partition(" @ ")[0], text)
-    planned = InstallPlan(mark_present(plan, target), target, asked.detection, asked.catalog, {})
-    planned = finished(planned, asked.requirements, settings, emit)
-    tools = Services(replace(settings, upgrade=None), emit)
+    planned = InstallPlan(
+        apply_state(plan, InstalledState(environment)),
+        environment,
+        asked.detection,
+        asked.catalog,
+        {},
+    )
+    planned = finish_plan(planned, asked.requirements, settings, emit)
+    services = Services(replace(settings, upgrade=None), emit)
     base = base_python(planned, settings)
-    with temporary_venv(tools.uv, settings.cache_dir / "builds", base, None) as venv:
-        python = inspect_python(venv.python, target.environ)
+    with temporary_venv(services.uv, settings.cache_dir / "builds", base, None) as venv:
+        python = inspect_python(venv.python, environment.environ)
         upgrade = _to_upgrade(settings.upgrade, planned, earlier)
-        locks = Pinner(planned, bare, python, tools, earlier, upgrade, emit).locks()
+        locks = Pinner(planned, bare, python, services, earlier, upgrade, emit).locks()
     stack = asked.catalog.stacks.get(plan.stack.name) if plan.stack else None
     made_with = {
         "recipes": {
@@ -152,8 +156,8 @@ def _to_upgrade(
         return None if names is None else frozenset()
     steps = {step.name: step for step in planned.plan.steps}
     for_builds = (pin for step in earlier.lock.steps for pin in step.build_requires)
-    tools = (pin for pins in earlier.lock.build_tools.values() for pin in pins)
-    pins = (*earlier.pins, *for_builds, *tools, *earlier.lock.toolchain.packages)
+    services = (pin for pins in earlier.lock.build_tools.values() for pin in pins)
+    pins = (*earlier.pins, *for_builds, *services, *earlier.lock.toolchain.packages)
     known = {*steps, *(pin["name"] for pin in pins)}
     found = set()
     for text in names:
@@ -183,24 +187,22 @@ class _Locking:
     fetched: dict[str, DownloadedWheel] = field(default_factory=dict)
     pins: list[Pin] = field(default_factory=list)
 
-    def closure(self, order: InstallSpec) -> Iterable[str]:
+    def closure(self, spec: InstallSpec) -> Iterable[str]:
         stack, pins = self.stack, self.tools.pins
         assert stack is not None
         links = (
-            ()
-            if pins.net.offline
-            else pins.links_for(min(order.names), order.index, flat=stack.flat)
+            () if pins.net.offline else pins.links_for(min(spec.names), spec.index, flat=stack.flat)
         )
         if all(link.sha256 for link in links):
-            return pins.uv.closure(self.python.executable, order)
+            return pins.uv.closure(self.python.executable, spec)
 
-        self.fetched = fetch_closure(order, stack, pins, self.python, self.kept)
+        self.fetched = fetch_closure(spec, stack, pins, self.python, self.kept)
         return self.fetched
 
-    def added(self, order: InstallSpec, wheels_only: Sequence[str]) -> Iterable[str]:
-        order = replace(order, files={name: each.wheel for name, each in self.fetched.items()})
-        found = self.tools.pins.resolve(order, self.python, list(self.kept.values()), wheels_only)
-        self.pins = [self.fetched[p["name"]].pin if p["name"] in order.files else p for p in found]
+    def added(self, spec: InstallSpec, wheels_only: Sequence[str]) -> Iterable[str]:
+        spec = replace(spec, files={name: each.wheel for name, each in self.fetched.items()})
+        found = self.tools.pins.resolve(spec, self.python, list(self.kept.values()), wheels_only)
+        self.pins = [self.fetched[p["name"]].pin if p["name"] in spec.files else p for p in found]
         return [pin["name"] for pin in found]
 
 
@@ -221,9 +223,9 @@ class Pinner:
 
     def locks(self) -> Locks:
         chosen = self.tools.pins.build_tools
-        for key, tools in self.earlier.lock.build_tools.items() if self.earlier else ():
-            if not any(map(self._moves, (key.rpartition("-")[0], *(t["name"] for t in tools)))):
-                chosen[key] = tools
+        for key, services in self.earlier.lock.build_tools.items() if self.earlier else ():
+            if not any(map(self._moves, (key.rpartition("-")[0], *(t["name"] for t in services)))):
+                chosen[key] = services
         steps = tuple(map(self._with_source, self.planned.plan.steps))
         pins = self._packages(replace(self.planned, plan=replace(self.planned.plan, steps=steps)))
         lock = self.bare.model_copy(update={"toolchain": self._toolchain()})
@@ -253,7 +255,7 @@ class Pinner:
         return self.tools.sources.pinned(step)
 
     def _packages(self, planned: InstallPlan) -> tuple[Pin, ...]:
-        target, earlier = planned.target, self.earlier.pins if self.earlier else ()
+        environment, earlier = planned.target, self.earlier.pins if self.earlier else ()
         listed = all(
             (was := self._was(s.name)) and was.listed == s.listed for s in planned.plan.steps
         )
@@ -261,12 +263,12 @@ class Pinner:
         is_met = self.earlier and not any(violations(self.earlier, wanted, stack))
         if listed and is_met and (unchanged := self._unchanged(earlier)):
             return unchanged
-        seen = target.interpreter.distributions if target.interpreter else {}
+        seen = environment.interpreter.distributions if environment.interpreter else {}
         python = replace(self.python, distributions=seen)
-        extra = [*planned.packages, *(["pip"] if target.managed else [])]
-        order = install_spec_for(planned, python, extra, self.tools, self.emit)
+        extra = [*planned.packages, *(["pip"] if environment.managed else [])]
+        spec = install_spec_for(planned, python, extra, self.tools, self.emit)
         unowned = unowned_in(planned, extra, self.tools)
-        pins = self._pins(order, earlier, stack, unowned)
+        pins = self._pins(spec, earlier, stack, unowned)
         allowed = allowed_hashes(wanted, stack, self.python.version)
         return tuple(_with_only(pin, allowed.get(pin["name"])) for pin in pins)
 
@@ -276,8 +278,8 @@ class Pinner:
         requires: tuple[Pin, ...] = ()
         earlier = was.build_requires if was else ()
         if step.variant.source:
-            order = self.tools.build_order(step, self.python)
-            requires = self._unchanged(earlier) or self._pins(order, earlier)
+            spec = self.tools.builder(self.planned.plan, self.python).requirements(step)
+            requires = self._unchanged(earlier) or self._pins(spec, earlier)
         update = {"commit": step.commit, "listed": step.listed, "build_requires": requires}
         return locked.model_copy(update=update)
 
@@ -301,9 +303,9 @@ class Pinner:
         packages: tuple[Pin, ...] = ()
         is_needed = rocm == "pip" or (not rocm and plan.compiler and plan.compiler.whole)
         if is_needed and plan.stack and plan.stack.toolchain:
-            order = InstallSpec([str(for_archs(plan.stack.toolchain, plan.build_for))])
+            spec = InstallSpec([str(for_archs(plan.stack.toolchain, plan.build_for))])
             packages = self._unchanged(was.packages) or self._pins(
-                order, was.packages, plan.stack.for_toolchain
+                spec, was.packages, plan.stack.for_toolchain
             )
         return LockedToolchain(rocm=rocm, sha256=self._tarballs_hash(), packages=packages)
 
@@ -316,7 +318,9 @@ class Pinner:
             facts = ((lock.toolchain.rocm, lock.stack, lock.archs) for lock in (old, now))
             if old.toolchain.sha256 and len(set(facts)) == 1:
                 return old.toolchain.sha256
-        archive = plan.compiler and plan.compiler.tarball and self.tools.toolchains.archive(plan)
+        archive = (
+            plan.compiler and plan.compiler.tarball and self.tools.toolchains.archive(plan.compiler)
+        )
         return archive[1] if archive else None
 
     def _unchanged(self, pins: Sequence[Pin]) -> tuple[Pin, ...]:
@@ -335,19 +339,19 @@ class Pinner:
 
     def _pins(
         self,
-        order: InstallSpec,
+        spec: InstallSpec,
         earlier: Iterable[Pin],
         stack: Stack | None = None,
         unowned: frozenset[str] = frozenset(),
     ) -> tuple[Pin, ...]:
         """A pin that still fits is kept as it is, whatever mirror this machine uses."""
-        if not order.requirements:
+        if not spec.requirements:
             return ()
         staying = (pin for pin in earlier if not self._moves(pin["name"]))
         kept = {pin["name"]: pin for pin in self.tools.pins.portable(staying, InstallSpec(()))}
         locking, archs = _Locking(self.tools, self.python, stack, kept), self.planned.plan.build_for
-        order = tie_to_stack(locking, order, stack, archs, self.tools.downloads, unowned)
-        fresh = self.tools.pins.portable(locking.pins, order)
+        spec = tie_to_stack(locking, spec, stack, archs, self.tools.downloads, unowned)
+        fresh = self.tools.pins.portable(locking.pins, spec)
         return tuple(_kept_if_it_fits(kept.get(pin["name"]), pin) for pin in fresh)
 
     def _was(self, name: str) -> LockedStep | None:

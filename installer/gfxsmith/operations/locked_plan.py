@@ -1,11 +1,8 @@
 """Plans under a lock. The plan must be the one that was locked, or the lock is stale."""
 
-import platform
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-
-from packaging.version import Version
 
 from gfxsmith.base.errors import ResolveError, UsageError
 from gfxsmith.base.events import Sink
@@ -34,7 +31,8 @@ from gfxsmith.operations.replay import (
     lock_request,
     packages_of,
 )
-from gfxsmith.planner.installed import mark_present
+from gfxsmith.operations.services import Services
+from gfxsmith.planner.installed import InstalledState, StepPin
 from gfxsmith.planner.plan import Action, PinnedWheel, Plan, Request, Step
 from gfxsmith.planner.solver import resolve
 from gfxsmith.planner.stacks import EXISTING
@@ -46,29 +44,27 @@ STACK = "the stack"
 
 
 def plan_from_lock(
-    locks: Locks,
-    given: Settings,
-    target: Environment,
-    has_wheel: Callable[[PinnedWheel], bool],
-    emit: Sink,
+    locks: Locks, given: Settings, environment: Environment, services: Services | None, emit: Sink
 ) -> tuple[LockRequest, Plan]:
-    """`has_wheel` tells whether a pinned wheel can be had, so that it needs no compiler."""
+    """Plan what a lock says. Without `services`, its wheels are taken to be in a cache."""
     lock = locks.lock
-
-    def plan_for(asked: LockRequest, excused: Collection[str]) -> Plan:
-        request, settings = _held_to(lock, asked), asked.settings
-        wheels = [step.wheel for step in lock.steps if step.wheel]
-        if (request.stack or "").startswith(LOCAL) and wheels and all(map(has_wheel, wheels)):
-            runtimes = runtime_trees(settings.environ, settings.sysroot)
-            request = replace(request, trees=(*request.trees, *runtimes))
-
-        def mark(plan: Plan) -> Plan:
-            present = mark_present(_pinned(plan, locks, asked, excused), target, locks)
-            return _spare_builds(present, has_wheel)
-
-        return resolve(request, asked.catalog, mark)
-
-    asked, plan, excused = _planned(locks, given, target, plan_for, emit)
+    wheels = [step.wheel for step in lock.steps if step.wheel]
+    trees: tuple[RocmTree, ...] = ()
+    if (lock.stack or "").startswith(LOCAL) and wheels and not _missing(wheels, services):
+        trees = tuple(runtime_trees(given.environ, given.sysroot))  # no compiler is needed
+    asked, request, _, excused = _checked_plan(locks, given, environment, trees, emit)
+    pins = {
+        step.name: StepPin(
+            step.variant, step.commit, step.listed, step.wheel, lock.built_with(step.name)
+        )
+        for step in lock.steps
+    }
+    state = InstalledState(environment, steps=pins, locked_packages=locks.pins)
+    plan = resolve(request, asked.catalog, state)
+    needed = [step.wheel for step in plan.steps if step.action is Action.CACHED and step.wheel]
+    if missing := _missing(needed, services):
+        plan = resolve(request, asked.catalog, replace(state, missing_wheels=missing))
+    _refuse_an_unpinned(plan.compiler, lock)
     if lost := [s.name for s in plan.steps if s.action is Action.BUILD and s.name in excused]:
         raise ResolveError(
             f"no cache has the lock's wheel of {lost[0]}, and its recipe is not as it was then",
@@ -79,55 +75,56 @@ def plan_from_lock(
     return asked, replace(plan, stack_why=stack_why, warnings=warnings)
 
 
-def check(locks: Locks, given: Settings, target: Environment, emit: Sink) -> None:
-    """Raises if the lock is stale, whether or not this machine could install it."""
-
-    def plan_for(asked: LockRequest, excused: Collection[str]) -> Plan:
-        request = with_its_rocm(_held_to(locks.lock, asked), locks.lock)
-        return resolve(request, asked.catalog, lambda plan: _pinned(plan, locks, asked, excused))
-
-    _planned(locks, given, target, plan_for, emit)
+def check(locks: Locks, given: Settings, environment: Environment, emit: Sink) -> None:
+    """Raise an error if the lock is stale, whether or not this machine could install it."""
+    _, _, plan, _ = _checked_plan(locks, given, environment, _stand_in_rocm(locks.lock), emit)
+    _refuse_an_unpinned(plan.compiler, locks.lock)
 
 
-def _planned(
-    locks: Locks,
-    given: Settings,
-    target: Environment,
-    plan_for: Callable[[LockRequest, Collection[str]], Plan],
-    emit: Sink,
-) -> tuple[LockRequest, Plan, Collection[str]]:
-    """Plan with the lock's own recipes. Where it lacks them, go by what it says of each step."""
+def _missing(wheels: Sequence[PinnedWheel], services: Services | None) -> list[PinnedWheel]:
+    return [wheel for wheel in wheels if services and not services.pinned_wheel(wheel)]
+
+
+def _checked_plan(
+    locks: Locks, given: Settings, environment: Environment, trees: Sequence[RocmTree], emit: Sink
+) -> tuple[LockRequest, Request, Plan, Collection[str]]:
+    """Plan with the lock's own recipes, as for an empty environment, and compare with the lock.
+
+    Where it lacks them, what it says of each step counts. The last value names those steps.
+    """
     lock = locks.lock
-    known, own = catalog_of_lock(lock, given, target.record)
-    asked = lock_request(given, lock, target, emit, known)
-    excused: Collection[str] = ()
+
+    def attempt(asked: LockRequest, excused: Collection[str]) -> tuple[Request, Plan]:
+        request = _held_to(lock, asked)
+        request = replace(request, trees=(*request.trees, *trees))
+        _refuse_differences(plan := resolve(request, asked.catalog), locks, asked, excused)
+        return request, plan
+
+    known, own = catalog_of_lock(lock, given, environment.record)
+    asked = lock_request(given, lock, environment, emit, known)
     try:
-        plan = plan_for(asked, excused)
+        return asked, *attempt(asked, ()), ()
     except (ResolveError, UsageError) as refusal:
         known, excused = fitted_to_lock(known, lock, own)
-        asked = lock_request(given, lock, target, emit, known)
+        asked = lock_request(given, lock, environment, emit, known)
         try:
-            plan = plan_for(asked, excused)
+            request, plan = attempt(asked, excused)
         except (ResolveError, UsageError) as other:
             raise (other if isinstance(other, StaleLock) else refusal) from None
-    _refuse_an_unpinned(plan.compiler, lock)
-    digests = (
-        {step.name: step.recipe for step in describe_as_lock(plan, asked).steps} if excused else {}
-    )
-    return asked, plan, {s.name for s in lock.steps if digests.get(s.name, s.recipe) != s.recipe}
+    digests = {step.name: step.recipe for step in describe_as_lock(plan, asked).steps}
+    changed = {s.name for s in lock.steps if digests.get(s.name, s.recipe) != s.recipe}
+    return asked, request, plan, changed
 
 
 def with_its_rocm(request: Request, lock: Lock) -> Request:
-    """As if this machine had the ROCm that the lock took from another's. Only for planning."""
+    """Add the ROCm that the lock took from another machine to a request, for planning only."""
+    return replace(request, trees=(*request.trees, *_stand_in_rocm(lock)))
+
+
+def _stand_in_rocm(lock: Lock) -> tuple[RocmTree, ...]:
     if not (lock.stack and lock.stack.startswith(LOCAL)):
-        return request
-    stand_in = RocmTree(Path("/opt/rocm"), lock.stack.removeprefix(LOCAL))
-    return replace(request, trees=(*request.trees, stand_in))
-
-
-def runs_here(wheel: PinnedWheel) -> bool:
-    here = platform.libc_ver()[1]
-    return not (wheel.glibc and here) or Version(here) >= Version(wheel.glibc)
+        return ()
+    return (RocmTree(Path("/opt/rocm"), lock.stack.removeprefix(LOCAL)),)
 
 
 def _held_to(lock: Lock, asked: LockRequest) -> Request:
@@ -150,7 +147,9 @@ def _held_to(lock: Lock, asked: LockRequest) -> Request:
     )
 
 
-def _pinned(plan: Plan, locks: Locks, asked: LockRequest, excused: Collection[str]) -> Plan:
+def _refuse_differences(
+    plan: Plan, locks: Locks, asked: LockRequest, excused: Collection[str]
+) -> None:
     """Of the steps and the stack that are `excused`, only what the user chose is compared."""
     lock, now = locks.lock, describe_as_lock(plan, asked)
 
@@ -163,40 +162,19 @@ def _pinned(plan: Plan, locks: Locks, asked: LockRequest, excused: Collection[st
     same = {"stack_digest": lock.stack_digest, "index": lock.index} if STACK in excused else {}
     now = now.model_copy(update={"steps": tuple(map(as_compared, now.steps)), **same})
     refuse_stale([*plan_changes(lock, now), *violations(locks, asked.requirements, plan.stack)])
-    return replace(plan, steps=tuple(_pinned_step(step, lock) for step in plan.steps))
+    for step in plan.steps:
+        _refuse_an_unpinned_source(step, lock)
 
 
-def _pinned_step(step: Step, lock: Lock) -> Step:
+def _refuse_an_unpinned_source(step: Step, lock: Lock) -> None:
     locked, source = lock.step(step.name), step.variant.source
     assert locked is not None
-    if locked.wheel and step.variant.source:
-        return replace(step, commit=locked.commit, listed=locked.listed, wheel=locked.wheel)
-    is_pinned = source and locked.commit and locked.commit.startswith(source.commit or "")
-    if source and source.git and not is_pinned:
+    if locked.wheel or not source:
+        return
+    if source.git and not (locked.commit and locked.commit.startswith(source.commit or "")):
         refuse_stale([f"{step.name}'s commit is not the recipe's"])
-    if source and step.variant.run.requires_from and locked.listed is None:
+    if step.variant.run.requires_from and locked.listed is None:
         refuse_stale([f"{step.name}'s requirements are not pinned"])
-    return replace(step, commit=locked.commit, listed=locked.listed, wheel=locked.wheel)
-
-
-def _spare_builds(plan: Plan, has_wheel: Callable[[PinnedWheel], bool]) -> Plan:
-    steps, warnings = list(plan.steps), list(plan.warnings)
-    for place, step in enumerate(plan.steps):
-        if not (step.action is Action.BUILD and (wheel := step.wheel)):
-            continue
-        if not runs_here(wheel):
-            raise ResolveError(
-                f"{wheel.name} was built on glibc {wheel.glibc}, "
-                f"and this machine has {platform.libc_ver()[1]}",
-                hint="run gfxsmith lock --build on a system as old as the oldest that installs it",
-            )
-        if has_wheel(wheel):
-            steps[place] = replace(step, action=Action.CACHED, why=f"{step.why}; the lock's wheel")
-        else:
-            warnings.append(
-                f"no cache has the lock's wheel of {step.name}; --cache names a shared one"
-            )
-    return replace(plan, steps=tuple(steps), warnings=tuple(warnings))
 
 
 def _refuse_an_unpinned(compiler: Compiler | None, lock: Lock) -> None:
@@ -233,13 +211,13 @@ def catalog_of_lock(
     carried = {}
     for name, locked in lock.recipes.items():
         if name not in own and not (name in there and is_embedded_unchanged(locked, there[name])):
-            folder = unpack_recipe(name, locked, settings.bundle, store)
+            directory = unpack_recipe(name, locked, settings.bundle, store)
             carried[name] = read_recipe(
-                folder, known.archs, bundled=not locked.own, lacks_source=locked.own
+                directory, known.archs, bundled=not locked.own, lacks_source=locked.own
             )
             for source in (v.source for v in carried[name].variants if v.source and locked.own):
-                if not (folder / (source.path or "")).exists():  # later commands read it again
-                    (folder / (source.path or "")).mkdir(parents=True)
+                if not (directory / (source.path or "")).exists():  # later commands read it again
+                    (directory / (source.path or "")).mkdir(parents=True)
     stacks, name = dict(known.stacks), lock.stack or ""
     if name in stacks and stacks[name] != load_catalog().stacks.get(name):
         own.add(STACK)

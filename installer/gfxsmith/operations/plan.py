@@ -1,6 +1,6 @@
 """What an install would do."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -13,21 +13,28 @@ from gfxsmith.base.urls import redact
 from gfxsmith.builder.workspace import describe_estimate
 from gfxsmith.catalog.catalog import SMOKE, Catalog
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment.environment import Environment, active_environment, find_environment
+from gfxsmith.environment.environment import Environment
 from gfxsmith.environment.managed import root_of
 from gfxsmith.hardware.host import Detection
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.detect import archs_for
-from gfxsmith.operations.request import make_request
+from gfxsmith.operations.environments import active_environment, find_environment
+from gfxsmith.operations.request import build_options, make_request
 from gfxsmith.packages.dependencies import applies, is_version
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.requirements import Requirements, read_requirements
-from gfxsmith.planner.installed import mark_present, with_recorded_sources, without_the_replaced
-from gfxsmith.planner.plan import Action, PinnedWheel, Plan
+from gfxsmith.planner.installed import (
+    InstalledState,
+    StepPin,
+    is_upgraded,
+    without_the_replaced,
+)
+from gfxsmith.planner.plan import Action, Plan
 from gfxsmith.planner.solver import resolve
 
 if TYPE_CHECKING:
     from gfxsmith.lockfile.schema import Locks
+    from gfxsmith.operations.services import Services
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,13 +61,13 @@ def plan(settings: Settings, emit: Sink = discard) -> InstallPlan:
     """Changes nothing, and uses the network only for a model that is named by its hub name."""
     from gfxsmith.operations.system import missing_prerequisites
 
-    target = find_environment(settings)
+    environment = find_environment(settings)
     if settings.locked:
         from gfxsmith.operations.replay import locks_for
 
-        planned = plan_for(target, settings, emit, locks_for(settings))
+        planned = plan_for(environment, settings, emit, locks_for(settings))
     else:
-        planned = plan_for(target, settings, emit)
+        planned = plan_for(environment, settings, emit)
     compiler = planned.plan.compiler
     if compiler and compiler.provider == "none":
         emit(WarningEvent(f"install would stop here: {compiler.why}; {compiler.hint}"))
@@ -70,64 +77,72 @@ def plan(settings: Settings, emit: Sink = discard) -> InstallPlan:
 
 
 def plan_for(
-    target: Environment,
+    environment: Environment,
     settings: Settings,
     emit: Sink,
     locks: "Locks | None" = None,
-    has_wheel: Callable[[PinnedWheel], bool] = lambda wheel: True,
+    services: "Services | None" = None,
 ) -> InstallPlan:
-    target = without_the_replaced(target, emit)
+    """Plan an install into an environment, from the lock if there is one.
+
+    With `services`, the caches are asked for the wheels that the lock pins.
+    """
+    environment = without_the_replaced(environment, emit)
     if locks:
-        return _under_locks(target, settings, emit, locks, has_wheel)
-    known = catalog(settings, target.record)
-    detection = archs_for(settings, target.record, emit, installing=True)
+        from gfxsmith.operations.locked_plan import plan_from_lock  # slow to import
+
+        asked, plan = plan_from_lock(locks, settings, environment, services, emit)
+        detection = asked.detection
+        if not (settings.arch or locks.lock.arch_is_default):
+            detection = replace(detection, why="from the lock")
+        made = InstallPlan(plan, environment, detection, asked.catalog, {}, locks=locks)
+        return finish_plan(made, asked.requirements, asked.settings, emit)
+    known = catalog(settings, environment.record)
+    detection = archs_for(settings, environment.record, emit, installing=True)
     if settings.upgrade is not None and not settings.components:  # only what is there
         alone = replace(settings, components=(SMOKE,))
-        request = replace(make_request(alone, known, target, detection, emit), wanted=())
+        request = replace(make_request(alone, known, environment, detection, emit), wanted=())
     else:
-        request = make_request(settings, known, target, detection, emit)
-
-    def mark(plan: Plan) -> Plan:
-        return mark_present(with_recorded_sources(plan, target, settings, emit), target)
-
-    made = InstallPlan(resolve(request, known, mark), target, detection, known, {})
+        request = make_request(settings, known, environment, detection, emit)
+    state = InstalledState(environment, settings.upgrade)
+    plan = resolve(request, known, state)
+    if services and (newest := _newest_commits(plan, state, services)):
+        plan = resolve(request, known, replace(state, steps=newest))
     packages = read_requirements(settings.packages, settings.requirements, emit)
-    return finished(made, packages, settings, emit)
+    return finish_plan(
+        InstallPlan(plan, environment, detection, known, {}), packages, settings, emit
+    )
 
 
-def finished(
+def _newest_commits(plan: Plan, state: InstalledState, services: "Services") -> dict[str, StepPin]:
+    """Look up where the refs of the components that are to be upgraded stand now."""
+    kept = state.environment.record.components if state.environment.record else {}
+    steps = (
+        services.sources.pinned(replace(step, commit=None, listed=None))
+        for step in plan.steps
+        if step.name in kept and kept[step.name].commit and step.variant.source
+        if is_upgraded(step.name, state.upgrade)
+    )
+    return {step.name: StepPin(step.variant.name, step.commit, step.listed) for step in steps}
+
+
+def finish_plan(
     made: InstallPlan, wanted: Requirements, settings: Settings, emit: Sink
 ) -> InstallPlan:
     refuse_other_versions(made.plan, wanted)
     for text in made.plan.warnings:
         emit(WarningEvent(text))
     building = [step for step in made.plan.steps if step.action is Action.BUILD]
-    times = {step.name: describe_estimate(step, settings) for step in building if step.estimate}
+    options = build_options(settings)
+    times = {step.name: describe_estimate(step, options) for step in building if step.estimate}
     detection = made.detection.under(made.plan.variables)
     return replace(made, detection=detection, times=times, requirements=wanted)
 
 
-def mention_active_environment(settings: Settings, target: Environment, emit: Sink) -> None:
+def mention_active_environment(settings: Settings, environment: Environment, emit: Sink) -> None:
     active = active_environment(settings)
-    if target.managed and active and root_of(active) != target.path:
+    if environment.managed and active and root_of(active) != environment.path:
         emit(Note(f"The active environment {active} is left alone; --into installs there."))
-
-
-def _under_locks(
-    target: Environment,
-    given: Settings,
-    emit: Sink,
-    locks: "Locks",
-    has_wheel: Callable[[PinnedWheel], bool],
-) -> InstallPlan:
-    from gfxsmith.operations.locked_plan import plan_from_lock
-
-    asked, plan = plan_from_lock(locks, given, target, has_wheel, emit)
-    detection = asked.detection
-    if not (given.arch or locks.lock.arch_is_default):
-        detection = replace(detection, why="from the lock")
-    made = InstallPlan(plan, target, detection, asked.catalog, {}, locks=locks)
-    return finished(made, asked.requirements, asked.settings, emit)
 
 
 # Holds the versions that the user asked for against those that gfxsmith itself provides.
@@ -188,3 +203,8 @@ def _unmet(requirement: Requirement, found: str) -> ResolveError:
         f"{requirement.name}{requirement.specifier} is asked for, and {found}",
         hint="change that requirement, or choose a --stack or recipe that has such a version",
     )
+
+
+def refuse_without_compiler(plan: Plan) -> None:
+    if plan.compiler and plan.compiler.provider == "none":
+        raise ResolveError(plan.compiler.why, hint=plan.compiler.hint)

@@ -52,34 +52,39 @@ class RecipeCheckResult:
 def check_recipes(
     paths: Sequence[Path], settings: Settings, emit: Sink = discard
 ) -> RecipeCheckResult:
-    """A path is a recipe's file, its folder, or a folder of those. The recipes may need each
+    """A path is a recipe's file, its directory, or a directory of those. The recipes may need each
     other, those of the settings, and the shipped ones.
     """
     archs = load_archs()
     paths = paths or settings.recipes or [_usual_folder()]
-    named = [folder for path in paths for folder in _folders(path)]
-    folders = {folder.resolve(): folder for folder in named}
+    named = [directory for path in paths for directory in _folders(path)]
+    directories = {directory.resolve(): directory for directory in named}
     readings, faults = {}, []
-    others = (folder for path in (*settings.recipes, BUNDLED) for folder in recipe_folders(path))
-    for folder in (*folders.values(), *(f for f in others if f.resolve() not in folders)):
+    others = (
+        directory for path in (*settings.recipes, BUNDLED) for directory in recipe_folders(path)
+    )
+    for directory in (
+        *directories.values(),
+        *(f for f in others if f.resolve() not in directories),
+    ):
         try:
-            readings[folder.resolve()] = examine(folder, archs)
+            readings[directory.resolve()] = examine(directory, archs)
         except UsageError as error:
-            faults.append(_unreadable(folder / RECIPE_FILE, error))
+            faults.append(_unreadable(directory / RECIPE_FILE, error))
     known = _by_spelling(readings, faults)
-    beside = [f for f in (*folders.values(), *paths) if f.is_dir() and f.resolve() != BUNDLED]
-    beside = list({folder.resolve(): folder for folder in beside}.values())
-    stack_files = [file for folder in beside if (file := folder / STACKS_FILE).is_file()]
+    beside = [f for f in (*directories.values(), *paths) if f.is_dir() and f.resolve() != BUNDLED]
+    beside = list({directory.resolve(): directory for directory in beside}.values())
+    stack_files = [file for directory in beside if (file := directory / STACKS_FILE).is_file()]
     faults += (fault for file in stack_files for fault in _of_stacks(file))
     system = system_names(settings, beside)
-    for real, folder in folders.items():
+    for real, directory in directories.items():
         if reading := readings.get(real):
-            file = folder / RECIPE_FILE
-            more = _beyond_the_file(reading, folder, known, system)
+            file = directory / RECIPE_FILE
+            more = _beyond_the_file(reading, directory, known, system)
             faults += located(file, [*reading.problems, *more])
             for doubt in located(file, _unheard_of(reading.drafts, archs)):
                 emit(WarningEvent(f"{doubt}; {doubt.hint}"))
-    files = (*(folder / RECIPE_FILE for folder in folders.values()), *stack_files)
+    files = (*(directory / RECIPE_FILE for directory in directories.values()), *stack_files)
     return RecipeCheckResult(files, tuple(sorted(set(faults))))
 
 
@@ -100,7 +105,7 @@ def _of_stacks(file: Path) -> list[RecipeError]:
 
 def _folders(path: Path) -> Iterator[Path]:
     if not os.path.exists(path):  # noqa: PTH110 - never raises
-        raise UsageError(f"there is no {path}", hint="name a recipe's folder")
+        raise UsageError(f"there is no {path}", hint="name a recipe's directory")
     return iter([path.parent]) if path.name == RECIPE_FILE else recipe_folders(path)
 
 
@@ -114,24 +119,26 @@ def _unreadable(file: Path, error: UsageError) -> RecipeError:
 def _by_spelling(
     readings: Mapping[Path, RecipeReading], unreadable: Sequence[RecipeError]
 ) -> dict[str, Recipe | None]:
-    """A recipe that is too faulty to read is known by its folder, so that only it is blamed."""
+    """A recipe that is too faulty to read is known by its directory, so that only it is blamed."""
     recipes = [reading.recipe for reading in reversed(list(readings.values())) if reading.recipe]
-    faulty = [folder for folder, reading in readings.items() if not reading.recipe]
+    faulty = [directory for directory, reading in readings.items() if not reading.recipe]
     faulty += [fault.file.parent for fault in unreadable]
-    known: dict[str, Recipe | None] = dict.fromkeys(key_name(folder.name) for folder in faulty)
+    known: dict[str, Recipe | None] = dict.fromkeys(
+        key_name(directory.name) for directory in faulty
+    )
     known |= {key_name(alias): recipe for recipe in recipes for alias in recipe.heading.aliases}
     return known | {key_name(recipe.name): recipe for recipe in recipes}
 
 
 def _beyond_the_file(
     reading: RecipeReading,
-    folder: Path,
+    directory: Path,
     known: Mapping[str, Recipe | None],
     system: Collection[str],
 ) -> Iterator[Problem]:
     options = {name for draft in reading.drafts for _, name in draft.texts("options.?")}
     for draft in reading.drafts:
-        problems = list(params_problems(draft, folder, options))
+        problems = list(params_problems(draft, directory, options))
         for key, text in (found for dotted in _NAMES_RECIPES for found in draft.texts(dotted)):
             if (name := key_name(text)) not in known:
                 problems.append(no_such(key, "component", name, known))
@@ -167,7 +174,7 @@ def _unheard_of(drafts: Sequence[Draft], table: ArchTable) -> Iterator[Problem]:
 # What validation would refuse in a recipe's `[validate]` table, found before any build.
 
 
-def params_problems(draft: Draft, folder: Path, options: Collection[str]) -> Iterator[Problem]:
+def params_problems(draft: Draft, directory: Path, options: Collection[str]) -> Iterator[Problem]:
     """`options` are those of any variant, since variants share their checks."""
     for dotted in ("validate.params.*.needs", "validate.params.*.from-options.*"):
         yield from draft.strangers(dotted, "option", options)
@@ -183,13 +190,13 @@ def params_problems(draft: Draft, folder: Path, options: Collection[str]) -> Ite
             yield Problem((*_PARAMS, name), "expected a table")
     if not checks.script:
         return
-    if not (folder / checks.script).is_file():
+    if not (directory / checks.script).is_file():
         yield Problem(("validate", "script"), f"there is no file {checks.script}")
         return
     for number, op in enumerate(checks.ops):
         own = {name: tables[name] for name in ("all", op) if name in tables}
         alone = checks.model_copy(update={"ops": (op,), "params": own})
-        for problem in _of_op(Component("", None, None, {}, alone, folder)):
+        for problem in _of_op(Component("", None, None, {}, alone, directory)):
             holders = [name for name in own if problem.key and problem.key[0] in own[name]]
             table = holders[-1] if holders else op
             key = (*_PARAMS, table, *problem.key) if table in own else ("validate", "ops", number)
@@ -231,12 +238,12 @@ def new_recipe(
     git: str | None = None,
     ref: str | None = None,
 ) -> DraftResult:
-    """`text` is a name, with a version if it is known. The recipe's folder is made in `parent`."""
+    """`text` is a name, with a version if it is known. The recipe's directory is made in `parent`."""
     wanted = _requirement(text)
     name = canonicalize_name(wanted.name)
     file = parent / name / RECIPE_FILE
     if os.path.lexists(file):
-        raise UsageError(f"{file} exists", hint="edit it, or name another folder with --out")
+        raise UsageError(f"{file} exists", hint="edit it, or name another directory with --out")
     if shipped := load_catalog().recipes.named(name):
         emit(
             WarningEvent(f"gfxsmith ships {shipped.name}; where yours is used, it takes that name")

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from gfxsmith.base import proc
-from gfxsmith.base.files import file_digest, json_digest, read_text
+from gfxsmith.base.files import SCRIPTS_DIR, file_digest, json_digest, read_text
 from gfxsmith.builder.wheel import Wheel
 from gfxsmith.catalog.recipe import fill
+from gfxsmith.environment.activation import VARIABLES_FILE, variables_pth
 from gfxsmith.environment.record import Installed, Record
+from gfxsmith.environment.transaction import Transaction
 from gfxsmith.hardware.arch import Default
 from gfxsmith.operations.plan import InstallPlan
 from gfxsmith.packages import dependencies
@@ -23,6 +24,7 @@ from gfxsmith.toolchain.toolchain import Toolchain
 # These would steer every program in the environment, not only the compiler.
 _FOR_BUILDS_ONLY = ("LD_LIBRARY_PATH", "PATH")
 _MODULE = "_gfxsmith_rocm"
+PATHS_FILE = "gfxsmith-paths.pth"
 
 
 def run_variables(plan: Plan) -> dict[str, str]:
@@ -138,22 +140,45 @@ def files_for(plan: Plan, python: Interpreter, toolchain: Toolchain | None) -> d
         return {}
     from gfxsmith.toolchain.libraries import library_folders, linked
 
-    def placed(paths: list[Path]) -> list[str]:  # the next generation is in another folder
+    def placed(paths: list[Path]) -> list[str]:  # the next generation is in another directory
         return [str(path).removeprefix(f"{python.purelib}/") for path in paths]
 
     is_whole = toolchain and plan.compiler and plan.compiler.whole
-    folders = library_folders(
+    directories = library_folders(
         python.site, toolchain.prefix if toolchain and is_whole else plan.rocm_prefix
     )
     files = {}
     for step in plan.to_link:
         path = file_of(step.name, python)
-        if folders:
+        if directories:
             names = (*step.variant.distributions, *(Requirement(r).name for r in step.requires))
-            modules, libraries = linked(filter(None, (python.find([n]) for n in names)), folders)
-            arguments = (modules, placed(libraries), placed(folders))
+            modules, libraries = linked(
+                filter(None, (python.find([n]) for n in names)), directories
+            )
+            arguments = (modules, placed(libraries), placed(directories))
             files[path] = f"import {_MODULE}; {_MODULE}.provide{arguments!a}\n"
-            files[python.purelib / f"{_MODULE}.py"] = read_text(proc.SCRIPTS / "rocm_libraries.py")
+            files[python.purelib / f"{_MODULE}.py"] = read_text(SCRIPTS_DIR / "rocm_libraries.py")
         elif path.exists():
             files[path] = ""
     return files
+
+
+def write_start_up_files(transaction: Transaction, python: Interpreter, record: Record) -> None:
+    """What Python reads when it starts, so that the environment works without activation."""
+    paths = [path for kept in record.components.values() for path in kept.paths]
+    seen = (
+        directory / path
+        for path in paths
+        for directory in python.site
+        if directory != python.purelib
+    )
+    inherited = [str(directory) for directory in seen if directory.is_dir()]
+    texts = {
+        VARIABLES_FILE: variables_pth({**record.compiler_variables, **record.variables}),
+        PATHS_FILE: "".join(f"{path}\n" for path in (*paths, *inherited)),
+    }
+    for name, text in texts.items():
+        if text:
+            transaction.write(python.purelib / name, text)
+        elif (python.purelib / name).exists():
+            transaction.delete([python.purelib / name])

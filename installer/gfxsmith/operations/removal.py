@@ -32,7 +32,7 @@ class Removal:
     spared: Mapping[str, str]
 
 
-def removal_of(names: Sequence[str], held: Held, target: Environment) -> Removal:
+def removal_of(names: Sequence[str], held: Held, environment: Environment) -> Removal:
     """The named ones go, with whatever was there only for them."""
     unneeded = {name for name in _used_by(names, held) if not held[name].kept.asked} - {SMOKE}
     roots = held.keys() - unneeded - set(names)
@@ -42,7 +42,7 @@ def removal_of(names: Sequence[str], held: Held, target: Environment) -> Removal
         staying = tuple(each for each in held.values() if each.name in stay)
         leaving = tuple(each for each in held.values() if each.name not in stay)
         _refuse_the_needed(names, staying)
-        ours, needed = _packages(leaving, staying, target)
+        ours, needed = _packages(leaving, staying, environment)
         own = {each.name: each.kept.distribution or "" for each in leaving}
         in_use = {
             name: needed[own[name]] for name in own if own[name] in ours and own[name] in needed
@@ -57,9 +57,9 @@ def removal_of(names: Sequence[str], held: Held, target: Environment) -> Removal
         roots |= in_use.keys()
         spared |= {name: f"{owner} needs it" for name, owner in in_use.items()}
     for name, distribution in own.items():
-        if distribution not in ours and target.python.find([distribution]):
+        if distribution not in ours and environment.python.find([distribution]):
             spared[name] = "it was there before, or another tool has installed it since"
-    going = {name: target.ours[name] for name in sorted(ours - needed.keys())}
+    going = {name: environment.ours[name] for name in sorted(ours - needed.keys())}
     return Removal(leaving, staying, going, spared)
 
 
@@ -86,7 +86,7 @@ def removal_of_former_variants(
 
 def apply_removal(
     removal: Removal,
-    staging: Transaction,
+    transaction: Transaction,
     python: Interpreter,
     record: Record,
     catalog: Catalog,
@@ -94,10 +94,10 @@ def apply_removal(
 ) -> tuple[Interpreter, Record]:
     """Uninstall what leaves. Returns the environment and its record as they are then."""
     if removal.packages:
-        staging.uninstall(list(removal.packages))
+        transaction.uninstall(list(removal.packages))
     loaders = (file_of(each.name, python) for each in removal.leaving)
-    staging.delete([path for path in loaders if path.exists()])
-    return inspect_python(staging.python, environ), _without(removal, record, catalog)
+    transaction.delete([path for path in loaders if path.exists()])
+    return inspect_python(transaction.python, environ), _without(removal, record, catalog)
 
 
 def _used_by(names: Iterable[str], held: Held, short_of: Collection[str] = ()) -> set[str]:
@@ -125,10 +125,10 @@ def _refuse_the_needed(names: Sequence[str], staying: Sequence[InstalledComponen
 def _packages(
     leaving: Sequence[InstalledComponent],
     staying: Sequence[InstalledComponent],
-    target: Environment,
+    environment: Environment,
 ) -> tuple[set[str], dict[str, str]]:
     """Those that gfxsmith installed for what leaves; and all that are still needed, by whom."""
-    python, record = target.python, target.record
+    python, record = environment.python, environment.record
     assert record is not None
     stacks = record.stack_distributions
     theirs = [(need, each.name) for each in leaving for need in _needs(each, stacks)]
@@ -138,7 +138,9 @@ def _packages(
     if not all(each.variant for each in staying):  # nothing says what that one needs
         brought &= {each.kept.distribution for each in leaving}
     own = {name: found for name, found in python.distributions.items() if found.own}
-    ours = {n for n in brought if n in own and dependencies.is_ours(own[n], target.ours)} - {"pip"}
+    ours = {n for n in brought if n in own and dependencies.is_ours(own[n], environment.ours)} - {
+        "pip"
+    }
     ours -= set(record.upgraded) - {each.kept.distribution for each in leaving if each.kept.asked}
 
     roots = [(need, each.name) for each in staying for need in _needs(each, stacks)]

@@ -11,16 +11,17 @@ from gfxsmith.config.load import MANIFEST
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment import discarding, managed, torch_guard
 from gfxsmith.environment.environment import (
+    ChangeOptions,
     Environment,
     bare_name,
-    find_environment,
     installed_components,
     installed_name,
 )
 from gfxsmith.environment.record import RECORD_FILE, record_text
 from gfxsmith.operations.activate import remove_from_startup, shells_activating
 from gfxsmith.operations.catalog import catalog
-from gfxsmith.operations.install import changing, transaction, write_start_up_files
+from gfxsmith.operations.environments import changing, find_environment
+from gfxsmith.operations.record import write_start_up_files
 from gfxsmith.operations.removal import Removal, apply_removal, removal_of
 from gfxsmith.operations.services import Services
 from gfxsmith.packages.interpreter import inspect_python
@@ -30,36 +31,40 @@ def remove(
     texts: Sequence[str], settings: Settings, emit: Sink = discard, *, dry_run: bool = False
 ) -> tuple[Environment, Removal]:
     """As a new generation, or under a journal: if it fails, the environment is as it was."""
-    target = find_environment(settings)
-    removal, known = _decided(texts, target, settings)
+    environment = find_environment(settings)
+    removal, known = _decided(texts, environment, settings)
     if dry_run:
-        return target, removal
-    with changing(settings, emit, target) as target:
-        removal, known = _decided(texts, target, settings)
-        assert target.record is not None
-        with transaction(target, Services(settings, emit).uv, settings, emit) as staging:
-            python = inspect_python(staging.python, target.environ)
+        return environment, removal
+    with changing(settings, emit, environment) as environment:
+        removal, known = _decided(texts, environment, settings)
+        assert environment.record is not None
+        with environment.transaction(
+            Services(settings, emit).uv, emit, ChangeOptions(while_in_use=settings.yes)
+        ) as transaction:
+            python = inspect_python(transaction.python, environment.environ)
             python, record = apply_removal(
-                removal, staging, python, target.record, known, target.environ
+                removal, transaction, python, environment.record, known, environment.environ
             )
-            write_start_up_files(staging, python, record)
+            write_start_up_files(transaction, python, record)
             stack = known.stacks.get(record.stack or "")
-            torch_guard.write(staging, python, torch_guard.pins_for(python, stack, record, known))
-            staging.write(python.prefix / RECORD_FILE, record_text(record))
+            torch_guard.write(
+                transaction, python, torch_guard.pins_for(python, stack, record, known)
+            )
+            transaction.write(python.prefix / RECORD_FILE, record_text(record))
     gone = {each.name for each in removal.leaving}
     for text in settings.components:
         if (recipe := known.recipes.named(bare_name(text))) and recipe.name in gone:
             emit(Note(f"{MANIFEST} still lists {text}, so the next install brings it back."))
-    return target, removal
+    return environment, removal
 
 
 def _decided(
-    texts: Sequence[str], target: Environment, settings: Settings
+    texts: Sequence[str], environment: Environment, settings: Settings
 ) -> tuple[Removal, Catalog]:
-    known = catalog(settings, target.record)
-    held = installed_components(target, known)
-    names = list(dict.fromkeys(installed_name(text, target, known) for text in texts))
-    return removal_of(names, held, target), known
+    known = catalog(settings, environment.record)
+    held = installed_components(environment, known)
+    names = list(dict.fromkeys(installed_name(text, environment, known) for text in texts))
+    return removal_of(names, held, environment), known
 
 
 # Removes a whole environment.

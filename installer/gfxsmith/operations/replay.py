@@ -66,18 +66,18 @@ def locks_for(settings: Settings) -> Locks | None:
 def lock_request(
     given: Settings,
     lock: Lock | None,
-    target: Environment,
+    environment: Environment,
     emit: Sink,
     known: Catalog | None = None,
 ) -> LockRequest:
     settings, standing_in = settings_of_lock(given, lock) if lock else (given, ())
-    known = known or catalog(settings, target.record)
+    known = known or catalog(settings, environment.record)
     flags = _flags_of(given, lock) if lock else Flags()
     options = _still_options(flags.options, given, known)
     both = {name: {**options.get(name, {}), **table} for name, table in given.options.items()}
     settings = replace(settings, options={**options, **both})
     detection = archs_for(settings, None, emit, installing=True)
-    request = make_request(settings, known, target, detection, emit)
+    request = make_request(settings, known, environment, detection, emit)
     read = (
         replace(model, name=_portable(reference, given.project), doubts=())
         for model, reference in zip(request.models, settings.for_model, strict=True)
@@ -172,7 +172,7 @@ def _to_remember(given: Settings, settings: Settings, earlier: Flags, known: Cat
 
 
 def _portable(reference: str | Path, project: Path) -> str:
-    """A path from the project's folder, or a hub name. Of a file elsewhere, only the last part."""
+    """A path from the project's directory, or a hub name. Of a file elsewhere, only the last part."""
     path = Path(os.path.normpath(project / os.path.expanduser(reference)))  # noqa: PTH111
     return str(path.relative_to(project)) if path.is_relative_to(project) else f".../{path.name}"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from gfxsmith.base.errors import UsageError
 from gfxsmith.base.events import Note, Sink, WarningEvent
 from gfxsmith.base.http import Net
+from gfxsmith.builder.workspace import BuildOptions
 from gfxsmith.catalog.catalog import Catalog
 from gfxsmith.catalog.stack import Tarball
 from gfxsmith.config.load import MANIFEST, ROCM_WORDS
@@ -30,7 +31,7 @@ OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def make_request(
-    settings: Settings, catalog: Catalog, target: Environment, detection: Detection, emit: Sink
+    settings: Settings, catalog: Catalog, environment: Environment, detection: Detection, emit: Sink
 ) -> Request:
     if not settings.components:
         raise UsageError(
@@ -41,7 +42,7 @@ def make_request(
     options: dict[str, dict[str, object]] = {}
     for name, given in settings.options.items():
         options.setdefault(catalog.recipe(name).name, {}).update(given)
-    record = target.record
+    record = environment.record
     cards = tuple(sorted({g.arch for g in detection.gpus if g.runs_as in detection.build_for}))
     tarball = _named_tarball(settings)
     return Request(
@@ -52,19 +53,19 @@ def make_request(
         options=options,
         models=_models(settings, emit),
         stack=settings.stack,
-        recorded_stack=record.stack if record and target.managed else None,
-        existing=None if target.managed else target.python,
-        python=_fixed_python(settings, target, emit),
-        pythons=_pythons(settings, target),
+        recorded_stack=record.stack if record and environment.managed else None,
+        existing=None if environment.managed else environment.python,
+        python=_fixed_python(settings, environment, emit),
+        pythons=_pythons(settings, environment),
         rocm=settings.rocm if settings.rocm in ROCM_WORDS else "tarball" if tarball else "path",
-        trees=rocm_trees(settings, target),
+        trees=rocm_trees(settings, environment),
         tarball=tarball,
         driver=driver_of(settings, here=bool(cards)),
         drivers=load_drivers(),
         cards=cards,
         gfx_override=settings.gfx_override,
         recorded_pose=overridden_arch(record.variables) if record else None,
-        recorded_python=target.interpreter.version if target.interpreter else None,
+        recorded_python=environment.interpreter.version if environment.interpreter else None,
         recorded_tree=record.rocm_prefix if record else None,
     )
 
@@ -75,10 +76,10 @@ def _named_tarball(settings: Settings) -> Tarball | None:
     return Tarballs(settings.cache_dir / "toolchains").named(settings.rocm)
 
 
-def rocm_trees(settings: Settings, target: Environment) -> tuple[RocmTree, ...]:
+def rocm_trees(settings: Settings, environment: Environment) -> tuple[RocmTree, ...]:
     if settings.rocm in ROCM_WORDS:
-        own = trees_in(target.interpreter.site) if target.interpreter else ()
-        used = target.record.rocm_prefix if target.record else None
+        own = trees_in(environment.interpreter.site) if environment.interpreter else ()
+        used = environment.record.rocm_prefix if environment.record else None
         again = tree_at(used) if used and used.name != DEVEL else None
         return (*own, *filter(None, [again]), *find_trees(settings.environ, settings.sysroot))
     if is_archive(settings.rocm):
@@ -87,7 +88,7 @@ def rocm_trees(settings: Settings, target: Environment) -> tuple[RocmTree, ...]:
         return (tree,)
     raise UsageError(
         f"{settings.rocm} has no bin/hipcc, or no include/hip",
-        hint="give --rocm the folder or tarball of a ROCm with its development files, "
+        hint="give --rocm the directory or tarball of a ROCm with its development files, "
         f"or one of {', '.join(ROCM_WORDS)}",
     )
 
@@ -96,10 +97,10 @@ def _models(settings: Settings, emit: Sink) -> tuple[ModelNeeds, ...]:
     if settings.training and not settings.for_model:
         emit(WarningEvent("--training has no effect without --for-model"))
     net = Net(mirrors=settings.mirrors, offline=settings.offline, emit=emit)
-    folder, environ = settings.cache_dir / "model-configs", settings.environ
+    directory, environ = settings.cache_dir / "model-configs", settings.environ
 
     def fetch(name: str) -> Path:
-        return fetch_config(name, net=net, cache_dir=folder, environ=environ)
+        return fetch_config(name, net=net, cache_dir=directory, environ=environ)
 
     models = tuple(
         read_needs(reference, training=settings.training, fetch=fetch, environ=environ)
@@ -111,15 +112,15 @@ def _models(settings: Settings, emit: Sink) -> tuple[ModelNeeds, ...]:
     return models
 
 
-def _fixed_python(settings: Settings, target: Environment, emit: Sink) -> str | None:
-    if not target.managed:
+def _fixed_python(settings: Settings, environment: Environment, emit: Sink) -> str | None:
+    if not environment.managed:
         if settings.python:
             emit(WarningEvent("--python has no effect with --into"))
-        return target.python.version
+        return environment.python.version
     if not settings.python:
         return None
     if "/" in settings.python:
-        return named_python(settings, target.environ)[0]
+        return named_python(settings, environment.environ)[0]
     if match := re.fullmatch(r"(?:python)?(3\.\d+)(?:\.\d+)?", settings.python.strip().lower()):
         return match[1]
     raise UsageError(
@@ -146,7 +147,19 @@ def named_python(settings: Settings, environ: Mapping[str, str]) -> tuple[str, P
     return name.removeprefix("python").removesuffix("t"), base.parent.parent / "include" / name
 
 
-def _pythons(settings: Settings, target: Environment) -> tuple[str, ...]:
+def _pythons(settings: Settings, environment: Environment) -> tuple[str, ...]:
     """The environment's own, then the one that runs gfxsmith, then the others."""
-    current = [target.interpreter.version] if target.interpreter else []
+    current = [environment.interpreter.version] if environment.interpreter else []
     return (*current, OWN_PYTHON, *installed_pythons(settings.environ))
+
+
+def build_options(settings: Settings) -> BuildOptions:
+    return BuildOptions(
+        settings.cache_dir,
+        settings.environ,
+        settings.limits,
+        settings.offline,
+        settings.keep_failed,
+        settings.yes,
+        is_for_a_model=bool(settings.for_model),
+    )

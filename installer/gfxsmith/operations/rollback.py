@@ -71,12 +71,12 @@ def _nothing_at(path: Path) -> UsageError:
 def _choose(kept: Sequence[Path], current: Path, to: int | None) -> Path:
     if to is None:
         earlier = kept[: kept.index(current)]
-        fitting = [folder for folder in earlier if not managed.is_rolled_back(folder)]
+        fitting = [directory for directory in earlier if not managed.is_rolled_back(directory)]
     else:
-        fitting = [folder for folder in kept if int(folder.name) == to]
+        fitting = [directory for directory in kept if int(directory.name) == to]
     if fitting:
         return fitting[-1]
-    others = ", ".join(folder.name for folder in kept if folder != current)
+    others = ", ".join(directory.name for directory in kept if directory != current)
     raise UsageError(
         f"there is no generation before {current.name} to go back to"
         if to is None
@@ -89,8 +89,8 @@ def _choose(kept: Sequence[Path], current: Path, to: int | None) -> Path:
 
 def _bring_along(before: Path, wanted: Path, *, agreed: bool) -> None:
     """Give the generation the user's files and packages, but for its own components."""
-    target, record = read_venv(wanted), _record(wanted)
-    source = replace(target, distributions=_installed(before))
+    environment, record = read_venv(wanted), _record(wanted)
+    source = replace(environment, distributions=_installed(before))
     components = {kept.distribution for kept in record.components.values()}
     users = dependencies.user_packages(source, _record(before).ours)
     roots = [
@@ -99,15 +99,15 @@ def _bring_along(before: Path, wanted: Path, *, agreed: bool) -> None:
         if d.name not in {*components, *record.stack_distributions}
     ]
     names = {need.name for need, _ in roots}
-    names |= reached(source, roots, ignored={}).keys() - target.distributions.keys()
+    names |= reached(source, roots, ignored={}).keys() - environment.distributions.keys()
     moving = [
         found
         for found in map(source.distributions.__getitem__, sorted(names))
         if text_at(found.metadata / "RECORD")
-        != text_at(target.purelib / found.metadata.name / "RECORD")
+        != text_at(environment.purelib / found.metadata.name / "RECORD")
         or carrying.differs(found.metadata, before, wanted)
     ]
-    is_same_python = (before / target.purelib.relative_to(wanted)).is_dir()
+    is_same_python = (before / environment.purelib.relative_to(wanted)).is_dir()
     stuck = [d for d in moving if not (is_same_python or dependencies.is_portable(d))]
     if stuck and not agreed:
         raise UsageError(
@@ -116,7 +116,7 @@ def _bring_along(before: Path, wanted: Path, *, agreed: bool) -> None:
             hint="add --yes, and install them again afterwards",
         )
     moving = [found for found in moving if found not in stuck]
-    for replaced in filter(None, (target.distributions.get(found.name) for found in moving)):
+    for replaced in filter(None, (environment.distributions.get(found.name) for found in moving)):
         carrying.uninstall(replaced.metadata, wanted)
     carrying.carry_packages(before, wanted, [found.metadata for found in moving])
     carrying.carry_users_files(before, wanted)

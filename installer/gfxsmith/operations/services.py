@@ -1,9 +1,8 @@
 """The parts that fetch and compile, wired from the settings."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -15,8 +14,9 @@ from gfxsmith.base.urls import PYPI, VARIABLE, Addresses, expand_variables
 from gfxsmith.builder.source import Sources
 from gfxsmith.builder.wheel import WheelBuilder
 from gfxsmith.cache.downloads import Downloads
-from gfxsmith.cache.wheels import wheel_cache
-from gfxsmith.catalog.stack import Stack
+from gfxsmith.cache.local import in_use, is_writable, spare_cache
+from gfxsmith.cache.shared import SharedCache, needs_network, open_store
+from gfxsmith.cache.wheels import WheelCache
 from gfxsmith.config.load import NO_SIMULATOR
 from gfxsmith.config.settings import Settings
 from gfxsmith.hardware.simulator import (
@@ -27,17 +27,18 @@ from gfxsmith.hardware.simulator import (
 )
 from gfxsmith.lockfile.schema import Locks
 from gfxsmith.operations.replay import settings_of_lock
+from gfxsmith.operations.request import build_options
 from gfxsmith.packages.indexes import Indexes, configured_indexes
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.pins import Pins
 from gfxsmith.packages.pylock import Pin, source_key
 from gfxsmith.packages.requirements import Requirements, read_requirements
 from gfxsmith.packages.resuming import Resuming
-from gfxsmith.packages.spec import InstallSpec
 from gfxsmith.packages.uv import Uv, unshare
-from gfxsmith.planner.plan import Action, PinnedWheel, Plan, Step
+from gfxsmith.planner.plan import Action, PinnedWheel, Plan
 from gfxsmith.sources.git import Git
 from gfxsmith.toolchain.providers import Toolchains
+from gfxsmith.toolchain.toolchain import Toolchain
 
 
 class Services:
@@ -45,7 +46,8 @@ class Services:
 
     def __init__(self, settings: Settings, emit: Sink, locks: Locks | None = None) -> None:
         chosen_simulator(settings)  # a wrong path must not show only after the build
-        self.settings, self._emit, self._lock = settings, emit, locks and locks.lock
+        self.settings, self.locks, self._emit = settings, locks, emit
+        self._lock = locks and locks.lock
         store, environ = settings.bundle or settings.cache_dir, settings.environ
         wanted = _requirements(settings_of_lock(settings, locks.lock)[0] if locks else settings)
         prefix = settings.into or settings.env
@@ -77,9 +79,15 @@ class Services:
         )
         self.resuming = Resuming(self.pins, settings.cache_dir / "downloads/resuming", emit)
         self.wheels = wheel_cache(settings, emit)
-        archive = self._lock.toolchain.sha256 if self._lock else None
         self.toolchains = Toolchains(
-            settings, self.downloads, self._toolchain_venv, emit, pinned_sha256=archive
+            settings.cache_dir / "toolchains",
+            environ,
+            settings.limits.deadline,
+            settings.rocm == "auto",
+            self.resuming,
+            emit,
+            self._lock.toolchain.packages if self._lock else (),
+            self._lock.toolchain.sha256 if self._lock else None,
         )
         self._pinned_wheels: dict[PinnedWheel, Path | None] = {}
 
@@ -88,61 +96,34 @@ class Services:
         steps = (self.sources.pinned(s) if s.action is Action.BUILD else s for s in plan.steps)
         return replace(plan, steps=tuple(steps))
 
-    def builder(
-        self,
-        plan: Plan,
-        python: Interpreter,
-        before_building: Callable[[Step], None] = lambda _: None,
-    ) -> WheelBuilder:
+    def toolchain_for(self, plan: Plan, python: Interpreter) -> Toolchain | None:
+        if not plan.compiler:
+            return None
+        return self.toolchains.provide(plan.compiler, plan.stack, plan.build_for, python)
+
+    def builder(self, plan: Plan, python: Interpreter) -> WheelBuilder:
+        lock = self._lock
         return WheelBuilder(
-            self.settings,
+            build_options(self.settings),
             plan,
             python,
-            self.uv,
+            self.pins,
             self.wheels,
-            self.sources.prepare,
-            partial(self.build_order, python=python),
+            self.sources,
             self._emit,
-            before_building,
-            {s.name: self._lock.built_with(s.name) for s in plan.steps} if self._lock else {},
+            {step.name: step.build_requires for step in lock.steps} if lock else {},
+            {step.name: lock.built_with(step.name) for step in plan.steps} if lock else {},
         )
-
-    def build_order(self, step: Step, python: Interpreter) -> InstallSpec:
-        """A build sees the target's torch, and never gets another."""
-        if locked := self._lock and self._lock.step(step.name):
-            return InstallSpec((), pinned=self.pins.located(locked.build_requires, python))
-        return InstallSpec(step.variant.build.requires, excluded=frozenset({"torch"}))
 
     def is_pinned_whole(self, pin: Pin) -> bool:
         """Tell whether a source's tools are pinned, or a bundle has it built."""
         return bool(self.settings.bundle) or source_key(pin) in self.pins.build_tools
-
-    def has_wheel(self, wheel: PinnedWheel) -> bool:
-        return self.pinned_wheel(wheel) is not None
 
     def pinned_wheel(self, wheel: PinnedWheel) -> Path | None:
         if wheel not in self._pinned_wheels:
             found = self.downloads.kept(wheel.sha256) or self.wheels.get(wheel.key, wheel.sha256)
             self._pinned_wheels[wheel] = found
         return self._pinned_wheels[wheel]
-
-    def _toolchain_venv(
-        self,
-        folder: Path,
-        requirement: str,
-        stack: Stack,
-        archs: Sequence[str],
-        python: Interpreter,
-    ) -> None:
-        executable = self.uv.venv(folder, python.base_executable)
-        if self._lock and self._lock.toolchain.packages:
-            order = InstallSpec((), pinned=self.pins.located(self._lock.toolchain.packages, python))
-            added = {pin["name"]: pin.get("version", "") for pin in order.pinned}
-        else:
-            wanted, own = InstallSpec([requirement]), replace(python, executable=executable)
-            order, changes = self.resuming.resolve(wanted, stack.for_toolchain, archs, own)
-            added = dict(changes.added)
-        self.resuming.install(partial(self.uv.install, executable), order, added, python)
 
 
 def _requirements(settings: Settings) -> Requirements:
@@ -179,3 +160,34 @@ def chosen_simulator(settings: Settings) -> Simulator | None:
         return named_simulator(Path(settings.simulator)) if wanted else None
     library = preloaded_simulator()
     return find_simulator([library.parent]) if library else None
+
+
+def wheel_cache(settings: Settings, emit: Sink) -> WheelCache:
+    """Make one for a whole command, so that a shared cache that is down is noticed once."""
+    return WheelCache(settings.cache_dir / "wheels", emit, open_shared(settings, emit))
+
+
+def open_shared(settings: Settings, emit: Sink, *, strict: bool = False) -> SharedCache | None:
+    """None without --cache. Under --offline only a directory is used."""
+    url = settings.cache
+    if not url or (settings.offline and needs_network(url)):
+        return None
+    read_only, is_named = settings.cache_read_only, "cache" not in settings.from_project
+    store = open_store(url, settings.environ, emit, must_exist=read_only, is_named=is_named)
+    deadline = settings.limits.deadline
+    return SharedCache(store, url, emit, read_only=read_only, strict=strict, deadline=deadline)
+
+
+@contextmanager
+def using_cache(settings: Settings, emit: Sink) -> Iterator[Settings]:
+    """Yield settings whose cache can be written, and mark that cache as in use."""
+    settings = with_writable_cache(settings, emit)
+    with in_use(settings.cache_dir):
+        yield settings
+
+
+def with_writable_cache(settings: Settings, emit: Sink) -> Settings:
+    if is_writable(settings.cache_dir):
+        return settings
+    spare = spare_cache(settings.cache_dir, settings.data_dir / "spare-cache", emit)
+    return replace(settings, cache_dir=spare)

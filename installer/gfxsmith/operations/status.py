@@ -10,13 +10,13 @@ from gfxsmith.environment import managed
 from gfxsmith.environment.environment import (
     Environment,
     InstalledComponent,
-    active_environment,
+    ManagedEnvironment,
     installed_components,
     listed_packages,
-    open_environment,
 )
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.detect import archs_for
+from gfxsmith.operations.environments import active_environment, open_environment
 from gfxsmith.packages import dependencies
 from gfxsmith.packages.interpreter import Distribution
 
@@ -47,20 +47,24 @@ def status(settings: Settings, emit: Sink = discard) -> EnvironmentStatus:
     is_named = settings.into or settings.env_was_named or active_environment(settings)
     if not (is_named or managed.current(settings.env)):
         return EnvironmentStatus(
-            Environment(settings.env, True, settings.environ), lacking=settings.components
+            ManagedEnvironment(settings.env, settings.environ), lacking=settings.components
         )
-    target = open_environment(settings, emit)
-    known = catalog(settings, target.record)
-    if target.record:
-        archs_for(settings, target.record, emit, installing=False)  # warns of other GPUs
-    held = installed_components(target, known)
-    components = tuple(_held(each, held, target) for each in held.values())
+    environment = open_environment(settings, emit)
+    known = catalog(settings, environment.record)
+    if environment.record:
+        archs_for(settings, environment.record, emit, installing=False)  # warns of other GPUs
+    held = installed_components(environment, known)
+    components = tuple(_held(each, held, environment) for each in held.values())
     named = {each.holding.kept.distribution for each in components}
-    own = [d for d in dependencies.user_packages(target.python, target.ours) if d.name not in named]
-    own += filter(None, (target.python.find([name]) for name in listed_packages(target)))
-    current = managed.current(target.path) if target.managed else None
+    own = [
+        d
+        for d in dependencies.user_packages(environment.python, environment.ours)
+        if d.name not in named
+    ]
+    own += filter(None, (environment.python.find([name]) for name in listed_packages(environment)))
+    current = managed.current(environment.path) if environment.managed else None
     return EnvironmentStatus(
-        target,
+        environment,
         int(current.name) if current else None,
         tuple(sorted(components, key=lambda each: each.holding.name == SMOKE)),
         tuple(sorted(set(own), key=lambda distribution: distribution.name)),
@@ -69,13 +73,13 @@ def status(settings: Settings, emit: Sink = discard) -> EnvironmentStatus:
 
 
 def _held(
-    holding: InstalledComponent, held: dict[str, InstalledComponent], target: Environment
+    holding: InstalledComponent, held: dict[str, InstalledComponent], environment: Environment
 ) -> ComponentStatus:
     kept = holding.kept
     users = tuple(name for name, other in held.items() if holding.name in other.uses)
     if not kept.distribution:
         return ComponentStatus(holding, None, "installed", users)
-    if not (found := target.python.find([kept.distribution])):
+    if not (found := environment.python.find([kept.distribution])):
         return ComponentStatus(holding, None, "missing", users)
     state: Literal["installed", "replaced"]
     state = "installed" if found.version == kept.version else "replaced"

@@ -1,8 +1,8 @@
 """Puts a plan's packages in an environment: the stack's, what recipes need, and the user's own."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -11,85 +11,155 @@ from gfxsmith.base.errors import ResolveError
 from gfxsmith.base.events import Note, Sink, Started, WarningEvent
 from gfxsmith.catalog.catalog import TORCH
 from gfxsmith.catalog.stack import for_archs
-from gfxsmith.environment import torch_guard
+from gfxsmith.environment import carrying, relocating, torch_guard
+from gfxsmith.environment.environment import Environment
 from gfxsmith.environment.transaction import Transaction
 from gfxsmith.operations.plan import InstallPlan
 from gfxsmith.operations.services import Services
 from gfxsmith.packages import dependencies
-from gfxsmith.packages.dependencies import broken_constraints, is_met, missing_extras, needs_of
-from gfxsmith.packages.interpreter import Distribution, Interpreter, inspect_python
+from gfxsmith.packages.dependencies import (
+    are_met,
+    broken_constraints,
+    is_met,
+    missing_extras,
+    needs_of,
+)
+from gfxsmith.packages.interpreter import Distribution, Interpreter, inspect_python, read_venv
 from gfxsmith.packages.pylock import Pin, is_source
 from gfxsmith.packages.spec import Changes, InstallSpec
 from gfxsmith.packages.stack_index import name_of, not_hosted
+from gfxsmith.packages.uv import Uv
 from gfxsmith.planner.installed import has_pin, is_broken, keeps_torch
 from gfxsmith.planner.plan import Action, Plan
 
 _NOTHING = Changes({}, {})
 
 
-def install_packages(
+@dataclass(frozen=True, slots=True)
+class SyncResult:
+    """An environment before and after its packages were changed, and the conflicts that it had."""
+
+    before: Interpreter
+    python: Interpreter
+    known_conflicts: set[str]
+
+
+def sync_packages(
     planned: InstallPlan,
-    staging: Transaction,
+    transaction: Transaction,
+    extra: Sequence[str],
+    services: Services,
+    emit: Sink,
+) -> SyncResult:
+    """Install the packages that are not built: those that a lock pins, or else what uv resolves."""
+    environ = planned.target.environ
+    before = inspect_python(transaction.python, environ)
+    known_conflicts = dependencies.version_conflicts(before)
+    if planned.locks:
+        _install_pins(planned, transaction, before, services, emit)
+    else:
+        install_resolved(planned, transaction, before, extra, services, emit)
+    python = inspect_python(transaction.python, environ)
+    _refuse_a_torch_without_rocm(planned.plan, before, python)
+    for step in planned.plan.steps:
+        if step.action is Action.INSTALL:
+            transaction.set_aside(torch_guard.harmful_files(step.variant, python))
+    return SyncResult(before, python, known_conflicts)
+
+
+def requested_packages(planned: InstallPlan) -> tuple[str, ...]:
+    """Return the user's own requirements. With none and no lock, an earlier install's hold."""
+    return planned.packages or (() if planned.locks else still_installed(planned.target))
+
+
+def is_in_sync(planned: InstallPlan, packages: Sequence[str]) -> bool:
+    """Tell whether `sync_packages` would change nothing."""
+    python, plan, record = planned.target.python, planned.plan, planned.target.record
+    if planned.locks:
+        surplus = record and record.components.keys() - {step.name for step in plan.steps}
+        if surplus or any(differences(planned, python)):
+            return False
+    elif not are_met(python, [*packages, *(text for s in plan.steps for text in s.requires)]):
+        return False
+    return not broken_constraints(python, planned.requirements.constraints)
+
+
+def carry_over(planned: InstallPlan, transaction: Transaction, uv: Uv) -> list[str]:
+    """Give a new Python the user's packages, and return the further requirements that it has."""
+    environment = planned.target
+    if not environment.managed:
+        return []
+    # Without a pip of its own, an activated environment's `pip` is the system's.
+    if environment.interpreter and environment.interpreter.version == planned.plan.python:
+        return [] if environment.python.find(["pip"]) else ["pip"]
+    users = to_carry_over(planned)
+    return ["pip", *(_carried_over(users, environment, transaction.python, uv) if users else ())]
+
+
+def install_resolved(
+    planned: InstallPlan,
+    transaction: Transaction,
     python: Interpreter,
     extra: Sequence[str],
-    tools: Services,
+    services: Services,
     emit: Sink,
 ) -> None:
     """`python` is the staged environment as it is now, and `extra` the user's requirements."""
     if displaced := displaced_by(planned, *conflicting_distributions(planned)):
-        staging.uninstall(displaced)
-        python = inspect_python(staging.python, planned.target.environ)
-    order, changes = resolve_packages(planned, python, extra, tools, emit)
+        transaction.uninstall(displaced)
+        python = inspect_python(transaction.python, planned.target.environ)
+    spec, changes = resolve_packages(planned, python, extra, services, emit)
     if changes.added:
         emit(Started("installing", listed(list(changes.added))))
-        install = partial(staging.install, changes=changes)
-        tools.resuming.install(install, order, changes.added, python)
+        services.resuming.install(transaction, spec, changes, python)
 
 
 def resolve_packages(
-    planned: InstallPlan, python: Interpreter, extra: Sequence[str], tools: Services, emit: Sink
+    planned: InstallPlan, python: Interpreter, extra: Sequence[str], services: Services, emit: Sink
 ) -> tuple[InstallSpec, Changes]:
     """What to ask uv for, and what that would change in `python`. It changes nothing."""
-    plan, order = planned.plan, install_spec_for(planned, python, extra, tools, emit)
-    if not order.requirements:
-        return order, _NOTHING
-    unowned = unowned_in(planned, extra, tools)
-    return tools.resuming.resolve(order, plan.stack, plan.build_for, python, unowned)
+    plan, spec = planned.plan, install_spec_for(planned, python, extra, services, emit)
+    if not spec.requirements:
+        return spec, _NOTHING
+    unowned = unowned_in(planned, extra, services)
+    return services.resuming.resolve(spec, plan.stack, plan.build_for, python, unowned)
 
 
 def install_spec_for(
-    planned: InstallPlan, python: Interpreter, extra: Sequence[str], tools: Services, emit: Sink
+    planned: InstallPlan, python: Interpreter, extra: Sequence[str], services: Services, emit: Sink
 ) -> InstallSpec:
     """Gather the requirements, with the user's constraints, hashes and indexes."""
     wanted, stack = planned.requirements, planned.plan.stack
     extra = [*extra, *broken_constraints(python, wanted.constraints)]
-    order = _order(planned, python, extra, tools.settings.upgrade)
-    if order.requirements:
-        emit(Started("resolving", listed([name_of(text) for text in order.requirements])))
+    spec = _order(planned, python, extra, services.settings.upgrade)
+    if spec.requirements:
+        emit(Started("resolving", listed([name_of(text) for text in spec.requirements])))
     hashes = wanted.hashes_under(stack)
     if others := sorted(map(name_of, wanted.hashes.keys() - hashes.keys())):
         emit(Note(f"The stack has its own {listed(others)}, to which your hashes do not apply."))
-    tied = {n: url for n, url in tools.indexes.tied.items() if not (stack and stack.is_owner_of(n))}
-    order = replace(
-        order,
-        constraints=[*order.constraints, *wanted.constraints],
+    tied = {
+        n: url for n, url in services.indexes.tied.items() if not (stack and stack.is_owner_of(n))
+    }
+    spec = replace(
+        spec,
+        constraints=[*spec.constraints, *wanted.constraints],
         hashes=[" --hash=".join([text, *allowed]) for text, allowed in hashes.items()],
-        sources=tied | dict(order.sources),
+        sources=tied | dict(spec.sources),
     )
     if wanted.requires_hashes:
-        _refuse_unhashed(planned, order, python, tools)
-    return order
+        _refuse_unhashed(planned, spec, python, services)
+    return spec
 
 
 def _refuse_unhashed(
-    planned: InstallPlan, order: InstallSpec, python: Interpreter, tools: Services
+    planned: InstallPlan, spec: InstallSpec, python: Interpreter, services: Services
 ) -> None:
     """Under --require-hashes, all that the user's lines lead to has a hash, or is the stack's."""
     wanted, stack = planned.requirements, planned.plan.stack
     ours = {*built_by(planned.plan), *(stack.listed if stack else ())}
     lines = [text for text in wanted.lines if name_of(text) not in ours]
-    own = replace(order, requirements=lines, excluded=frozenset(ours), upgrade=None)
-    names = tools.uv.versions(python.executable, own).keys() if lines else set()
+    own = replace(spec, requirements=lines, excluded=frozenset(ours), upgrade=None)
+    names = services.uv.versions(python.executable, own).keys() if lines else set()
     by_url = {name_of(text) for text in lines if Requirement(text).url}
     if bare := sorted({*names, *by_url} - set(map(name_of, wanted.hashes))):
         raise ResolveError(
@@ -98,17 +168,17 @@ def _refuse_unhashed(
         )
 
 
-def unowned_in(planned: InstallPlan, extra: Sequence[str], tools: Services) -> frozenset[str]:
+def unowned_in(planned: InstallPlan, extra: Sequence[str], services: Services) -> frozenset[str]:
     needed = (text for step in planned.plan.steps for text in step.requires)
-    return not_hosted(tools.net, planned.plan.stack, map(name_of, (*extra, *needed)))
+    return not_hosted(services.net, planned.plan.stack, map(name_of, (*extra, *needed)))
 
 
 def to_carry_over(planned: InstallPlan) -> list[Distribution]:
     """The user's own packages, which a generation with another Python must install anew."""
-    target, stack = planned.target, planned.plan.stack
-    if not target.interpreter:
+    environment, stack = planned.target, planned.plan.stack
+    if not environment.interpreter:
         return []
-    own = dependencies.user_packages(target.interpreter, target.ours)
+    own = dependencies.user_packages(environment.interpreter, environment.ours)
     ours_now = {*built_by(planned.plan), *(stack.listed if stack else ())}
     return [distribution for distribution in own if distribution.name not in ours_now]
 
@@ -136,13 +206,13 @@ def listed(names: Sequence[str]) -> str:
 def _order(
     planned: InstallPlan, python: Interpreter, extra: Sequence[str], upgrade: Sequence[str] | None
 ) -> InstallSpec:
-    plan, target, stack = planned.plan, planned.target, planned.plan.stack
-    stays = keeps_torch(plan, target)
+    plan, environment, stack = planned.plan, planned.target, planned.plan.stack
+    stays = keeps_torch(plan, environment)
     rivals, chosen = conflicting_distributions(planned)
     asked = [*extra, *_of_steps(plan, python, stays, upgrade is not None)]
-    if stack and target.interpreter and not stays:  # torchvision must follow its torch
-        asked += [name for name in stack.listed if name in target.python.distributions]
-    there = target.python.distributions if target.interpreter else {}
+    if stack and environment.interpreter and not stays:  # torchvision must follow its torch
+        asked += [name for name in stack.listed if name in environment.python.distributions]
+    there = environment.python.distributions if environment.interpreter else {}
     asked += [n for n in chosen if n in there and not python.find([n]) and n not in built_by(plan)]
     ignored = ignored_by(plan)
     companions = (
@@ -167,7 +237,7 @@ def _order(
     return InstallSpec(
         requirements,
         constraints=dependencies.constraints(
-            python, dependencies.user_packages(python, target.ours), free
+            python, dependencies.user_packages(python, environment.ours), free
         ),
         excluded=excluded,
         sources=_sources(plan),
@@ -215,8 +285,8 @@ def _distributions(plan: Plan, names: Sequence[str]) -> list[str]:
 
 def conflicting_distributions(planned: InstallPlan) -> tuple[frozenset[str], list[str]]:
     """Of distributions that install the same files, those to keep out, and the ones to have."""
-    plan, target = planned.plan, planned.target
-    stack, python = plan.stack, target.interpreter
+    plan, environment = planned.plan, planned.target
+    stack, python = plan.stack, environment.interpreter
     in_plan = {step.name: step for step in plan.steps}
     rivals: set[str] = set()
     chosen = []
@@ -227,7 +297,7 @@ def conflicting_distributions(planned: InstallPlan) -> tuple[frozenset[str], lis
         found = python.find(names) if python else None
         choice = found.name if found else None
         if stack and recipe.name in stack.packages:
-            if target.managed or not keeps_torch(plan, target):
+            if environment.managed or not keeps_torch(plan, environment):
                 choice = stack.distribution_of(recipe.name)
         elif step and not (found and step.action is Action.PRESENT):
             choice = name_of(step.requirement) if step.requirement else next(iter(names), None)
@@ -241,28 +311,37 @@ def conflicting_distributions(planned: InstallPlan) -> tuple[frozenset[str], lis
 
 def displaced_by(planned: InstallPlan, rivals: frozenset[str], chosen: Sequence[str]) -> list[str]:
     """An old stack's packages, a rival and what it overwrote, and a broken one."""
-    target, plan = planned.target, planned.plan
-    if not (target.interpreter and target.python.version == plan.python):
+    environment, plan = planned.target, planned.plan
+    if not (environment.interpreter and environment.python.version == plan.python):
         return []
-    there = {name for name, found in target.python.distributions.items() if found.own}
-    names = {name_of(s.requirement) for s in plan.steps if s.requirement and is_broken(s, target)}
+    there = {name for name, found in environment.python.distributions.items() if found.own}
+    names = {
+        name_of(s.requirement) for s in plan.steps if s.requirement and is_broken(s, environment)
+    }
     for step in plan.steps:
-        if step.action is Action.INSTALL and torch_guard.mismatch_of(step.recipe, target.python):
+        if step.action is Action.INSTALL and torch_guard.mismatch_of(
+            step.recipe, environment.python
+        ):
             names |= set(torch_guard.names_of(step.recipe))
     for step in plan.steps:  # another variant's distribution may have the same files
-        kept = target.record.components.get(step.name) if target.record else None
-        if kept and kept.variant != step.variant.name and kept.distribution in target.ours:
+        kept = environment.record.components.get(step.name) if environment.record else None
+        if kept and kept.variant != step.variant.name and kept.distribution in environment.ours:
             names |= {str(kept.distribution)} - set(
                 map(canonicalize_name, step.variant.distributions)
             )
-    stays = keeps_torch(plan, target)
+    stays = keeps_torch(plan, environment)
     for recipe in planned.catalog.recipes.mentioning("same-as"):
         twins = {canonicalize_name(n) for variant in recipe.variants for n in variant.distributions}
         is_torchs = any(variant.from_stack for variant in recipe.variants)
-        if twins & rivals & there and not (is_torchs and stays and not target.managed):
+        if twins & rivals & there and not (is_torchs and stays and not environment.managed):
             names |= twins & {*rivals, *chosen}
-    if plan.stack and target.record and target.record.stack != plan.stack.name and not stays:
-        names |= set(target.record.stack_distributions)
+    if (
+        plan.stack
+        and environment.record
+        and environment.record.stack != plan.stack.name
+        and not stays
+    ):
+        names |= set(environment.record.stack_distributions)
     return sorted(names & there)
 
 
@@ -272,12 +351,14 @@ def displaced_by(planned: InstallPlan, rivals: frozenset[str], chosen: Sequence[
 def differences(planned: InstallPlan, python: Interpreter) -> tuple[list[Pin], list[str]]:
     """The pins that `python` lacks, and what gfxsmith once put there that the lock has not."""
     assert planned.locks is not None
-    target, pins = planned.target, planned.locks.pins
+    environment, pins = planned.target, planned.locks.pins
     displaced = displaced_by(planned, *conflicting_distributions(planned))
-    missing = [p for p in pins if p["name"] in displaced or not has_pin(python, target, p)]
+    missing = [p for p in pins if p["name"] in displaced or not has_pin(python, environment, p)]
     wanted = {"pip", *built_by(planned.plan), *planned.locks.lock.kept, *(p["name"] for p in pins)}
-    upgraded = map(python.distributions.get, target.record.upgraded if target.record else ())
-    users = (*dependencies.user_packages(python, target.ours), *filter(None, upgraded))
+    upgraded = map(
+        python.distributions.get, environment.record.upgraded if environment.record else ()
+    )
+    users = (*dependencies.user_packages(python, environment.ours), *filter(None, upgraded))
     pending = [distribution for distribution in users if distribution.name not in wanted]
     for distribution in pending:  # what the user installed stays, and keeps what it needs
         wanted.add(distribution.name)
@@ -287,24 +368,29 @@ def differences(planned: InstallPlan, python: Interpreter) -> tuple[list[Pin], l
     return missing, [name for name in own if name not in wanted or name in displaced]
 
 
-def install_pins(
-    planned: InstallPlan, staging: Transaction, python: Interpreter, tools: Services, emit: Sink
+def _install_pins(
+    planned: InstallPlan,
+    transaction: Transaction,
+    python: Interpreter,
+    services: Services,
+    emit: Sink,
 ) -> None:
     assert planned.locks is not None
     missing, surplus = differences(planned, python)
-    if loose := [p["name"] for p in missing if is_source(p) and not tools.is_pinned_whole(p)]:
+    if loose := [p["name"] for p in missing if is_source(p) and not services.is_pinned_whole(p)]:
         text = f"the lock does not pin the tools that build {listed(loose)}"
         emit(WarningEvent(f"{text}; gfxsmith lock adds them"))
     _announce(planned, python, missing, surplus, emit)
-    located = tools.pins.located(missing, python)
+    located = services.pins.located(missing, python)
     replaced = (python.find([pin["name"]]) for pin in missing)
     if leaving := sorted({*surplus, *(found.name for found in replaced if found and found.own)}):
-        staging.uninstall(leaving)
+        transaction.uninstall(leaving)
     if located:
         added = {pin["name"]: pin.get("version", "") for pin in located}
         emit(Started("installing", listed(list(added))))
-        install = partial(staging.install, changes=Changes(added, {}))
-        tools.resuming.install(install, InstallSpec((), pinned=located), added, python)
+        services.resuming.install(
+            transaction, InstallSpec((), pinned=located), Changes(added, {}), python
+        )
 
 
 def _announce(
@@ -319,3 +405,43 @@ def _announce(
         emit(Note(f"Your own packages stay, though they are not in the lock: {listed(beside)}."))
     if taken := [f"{p['name']} {users[p['name']]}" for p in missing if p["name"] in users]:
         emit(WarningEvent(f"the lock's packages replace your own {', '.join(taken)}"))
+
+
+def _refuse_a_torch_without_rocm(plan: Plan, before: Interpreter, python: Interpreter) -> None:
+    if not (plan.stack and python.torch) or python.torch.hip:
+        return
+    if any(step.name == TORCH for step in plan.steps):
+        raise ResolveError(
+            f"stack {plan.stack.name} gave torch {python.torch.version}, which is not a ROCm build",
+            hint="fix the stack's index and versions",
+        )
+    if not before.torch:
+        raise ResolveError(
+            f"a package brought in torch {python.torch.version}, which is not a ROCm build",
+            hint="add torch to the components",
+        )
+
+
+def _carried_over(
+    users: Sequence[Distribution], old: Environment, executable: Path, uv: Uv
+) -> list[str]:
+    """Give another Python the user's packages. Returns what they need under that Python alone."""
+    directory = executable.parent.parent
+    compiled = [dependencies.as_requirement(d) for d in users if not dependencies.is_portable(d)]
+    portable = [each.metadata for each in users if dependencies.is_portable(each)]
+    carrying.carry_packages(old.python.prefix, directory, portable)
+    relocating.repoint_scripts(
+        directory / "bin", lambda path: path == old.path / "bin", directory / "bin"
+    )
+    if compiled:
+        uv.install_exactly(executable, InstallSpec(compiled))
+    python = read_venv(directory)
+    before = {name for each in users for name, _ in needs_of(old.python, each)}
+    needs = (need for each in python.distributions.values() for need in needs_of(python, each))
+    return [str(need) for name, need in needs if name not in before or name in old.ours]
+
+
+def still_installed(environment: Environment) -> tuple[str, ...]:
+    """The `packages` of an earlier install, which hold where this one gives no list of its own."""
+    recorded = environment.record.packages if environment.record else ()
+    return tuple(text for text in recorded if environment.python.find([name_of(text)]))

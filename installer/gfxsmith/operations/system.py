@@ -50,9 +50,9 @@ def machine(settings: Settings) -> Machine:
     return site_for(settings).machine
 
 
-def system_names(settings: Settings, folders: Iterable[Path] = ()) -> dict[str, str]:
+def system_names(settings: Settings, directories: Iterable[Path] = ()) -> dict[str, str]:
     """What a recipe may list under build.system and run.system, with what each is."""
-    return _names(load_facts([*settings.recipes, *folders]))
+    return _names(load_facts([*settings.recipes, *directories]))
 
 
 def prerequisites(
@@ -107,7 +107,7 @@ def run_with_consent(remedy: SystemFix, settings: Settings, emit: Sink, confirm:
         raise ResolveError(lack, hint=f"nothing is run under --sysroot; it needs:\n{commands}")
     if settings.offline and any(need.packages for need in remedy.needs):
         raise FetchError(lack, hint=f"leave out --offline, or have these run:\n{commands}")
-    question = f"This machine lacks {remedy.lacking}. These commands mend that:\n\n{commands}\n"
+    question = f"This machine lacks {remedy.lacking}. These commands fix that:\n\n{commands}\n"
     if settings.yes:
         emit(Note(question))
     elif not confirm(f"{question}\nRun them{'' if remedy.machine.is_root else ' with sudo'}?"):
@@ -181,11 +181,11 @@ def _names(facts: Facts) -> dict[str, str]:
 # Gathers what the system layer needs to know, from the settings, detection and a plan.
 
 
-def site_for(settings: Settings, recipe_folders: Iterable[Path] = ()) -> Site:
+def site_for(settings: Settings, recipe_directories: Iterable[Path] = ()) -> Site:
     if settings.sysroot and not exists(settings.sysroot):
-        hint = "name a folder that holds a machine's etc/ and sys/"
+        hint = "name a directory that holds a machine's etc/ and sys/"
         raise UsageError(f"there is no sysroot at {settings.sysroot}", hint=hint)
-    facts = load_facts([*settings.recipes, *recipe_folders])
+    facts = load_facts([*settings.recipes, *recipe_directories])
     machine = read_machine(facts, settings.environ, settings.sysroot)
     return Site(facts, machine, settings.sysroot or Path("/"), settings.environ, settings.mirrors)
 
@@ -237,5 +237,5 @@ def _uvs(version: str, settings: Settings) -> bool:
     """uv prefers a Python that it has installed to the distribution's."""
     environ = settings.environ
     data = environ.get("XDG_DATA_HOME") or Path(environ.get("HOME", "/"), ".local/share")
-    folder = Path(environ.get("UV_PYTHON_INSTALL_DIR") or Path(data, "uv/python"))
-    return any(folder.glob(f"cpython-{version}.*"))
+    directory = Path(environ.get("UV_PYTHON_INSTALL_DIR") or Path(data, "uv/python"))
+    return any(directory.glob(f"cpython-{version}.*"))

@@ -13,9 +13,9 @@ from gfxsmith.base.http import Net
 from gfxsmith.base.text import key_name
 from gfxsmith.catalog.stack import ROCM
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment.environment import find_environment
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.detect import archs_for
+from gfxsmith.operations.environments import find_environment
 from gfxsmith.operations.plan import plan_for
 from gfxsmith.operations.request import OWN_PYTHON
 from gfxsmith.operations.system import demands_of, needs_for, places_for, site_for, system_names
@@ -87,11 +87,11 @@ def _refuse_unknown(words: Sequence[str], known: Sequence[str], settings: Settin
 def _for_components(
     components: Sequence[str], settings: Settings, emit: Sink
 ) -> tuple[Site, Places, dict[str, list[str]]]:
-    target = find_environment(settings)
+    environment = find_environment(settings)
     if components:
-        planned = plan_for(target, replace(settings, components=tuple(components)), emit)
+        planned = plan_for(environment, replace(settings, components=tuple(components)), emit)
         return demands_of(planned, settings)
-    current = target.interpreter
+    current = environment.interpreter
     asked = re.search(r"3\.\d+", settings.python or "")
     version = asked[0] if asked else current.version if current else OWN_PYTHON
     return site_for(settings), places_for(settings, version, current), {}

@@ -5,25 +5,24 @@ from dataclasses import dataclass, replace
 
 from gfxsmith.base.errors import UsageError
 from gfxsmith.base.events import Confirm, Sink, decline, discard
-from gfxsmith.cache.local import using_cache
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment.environment import (
-    Environment,
-    bare_name,
-    find_environment,
-    installed_name,
-)
+from gfxsmith.environment.environment import Environment, bare_name, installed_name
 from gfxsmith.environment.record import Installed
 from gfxsmith.operations import system
 from gfxsmith.operations.catalog import catalog
-from gfxsmith.operations.install import InstallResult, carry_out, changing, still_installed
-from gfxsmith.operations.plan import InstallPlan, plan_for
+from gfxsmith.operations.environments import changing, find_environment
+from gfxsmith.operations.install import InstallResult, execute_plan
+from gfxsmith.operations.plan import InstallPlan, plan_for, refuse_without_compiler
 from gfxsmith.operations.record import run_variables
-from gfxsmith.operations.services import Services
-from gfxsmith.operations.sync import conflicting_distributions, displaced_by, resolve_packages
+from gfxsmith.operations.services import Services, using_cache
+from gfxsmith.operations.sync import (
+    conflicting_distributions,
+    displaced_by,
+    resolve_packages,
+    still_installed,
+)
 from gfxsmith.packages.stack_index import name_of
 from gfxsmith.planner.plan import Action, Plan, Step
-from gfxsmith.toolchain.providers import refuse_without_compiler
 
 _COMMIT_DIGITS = 12
 
@@ -53,17 +52,21 @@ def update(
             "an update leaves the locks behind, and GFXSMITH_LOCKED forbids that",
             hint="write new locks with gfxsmith lock, and install those",
         )
-    target = find_environment(settings)
-    if not (target.python and target.record and target.record.components):
+    environment = find_environment(settings)
+    if not (environment.python and environment.record and environment.record.components):
         raise UsageError(
-            f"gfxsmith has installed nothing in {target.path}", hint="start with gfxsmith install"
+            f"gfxsmith has installed nothing in {environment.path}",
+            hint="start with gfxsmith install",
         )
-    with using_cache(settings, emit) as settings, changing(settings, emit, target) as target:
-        tools = Services(_upgrading(names, target, settings), emit)
-        planned = plan_for(target, tools.settings, emit)
+    with (
+        using_cache(settings, emit) as settings,
+        changing(settings, emit, environment) as environment,
+    ):
+        services = Services(_upgrading(names, environment, settings), emit)
+        planned = plan_for(environment, services.settings, emit, services=services)
         refuse_without_compiler(planned.plan)
-        planned = replace(planned, plan=tools.with_sources(planned.plan))
-        packages = list(_packages(planned, tools, emit))
+        planned = replace(planned, plan=services.with_sources(planned.plan))
+        packages = list(_packages(planned, services, emit))
         planned = replace(planned, plan=_with_moves(planned.plan, {each.name for each in packages}))
         changes = [*_components(planned), *packages]
         if not (agree(planned, changes) and changes):
@@ -71,30 +74,32 @@ def update(
         system.install_prerequisites(
             system.missing_prerequisites(planned, settings), settings, emit, confirm
         )
-        return carry_out(planned, tools, emit)
+        return execute_plan(planned, services, emit)
 
 
-def _upgrading(texts: Sequence[str], target: Environment, settings: Settings) -> Settings:
+def _upgrading(texts: Sequence[str], environment: Environment, settings: Settings) -> Settings:
     """No component is asked for anew, so each keeps its variant and the options that it has."""
-    known = catalog(settings, target.record)
+    known = catalog(settings, environment.record)
     names = []
     for text in texts:
-        package = None if known.recipes.named(bare_name(text)) else target.python.find([text])
-        is_ours = package and package.name in target.ours
-        names.append(package.name if package and is_ours else installed_name(text, target, known))
+        package = None if known.recipes.named(bare_name(text)) else environment.python.find([text])
+        is_ours = package and package.name in environment.ours
+        names.append(
+            package.name if package and is_ours else installed_name(text, environment, known)
+        )
     return replace(settings, components=(), for_model=(), upgrade=tuple(names))
 
 
-def _packages(planned: InstallPlan, tools: Services, emit: Sink) -> Iterator[VersionChange]:
+def _packages(planned: InstallPlan, services: Services, emit: Sink) -> Iterator[VersionChange]:
     """As uv foresees them. For another Python it cannot, since there is nothing to ask yet."""
-    target = planned.target
-    if target.python.version != planned.plan.python:
+    environment = planned.target
+    if environment.python.version != planned.plan.python:
         return
-    packages = planned.packages or still_installed(target)
-    _, foreseen = resolve_packages(planned, target.python, packages, tools, emit)
+    packages = planned.packages or still_installed(environment)
+    _, foreseen = resolve_packages(planned, environment.python, packages, services, emit)
     displaced = displaced_by(planned, *conflicting_distributions(planned))
     for name in sorted({*foreseen.added, *foreseen.removed, *displaced}):
-        old, new = target.python.find([name]), foreseen.added.get(name)
+        old, new = environment.python.find([name]), foreseen.added.get(name)
         why = "removed, or installed anew" if name in displaced and not new else ""
         yield VersionChange(name, old.version if old else None, new, why)
 
@@ -110,12 +115,12 @@ def _with_moves(plan: Plan, moving: Collection[str]) -> Plan:
 
 
 def _components(planned: InstallPlan) -> Iterator[VersionChange]:
-    plan, target, record = planned.plan, planned.target, planned.target.record
+    plan, environment, record = planned.plan, planned.target, planned.target.record
     assert record is not None
     variables = run_variables(plan)
     facts = [
         VersionChange(
-            "Python", target.python.version, plan.python, "every package is installed anew"
+            "Python", environment.python.version, plan.python, "every package is installed anew"
         ),
         VersionChange("stack", record.stack, plan.stack.name if plan.stack else None),
         VersionChange("archs", ",".join(record.archs), ",".join(plan.build_for)),

@@ -11,28 +11,28 @@ from tempfile import TemporaryDirectory
 
 from gfxsmith.base.errors import GfxsmithError, UsageError, ValidationError
 from gfxsmith.base.events import Note, Sink, Started, WarningEvent, discard
-from gfxsmith.cache import local
 from gfxsmith.catalog.catalog import SMOKE, TORCH, Catalog
 from gfxsmith.catalog.recipe import Recipe, Variant
 from gfxsmith.config.load import NO_SIMULATOR
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment import torch_guard
-from gfxsmith.environment.environment import Environment, open_for_use
+from gfxsmith.environment.environment import Environment
 from gfxsmith.environment.record import Installed, Record, replace_record
 from gfxsmith.environment.report import Level, Report
 from gfxsmith.hardware.host import Detection
 from gfxsmith.hardware.simulator import Simulating, Simulator, find_simulator
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.detect import archs_for
-from gfxsmith.operations.plan import InstallPlan
+from gfxsmith.operations.environments import open_for_use
+from gfxsmith.operations.plan import InstallPlan, refuse_without_compiler
 from gfxsmith.operations.request import make_request
 from gfxsmith.operations.services import Services, chosen_simulator
+from gfxsmith.packages import interpreter
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.planner.plan import Action
 from gfxsmith.planner.solver import resolve
 from gfxsmith.toolchain.installed import runtime_prefixes
 from gfxsmith.toolchain.packaged import DEVEL
-from gfxsmith.toolchain.providers import refuse_without_compiler
 from gfxsmith.validate import formats
 from gfxsmith.validate.subject import Component, Subject
 
@@ -52,21 +52,27 @@ class VerifyResult:
 
 def verify(settings: Settings, emit: Sink = discard) -> VerifyResult:
     """Always runs the checks. Only a managed environment is written to, to store the results."""
-    target = open_for_use(settings, emit, trusting=True)
-    known = catalog(settings, target.record)
-    detection = archs_for(settings, target.record, emit, installing=False)
+    environment = open_for_use(settings, emit, trusting=True)
+    known = catalog(settings, environment.record)
+    detection = archs_for(settings, environment.record, emit, installing=False)
     with TemporaryDirectory(prefix="gfxsmith-") as scratch:
         kernel = None
-        if not (target.record or kernel_in(target.python)):
+        if not (environment.record or kernel_in(environment.python)):
             # only this case needs the builder
 
-            kernel = unpack_kernel(Path(scratch), target, known, settings, detection, emit)
+            kernel = unpack_kernel(Path(scratch), environment, known, settings, detection, emit)
         report = check_environment(
-            target, detection, known, settings, emit, kernel=kernel, verifying=True
+            environment, detection, known, settings, emit, kernel=kernel, verifying=True
         )
-    if target.managed and target.record and detection.build_for == target.record.archs:
-        replace_record(target.python.prefix, with_results(target.record, report, detection))
-    verified = VerifyResult(target, detection, report)
+    if (
+        environment.managed
+        and environment.record
+        and detection.build_for == environment.record.archs
+    ):
+        replace_record(
+            environment.python.prefix, with_results(environment.record, report, detection)
+        )
+    verified = VerifyResult(environment, detection, report)
     raise_on_failure(report, detection.build_for, settings, verified)
     return verified
 
@@ -75,7 +81,7 @@ def verify(settings: Settings, emit: Sink = discard) -> VerifyResult:
 
 
 def check_environment(
-    target: Environment,
+    environment: Environment,
     detection: Detection,
     catalog: Catalog,
     settings: Settings,
@@ -94,9 +100,9 @@ def check_environment(
     from gfxsmith.validate.run import validate  # numpy is slow to import
 
     emit(Started("validating", f"for {', '.join(detection.build_for)}"))
-    with subject_for(target, detection, catalog, settings, emit, kernel, verifying) as subject:
+    with subject_for(environment, detection, catalog, settings, emit, kernel, verifying) as subject:
         prefixes = (*filter(None, [compiler]), *subject.rocm_prefixes)
-        wanted = what_to_simulate(target, detection, prefixes, built, catalog, settings, emit)
+        wanted = what_to_simulate(environment, detection, prefixes, built, catalog, settings, emit)
         if wanted.simulator:  # its tree may have the only HIP runtime that there is
             prefixes = (*subject.rocm_prefixes, *prefixes, wanted.simulator.library.parent.parent)
             subject = replace(subject, rocm_prefixes=prefixes)
@@ -105,7 +111,7 @@ def check_environment(
 
 @contextmanager
 def subject_for(
-    target: Environment,
+    environment: Environment,
     detection: Detection,
     catalog: Catalog,
     settings: Settings,
@@ -113,15 +119,15 @@ def subject_for(
     kernel: Path | None = None,
     verifying: bool = True,
 ) -> Iterator[Subject]:
-    """Its scratch folder lasts as long as the block."""
-    python, record = target.python, target.record
+    """Its scratch directory lasts as long as the block."""
+    python, record = environment.python, environment.record
     recorded = [record.rocm_prefix] if record and record.rocm_prefix else []
     prefixes = (*recorded, *runtime_prefixes(settings.environ, settings.sysroot))
     # Checks choose devices by their numbers under the user's own masks, so ours is left out.
-    variables = target.variables(replace(detection, masked=True))
-    env = {**target.environ, **variables}
-    if not target.managed:
-        env = local.kept_in_cache(env, python, settings.cache_dir)
+    variables = environment.variables(replace(detection, masked=True))
+    env = {**environment.environ, **variables}
+    if not environment.managed:
+        env = interpreter.with_bytecode_cache(env, python, settings.cache_dir)
     with TemporaryDirectory(prefix="gfxsmith-") as scratch:
         yield Subject(
             python=python.executable,
@@ -132,19 +138,21 @@ def subject_for(
             kernel=kernel or kernel_in(python) or python.purelib / KERNEL_PACKAGE,
             components=tuple(
                 components_in(
-                    target, catalog, detection.build_for, emit, recorded_only=not verifying
+                    environment, catalog, detection.build_for, emit, recorded_only=not verifying
                 )
             ),
             scratch=Path(scratch),
             expects_own_gpu=verifying,
-            may_write_bytecode=target.managed or local.VARIABLE in env,
+            may_write_bytecode=environment.managed or interpreter.BYTECODE_VARIABLE in env,
             rocm_prefixes=tuple(dict.fromkeys(prefixes)),
-            unchecked=without_recipes(target, catalog, emit),
+            unchecked=without_recipes(environment, catalog, emit),
         )
 
 
 def kernel_in(python: Interpreter) -> Path | None:
-    return next(filter(Path.is_dir, (folder / KERNEL_PACKAGE for folder in python.site)), None)
+    return next(
+        filter(Path.is_dir, (directory / KERNEL_PACKAGE for directory in python.site)), None
+    )
 
 
 def gpus_of(detection: Detection) -> tuple[str, ...]:
@@ -166,7 +174,7 @@ def raise_on_failure(
         lines = [f"{c.name} on {c.arch} ({c.level}): {c.detail}" for c in failures]
         more = [f"and {len(lines) - _FAILURES_SHOWN} more"] * (len(lines) > _FAILURES_SHOWN)
         message = "validation failed: " + "\n".join([*lines[:_FAILURES_SHOWN], *more])
-        hint = "mend the cause above, and run the command again"
+        hint = "fix the cause above, and run the command again"
         if all(check.level is Level.SIMULATED for check in failures):
             hint += "; if you doubt the simulator, add --simulator none and check on a GPU"
         raise ValidationError(message, hint=hint, result=result)
@@ -179,7 +187,7 @@ def raise_on_failure(
 
 
 def components_in(
-    target: Environment,
+    environment: Environment,
     catalog: Catalog,
     archs: Sequence[str],
     emit: Sink,
@@ -187,38 +195,40 @@ def components_in(
     recorded_only: bool = False,
 ) -> Iterator[Component]:
     """Those that are recorded, and any others that the environment turns out to have."""
-    recorded = target.record.components if target.record else {}
+    recorded = environment.record.components if environment.record else {}
     for name in (name for name in catalog.recipes if name != SMOKE):
         component = None
         if name in recorded:
-            component = _recorded(catalog.recipes[name], recorded[name], target.python)
+            component = _recorded(catalog.recipes[name], recorded[name], environment.python)
         elif not recorded_only:
-            component = _found(catalog.recipes[name], target.python, emit)
+            component = _found(catalog.recipes[name], environment.python, emit)
         if component:
-            recipe, python = catalog.recipes[name], target.python
+            recipe, python = catalog.recipes[name], environment.python
             harmful = (
                 f for v in recipe.variants for f in torch_guard.harmful_files(v, python, archs)
             )
             misfit = next((f"{path.name} breaks it" for path in harmful), "")
             misfit = torch_guard.mismatch_of(recipe, python) or misfit
-            yield replace(component, misfit=misfit, fix=_fix(name, target, catalog))
+            yield replace(component, misfit=misfit, fix=_fix(name, environment, catalog))
 
 
-def _fix(name: str, target: Environment, catalog: Catalog) -> str:
+def _fix(name: str, environment: Environment, catalog: Catalog) -> str:
     """--into replaces a torch that is not for ROCm only if a stack is named."""
-    command, torch = f"gfxsmith install {name} {target.flag}", target.python.torch
-    if target.managed or not torch or torch.hip:
+    command, torch = f"gfxsmith install {name} {environment.flag}", environment.python.torch
+    if environment.managed or not torch or torch.hip:
         return command
-    stack = target.record and target.record.stack
+    stack = environment.record and environment.record.stack
     return f"{command} --stack {stack if stack in catalog.stacks else next(iter(catalog.stacks))}"
 
 
-def without_recipes(target: Environment, catalog: Catalog, emit: Sink) -> dict[str, str]:
+def without_recipes(environment: Environment, catalog: Catalog, emit: Sink) -> dict[str, str]:
     """Give the reason for each recorded component that cannot be checked."""
     names = (
-        sorted(target.record.components.keys() - catalog.recipes.keys()) if target.record else []
+        sorted(environment.record.components.keys() - catalog.recipes.keys())
+        if environment.record
+        else []
     )
-    why = "its recipe is gone; name its folder with --recipes"
+    why = "its recipe is gone; name its directory with --recipes"
     for name in names:
         emit(WarningEvent(f"{name} is not checked: {why}"))
     return dict.fromkeys(names, why)
@@ -264,7 +274,7 @@ def _likeliest(variants: Iterable[Variant], python: Interpreter) -> Variant:
 
 def _are_there(patterns: Iterable[str], python: Interpreter) -> bool:
     return all(
-        any(glob.glob(pattern, root_dir=folder, recursive=True) for folder in python.site)  # noqa: PTH207
+        any(glob.glob(pattern, root_dir=directory, recursive=True) for directory in python.site)  # noqa: PTH207
         for pattern in patterns
     )
 
@@ -289,8 +299,8 @@ def _component(
 
 
 def unpack_kernel(
-    folder: Path,
-    target: Environment,
+    directory: Path,
+    environment: Environment,
     catalog: Catalog,
     settings: Settings,
     detection: Detection,
@@ -299,14 +309,16 @@ def unpack_kernel(
     alone = replace(
         settings, components=(SMOKE,), options={}, for_model=(), training=False, python=None
     )
-    plan = resolve(make_request(alone, catalog, target, detection, emit), catalog)
+    plan = resolve(make_request(alone, catalog, environment, detection, emit), catalog)
     refuse_without_compiler(plan)
-    tools = Services(settings, emit)
-    builder = tools.builder(plan, target.python)
-    wheel = builder.wheel_for(plan.steps[-1], tools.toolchains.provide(plan, target.python), {})
+    services = Services(settings, emit)
+    builder = services.builder(plan, environment.python)
+    step, toolchain = plan.steps[-1], services.toolchain_for(plan, environment.python)
+    key = builder.key_for(step, toolchain, {})
+    wheel = builder.cached(step, key) or builder.build(step, toolchain, key)
     with zipfile.ZipFile(wheel.path) as archive:
-        archive.extractall(folder)
-    return folder / KERNEL_PACKAGE
+        archive.extractall(directory)
+    return directory / KERNEL_PACKAGE
 
 
 # Saves checks for a CI system.
@@ -338,7 +350,7 @@ def save(
 
 
 def what_to_simulate(
-    target: Environment,
+    environment: Environment,
     detection: Detection,
     prefixes: Sequence[Path],
     built: Collection[str],
@@ -350,29 +362,29 @@ def what_to_simulate(
     everything = settings.require == Level.SIMULATED
     if settings.simulator == NO_SIMULATOR:
         return Simulating(why_not="--simulator none turns the simulator off" * everything)
-    own = [folder / DEVEL for folder in target.python.site]
+    own = [directory / DEVEL for directory in environment.python.site]
     simulator = chosen_simulator(settings) or find_simulator([*own, *prefixes])
     has_gpus = set(detection.build_for) <= {gpu.runs_as for gpu in detection.in_use}
     if simulator or has_gpus or not everything:
         return Simulating(simulator, everything, frozenset(() if settings.locked else built))
     try:
-        return Simulating(_fetched(target, detection.build_for, catalog, settings, emit), True)
+        return Simulating(_fetched(environment, detection.build_for, catalog, settings, emit), True)
     except GfxsmithError as error:
         return Simulating(why_not=f"no simulator was found: {error.message}; {_NAME_ONE}")
 
 
 def _fetched(
-    target: Environment, archs: Sequence[str], catalog: Catalog, settings: Settings, emit: Sink
+    environment: Environment, archs: Sequence[str], catalog: Catalog, settings: Settings, emit: Sink
 ) -> Simulator:
     """It is in ROCm's development package. One release's simulator runs another's HIP."""
     from gfxsmith.operations.services import Services
 
-    recorded = target.record and target.record.stack
+    recorded = environment.record and environment.record.stack
     stacks = sorted(catalog.stacks.values(), key=lambda stack: stack.name != recorded)
     fitting = (s for s in stacks if s.toolchain and (not s.archs or set(archs) <= set(s.archs)))
     if not (stack := next(fitting, None)):
         raise GfxsmithError(f"no stack has a development package for {', '.join(archs)}")
-    toolchain = Services(settings, emit).toolchains.from_index(stack, archs, target.python)
+    toolchain = Services(settings, emit).toolchains.from_index(stack, archs, environment.python)
     assert toolchain.prefix is not None
     if not (simulator := find_simulator([toolchain.prefix])):
         raise GfxsmithError(f"the development package of {stack.name} has none")
@@ -415,6 +427,6 @@ def preflight_torch(
     if failures := Report(checks).failures:
         raise ValidationError(
             f"torch {python.torch.version} fails on {failures[0].detail}",
-            hint=f"{', '.join(builds)} was not built, as it could not have run; mend the cause "
+            hint=f"{', '.join(builds)} was not built, as it could not have run; fix the cause "
             "above (gfxsmith doctor looks for it), or take another --stack",
         )

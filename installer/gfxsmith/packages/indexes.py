@@ -58,11 +58,14 @@ def configured_indexes(
     uv = _UvSettings(environ)
     of_variables = list(uv.of_variables())
     of_project, tied = uv.of_project(project)
-    files = [*(folder / "uv/uv.toml" for folder in (config, *shared)), Path("/etc/uv/uv.toml")]
+    files = [
+        *(directory / "uv/uv.toml" for directory in (config, *shared)),
+        Path("/etc/uv/uv.toml"),
+    ]
     if named := environ.get("UV_CONFIG_FILE"):
         files = [Path(named)]
     of_uv = [each for p in filter(Path.is_file, files) for each in uv.of_table(read_toml(p), p)]
-    files = [*(folder / "pip/pip.conf" for folder in shared), Path("/etc/pip.conf")]
+    files = [*(directory / "pip/pip.conf" for directory in shared), Path("/etc/pip.conf")]
     files += [home / ".pip/pip.conf", config / "pip/pip.conf", prefix / "pip.conf"]
     pip = _pip_settings(files, environ)
     of_pip = list(_of_options({key: pip[key].split() for key in _PIP_INDEX_KEYS}, Path.cwd()))
@@ -119,8 +122,8 @@ class _UvSettings:
 
     def of_project(self, project: Path) -> tuple[list[Index], dict[str, str]]:
         """Return the indexes and the tied names of the nearest directory that has settings."""
-        for folder in (project, *project.parents):
-            own, shared = folder / "uv.toml", folder / "pyproject.toml"
+        for directory in (project, *project.parents):
+            own, shared = directory / "uv.toml", directory / "pyproject.toml"
             table = read_toml(shared).get("tool", {}).get("uv") if shared.is_file() else None
             if own.is_file() or table is not None:
                 found = list(self.of_table(read_toml(own), own)) if own.is_file() else []

@@ -14,11 +14,12 @@ from packaging.utils import canonicalize_name
 
 from gfxsmith.base import proc
 from gfxsmith.base.errors import UsageError
-from gfxsmith.base.files import text_at
+from gfxsmith.base.files import SCRIPTS_DIR, remove, text_at
 from gfxsmith.diagnose.errors import first_error
 
 _TIMEOUT_S = 60
 _WHAT = "name a venv, a conda environment, or the Python in one"
+BYTECODE_VARIABLE = "PYTHONPYCACHEPREFIX"
 
 
 # A Python, and what is installed for it.
@@ -47,7 +48,7 @@ class Distribution:
 
 @dataclass(frozen=True, slots=True)
 class Interpreter:
-    """`site` lists the folders that packages are found in, nearest first."""
+    """`site` lists the directories that packages are found in, nearest first."""
 
     executable: Path
     base_executable: Path
@@ -72,7 +73,7 @@ class Interpreter:
 
 
 def python_in(path: Path) -> Path:
-    """The interpreter that a folder or a file stands for."""
+    """The interpreter that a directory or a file stands for."""
     candidates = (path, path / "bin/python", path / "bin/python3")
     if python := next((candidate for candidate in candidates if candidate.is_file()), None):
         return python
@@ -80,7 +81,7 @@ def python_in(path: Path) -> Path:
 
 
 def inspect_python(python: Path, environ: Mapping[str, str]) -> Interpreter:
-    argv: proc.Argv = [python, "-B", proc.SCRIPTS / "interpreter.py"]
+    argv: proc.Argv = [python, "-B", SCRIPTS_DIR / "interpreter.py"]
     answer = proc.run(argv, env=environ, timeout_s=_TIMEOUT_S)
     try:
         facts = json.loads(answer.stdout.splitlines()[-1])
@@ -88,9 +89,11 @@ def inspect_python(python: Path, environ: Mapping[str, str]) -> Interpreter:
     except (IndexError, KeyError, TypeError, ValueError) as error:
         message = f"{python} does not run as Python 3: {first_error(answer.output)}"
         raise UsageError(message, hint=_WHAT) from error
-    folders = (Path(entry) for entry in facts["path"])
+    directories = (Path(entry) for entry in facts["path"])
     standard = (paths["stdlib"], paths["stdlib"] / "lib-dynload")
-    site = tuple(folder for folder in folders if folder.is_dir() and folder not in standard)
+    site = tuple(
+        directory for directory in directories if directory.is_dir() and directory not in standard
+    )
     return Interpreter(
         executable=Path(facts["executable"]),
         base_executable=Path(facts["base_executable"]).resolve(),
@@ -120,7 +123,7 @@ def read_venv(venv: Path) -> Interpreter:
     lines = (line for path in sorted(purelib.glob("*.pth")) for line in text_at(path).splitlines())
     added = (purelib / line.rstrip() for line in lines if not line.startswith(("#", "import")))
     site = tuple(dict.fromkeys([purelib, *filter(os.path.isdir, added)]))
-    torches = (_torch(folder / "torch") for folder in site)
+    torches = (_torch(directory / "torch") for directory in site)
     return Interpreter(
         executable=venv / "bin/python",
         base_executable=base,
@@ -137,27 +140,27 @@ def read_venv(venv: Path) -> Interpreter:
 
 
 def distributions_in(site: Iterable[Path], own: Iterable[Path]) -> dict[str, Distribution]:
-    mine = {folder.resolve() for folder in own}
+    mine = {directory.resolve() for directory in own}
     found: dict[str, Distribution] = {}
-    for folder in site:
-        for path in sorted([*folder.glob("*.dist-info"), *folder.glob("*.egg-info")]):
+    for directory in site:
+        for path in sorted([*directory.glob("*.dist-info"), *directory.glob("*.egg-info")]):
             name, _, version = path.stem.partition("-")
             if path.suffix == ".egg-info":  # its name may lack the version
                 version = PathDistribution(path).version or "0"
             if not name[:1].isalnum():  # such as ~orch, which an interrupted pip leaves
                 continue
             name = canonicalize_name(name)
-            found.setdefault(name, Distribution(name, version, path, folder.resolve() in mine))
+            found.setdefault(name, Distribution(name, version, path, directory.resolve() in mine))
     return found
 
 
-def _torch(folder: Path) -> Torch | None:
+def _torch(directory: Path) -> Torch | None:
     try:
-        text = (folder / "version.py").read_text(errors="replace")
+        text = (directory / "version.py").read_text(errors="replace")
     except OSError:
         return None
     values = dict(re.findall(r"""^(\w+)(?::.*?)? *= *['"](.*)['"]""", text, re.MULTILINE))
-    c10 = folder / "lib/libc10.so"
+    c10 = directory / "lib/libc10.so"
     return Torch(
         version=values.get("__version__", "0"),
         hip=values.get("hip"),
@@ -189,3 +192,23 @@ def behind_shim(version: str, environ: Mapping[str, str]) -> Path | None:
         return None
     found = shim.parents[1].glob(f"versions/{version}.*/bin/python{version}")
     return max(found, key=lambda path: (len(str(path)), path), default=None)
+
+
+# Byte code for an environment that has none, and that gfxsmith must not write to.
+#
+# uv installs without it, and compiling torch's source then costs seconds in every process.
+
+
+def with_bytecode_cache(
+    env: Mapping[str, str], python: Interpreter, cache_dir: Path
+) -> dict[str, str]:
+    """`env`, changed so that Python keeps its byte code in the cache, if that saves time."""
+    if not python.torch or any((site / "torch/__pycache__").is_dir() for site in python.site):
+        return dict(env)
+    writing = {name: value for name, value in env.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return writing | {BYTECODE_VARIABLE: str(cache_dir / "bytecode")}
+
+
+def forget_bytecode(directory: Path, cache_dir: Path) -> None:
+    """Drop the byte code of a directory that is about to go."""
+    remove(cache_dir / "bytecode" / directory.relative_to(directory.anchor))

@@ -65,12 +65,12 @@ class Pins:
     only_fetched: bool = False
     build_tools: dict[str, tuple[Pin, ...]] = field(default_factory=dict)
 
-    def portable(self, pins: Iterable[Pin], order: InstallSpec) -> tuple[Pin, ...]:
+    def portable(self, pins: Iterable[Pin], spec: InstallSpec) -> tuple[Pin, ...]:
         """With a sha256 for each file, no secret, path or date, and mirrors' addresses undone."""
         found = deepcopy(sorted(pins, key=lambda pin: pin["name"]))
         for pin in found:
             name = pin["name"]
-            if index := order.sources.get(name, order.index if name in order.owned else None):
+            if index := spec.sources.get(name, spec.index if name in spec.owned else None):
                 pin["index"] = without_secrets(index)
             for file in files_of(pin):
                 file["hashes"] = {"sha256": file["hashes"].get("sha256") or self._hashed(file)}
@@ -104,27 +104,27 @@ class Pins:
 
     def resolve(
         self,
-        order: InstallSpec,
+        spec: InstallSpec,
         python: Interpreter,
         preferred: Iterable[Pin],
         wheels_only: Sequence[str],
     ) -> list[Pin]:
         """Resolve an order. Local copies of public files give way to those that a lock can hold."""
-        if not order.requirements:
+        if not spec.requirements:
             return []
-        found = self.uv.pins(python, order, preferred, wheels_only=wheels_only)
-        local = [pin for pin in found if pin["name"] not in order.files and _is_local(pin)]
+        found = self.uv.pins(python, spec, preferred, wheels_only=wheels_only)
+        local = [pin for pin in found if pin["name"] not in spec.files and _is_local(pin)]
         if local and all(map(self._is_public, local)):
-            return self.uv.pins(python, order, preferred, wheels_only=wheels_only, remote=True)
+            return self.uv.pins(python, spec, preferred, wheels_only=wheels_only, remote=True)
         return found
 
     def wheel_of(self, pin: Pin, python: Interpreter) -> Path:
-        """Build a pinned source, once. The wheel lies in a folder named for its sha256."""
+        """Build a pinned source, once. The wheel lies in a directory named for its sha256."""
         if not self._made_for(pin, python):
             tools = self.build_tools.get(source_key(pin))
             tools = self._choose_tools(pin, python) if tools is None else tools
-            remove(folder := self._made_folder(pin, python))
-            with self._unpacked(pin) as source, publishing(folder) as pending:
+            remove(directory := self._made_folder(pin, python))
+            with self._unpacked(pin) as source, publishing(directory) as pending:
                 out = pending / "out"
                 located = self.located(tools, python)
                 wheel = build_wheel(source, located, out, self.uv, python, self.environ)
@@ -159,8 +159,8 @@ class Pins:
 
     def _choose_tools(self, pin: Pin, python: Interpreter) -> tuple[Pin, ...]:
         with self._unpacked(pin) as source:
-            order = InstallSpec(build_requirements(source, self.uv, python, self.environ))
-        return self.portable(self.resolve(order, python, (), wheels_only=[":all:"]), order)
+            spec = InstallSpec(build_requirements(source, self.uv, python, self.environ))
+        return self.portable(self.resolve(spec, python, (), wheels_only=[":all:"]), spec)
 
     def _is_public(self, pin: Pin) -> bool:
         public = {link.sha256 for link in self.links_for(pin["name"], PYPI)}
@@ -190,15 +190,17 @@ class Pins:
     @contextmanager
     def _unpacked(self, pin: Pin) -> Iterator[Path]:
         with TemporaryDirectory(prefix="gfxsmith-") as scratch:
-            folder = Path(scratch, pin["name"])
+            directory = Path(scratch, pin["name"])
             if "vcs" in pin:
-                self.git.clone(self._online(pin)["vcs"]["url"], pin["vcs"]["commit-id"], folder)
+                self.git.clone(self._online(pin)["vcs"]["url"], pin["vcs"]["commit-id"], directory)
             elif not (archive := self.downloads.kept(sha256 := sha256_of(next(files_of(pin))))):
                 url = next(files_of(self._online(pin)))["url"]
-                unpack(self.downloads.from_url(url, sha256), folder)
+                unpack(self.downloads.from_url(url, sha256), directory)
             else:
-                unpack(archive, folder)
-            yield folder / str((pin.get("vcs") or pin.get("archive") or {}).get("subdirectory", ""))
+                unpack(archive, directory)
+            yield directory / str(
+                (pin.get("vcs") or pin.get("archive") or {}).get("subdirectory", "")
+            )
 
     def _located(self, pin: Pin, python: Interpreter) -> Pin:
         kept = [self.downloads.kept(sha256_of(file)) for file in _wheels(pin)]
@@ -267,7 +269,7 @@ class Pins:
 
 
 def local_pin(name: str, paths: Sequence[Path]) -> Pin:
-    """Pin wheels that each lie in a folder named for their sha256."""
+    """Pin wheels that each lie in a directory named for their sha256."""
     wheels = [{"path": str(path), "hashes": {"sha256": path.parent.name}} for path in paths]
     return {"name": name, "version": paths[0].name.split("-")[1], "wheels": wheels}
 
@@ -326,11 +328,11 @@ def build_wheel(
 
 
 @contextmanager
-def _venv_with(order: InstallSpec, uv: Uv, python: Interpreter) -> Iterator[Path]:
+def _venv_with(spec: InstallSpec, uv: Uv, python: Interpreter) -> Iterator[Path]:
     with TemporaryDirectory(prefix="gfxsmith-") as scratch:
         executable = uv.venv(Path(scratch, "venv"), python.base_executable)
-        if order.requirements or order.pinned:
-            uv.install(executable, order)
+        if spec.requirements or spec.pinned:
+            uv.install(executable, spec)
         yield executable
 
 

@@ -98,7 +98,7 @@ def read_project(path: Path, extras: Sequence[str]) -> list[str]:
     found, pending = list(project.get("dependencies", ())), list(map(canonicalize_name, extras))
     for extra in pending:
         if extra not in optional:
-            raise UsageError(f"{path.name} has no extra {extra}", hint="mend run.requires-from")
+            raise UsageError(f"{path.name} has no extra {extra}", hint="fix run.requires-from")
         for text in optional[extra]:
             requirement = Requirement(text)
             if canonicalize_name(requirement.name) == canonicalize_name(project.get("name", "")):
@@ -147,5 +147,5 @@ def _requirement(text: str, where: str) -> str:
         raise UsageError(
             f"{where}: {redact(text)[:200]!r} is not a requirement",
             hint="write NAME>=VERSION or NAME @ URL; "
-            "install a folder of your own with gfxsmith run -- pip install",
+            "install a directory of your own with gfxsmith run -- pip install",
         ) from error

@@ -1,8 +1,9 @@
 """Takes over the downloads that uv cannot finish: it begins a broken file again, and we go on."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -18,6 +19,7 @@ from gfxsmith.packages.pylock import Pin, file_name, files_of, sha256_of
 from gfxsmith.packages.spec import Changes, InstallSpec
 from gfxsmith.packages.stack_index import DryRun, name_of, tie_to_stack
 from gfxsmith.packages.unhashed import fetch_closure, fitting
+from gfxsmith.packages.uv import Uv
 
 
 @dataclass(slots=True)
@@ -30,13 +32,28 @@ class _Fetching:
     python: Interpreter
     files: dict[str, Path] = field(default_factory=dict)
 
-    def closure(self, order: InstallSpec) -> Iterable[str]:
-        fetched = fetch_closure(order, self.stack, self.pins, self.python, {})
+    def closure(self, spec: InstallSpec) -> Iterable[str]:
+        fetched = fetch_closure(spec, self.stack, self.pins, self.python, {})
         self.files = {name: each.wheel for name, each in fetched.items()}
         return self.files
 
-    def added(self, order: InstallSpec, wheels_only: Sequence[str]) -> Iterable[str]:
-        return self.dry.added(replace(order, files=self.files), wheels_only)
+    def added(self, spec: InstallSpec, wheels_only: Sequence[str]) -> Iterable[str]:
+        return self.dry.added(replace(spec, files=self.files), wheels_only)
+
+
+class Installer(Protocol):
+    def install(self, spec: InstallSpec, changes: Changes) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class UvInstaller:
+    """Installs straight into the venv of a Python."""
+
+    uv: Uv
+    python: Path
+
+    def install(self, spec: InstallSpec, changes: Changes) -> None:
+        self.uv.install(self.python, spec)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +66,7 @@ class Resuming:
 
     def resolve(
         self,
-        order: InstallSpec,
+        spec: InstallSpec,
         stack: Stack | None,
         archs: Sequence[str],
         python: Interpreter,
@@ -63,7 +80,7 @@ class Resuming:
         if not mark.exists():
             try:
                 dry = DryRun(pins.uv, python.executable)
-                return tie_to_stack(dry, order, stack, archs, pins.downloads, unowned), dry.changes
+                return tie_to_stack(dry, spec, stack, archs, pins.downloads, unowned), dry.changes
             except FetchError as error:
                 name = uv.broken_download(error.message)
                 if not (name and stack and stack.index and stack.is_owner_of(name)):
@@ -71,22 +88,24 @@ class Resuming:
                 self._note(name, mark)
         assert stack is not None
         own = _Fetching(DryRun(pins.uv, python.executable), pins, stack, python)
-        order = tie_to_stack(own, order, stack, archs, pins.downloads, unowned)
-        return replace(order, files=own.files), own.dry.changes
+        spec = tie_to_stack(own, spec, stack, archs, pins.downloads, unowned)
+        return replace(spec, files=own.files), own.dry.changes
 
     def install(
         self,
-        install: Callable[[InstallSpec], None],
-        order: InstallSpec,
-        versions: Mapping[str, str],
+        installer: Installer,
+        spec: InstallSpec,
+        changes: Changes,
         python: Interpreter,
     ) -> None:
-        """`versions` has what the order adds to `python`, by name."""
+        """Make the changes, and take over each download that breaks off."""
+        versions = changes.added
         marks = {name: self.marks / f"{name}-{version}" for name, version in versions.items()}
         ours = {name for name, mark in marks.items() if mark.exists()}
         while True:
             try:
-                return install(self._with_our_files(order, {n: versions[n] for n in ours}, python))
+                with_files = self._with_our_files(spec, {n: versions[n] for n in ours}, python)
+                return installer.install(with_files, changes)
             except FetchError as error:
                 broken = uv.broken_download(error.message)
                 if not broken or broken in ours or broken not in versions:
@@ -101,21 +120,21 @@ class Resuming:
         mark.touch()
 
     def _with_our_files(
-        self, order: InstallSpec, versions: Mapping[str, str], python: Interpreter
+        self, spec: InstallSpec, versions: Mapping[str, str], python: Interpreter
     ) -> InstallSpec:
-        if order.pinned:
-            pinned = [self._fetched(p) if p["name"] in versions else p for p in order.pinned]
-            return replace(order, pinned=pinned)
-        direct = {name_of(text) for text in order.requirements if Requirement(text).url}
-        files = dict(order.files)
+        if spec.pinned:
+            pinned = [self._fetched(p) if p["name"] in versions else p for p in spec.pinned]
+            return replace(spec, pinned=pinned)
+        direct = {name_of(text) for text in spec.requirements if Requirement(text).url}
+        files = dict(spec.files)
         for name in sorted(versions.keys() - direct - files.keys()):
-            index = order.sources.get(name, order.index if name in order.owned else None)
-            links = self.pins.links_for(name, index, flat=order.index_is_flat and bool(index))
+            index = spec.sources.get(name, spec.index if name in spec.owned else None)
+            links = self.pins.links_for(name, index, flat=spec.index_is_flat and bool(index))
             link = fitting(links, python).get(Version(versions[name]))
             if link and link.name.endswith(".whl") and not link.url.startswith("file:"):
                 files[name] = self.pins.downloads.from_link(link)
         exact = [f"{name}=={versions[name]}" for name in files.keys() & versions.keys()]
-        return replace(order, requirements=[*order.requirements, *exact], files=files)
+        return replace(spec, requirements=[*spec.requirements, *exact], files=files)
 
     def _fetched(self, pin: Pin) -> Pin:
         wheels = [f for f in files_of(pin) if "url" in f and file_name(f).endswith(".whl")]

@@ -54,45 +54,45 @@ class Changes:
 
 @contextmanager
 def spec_files(
-    order: InstallSpec, extra: Sequence[Index], *, index_has_others: bool = False
+    spec: InstallSpec, extra: Sequence[Index], *, index_has_others: bool = False
 ) -> Iterator[tuple[Path, list[str]]]:
-    """A folder with the files of an order, and the arguments that name them.
+    """A directory with the files of an order, and the arguments that name them.
 
     The first argument is the file with the requirements. `extra` are the user's own indexes.
     """
     with tempfile.TemporaryDirectory(prefix="gfxsmith-") as scratch:
-        folder = Path(scratch)
-        documents = {"pyproject.toml": _project(order, extra, index_has_others)}
-        if order.pinned:
-            documents["pylock.toml"] = pylock_of(order.pinned)
+        directory = Path(scratch)
+        documents = {"pyproject.toml": _project(spec, extra, index_has_others)}
+        if spec.pinned:
+            documents["pylock.toml"] = pylock_of(spec.pinned)
         for name, document in documents.items():
-            (folder / name).write_text(tomli_w.dumps(document), encoding="utf-8")
+            (directory / name).write_text(tomli_w.dumps(document), encoding="utf-8")
         arguments = [list(documents)[-1]]
-        if lines := [*order.constraints, *order.hashes]:
-            (folder / "constraints").write_text("\n".join(lines), encoding="utf-8")
+        if lines := [*spec.constraints, *spec.hashes]:
+            (directory / "constraints").write_text("\n".join(lines), encoding="utf-8")
             arguments += ["--constraints", "constraints"]
-        if order.upgrade is not None:
-            arguments += [f"--upgrade-package={name}" for name in order.upgrade] or ["--upgrade"]
-        yield folder, arguments
+        if spec.upgrade is not None:
+            arguments += [f"--upgrade-package={name}" for name in spec.upgrade] or ["--upgrade"]
+        yield directory, arguments
 
 
 def _project(
-    order: InstallSpec, extra: Sequence[Index], index_has_others: bool
+    spec: InstallSpec, extra: Sequence[Index], index_has_others: bool
 ) -> dict[str, object]:
     """Only a project file can tie a name to one index, and only for a direct requirement."""
-    tied = dict.fromkeys(order.owned, order.index) if order.index else {}
-    tied |= order.sources
-    flat = {order.index} if order.index_is_flat else set()
-    for name, path in order.files.items():
+    tied = dict.fromkeys(spec.owned, spec.index) if spec.index else {}
+    tied |= spec.sources
+    flat = {spec.index} if spec.index_is_flat else set()
+    for name, path in spec.files.items():
         tied[name] = path.parent.as_uri()
         flat.add(tied[name])
-    urls = dict.fromkeys(filter(None, (order.index, *tied.values())))
+    urls = dict.fromkeys(filter(None, (spec.index, *tied.values())))
     titles = {url: f"index-{number}" for number, url in enumerate(urls)}
     indexes: list[dict[str, object]] = [
         # AMD's and PyTorch's indexes are buckets, which answer 403 for a name that they lack.
         # AMD's gives no upload times, so that the user's exclude-newer would hide all of it.
         {"name": title, "url": url, "ignore-error-codes": [403], "exclude-newer": False}
-        | {"explicit": not (index_has_others and url == order.index)}
+        | {"explicit": not (index_has_others and url == spec.index)}
         | {"format": "flat" if url in flat else "simple"}
         for url, title in titles.items()
     ]
@@ -101,13 +101,13 @@ def _project(
         | {"format": "flat" if index.flat else "simple"}
         for number, index in enumerate(extra)
     )
-    sources = {name: {"index": titles[tied[name]]} for name in sorted(tied.keys() & order.names)}
+    sources = {name: {"index": titles[tied[name]]} for name in sorted(tied.keys() & spec.names)}
     scoped = [
         {"package": {"name": name}, "dependencies": list(ignored)}
-        for name, ignored in order.ignored.items()
+        for name, ignored in spec.ignored.items()
     ]
-    excluded = [*sorted(order.excluded), *scoped]
+    excluded = [*sorted(spec.excluded), *scoped]
     return {
-        "project": {"name": PROJECT, "version": "0", "dependencies": order.requirements},
+        "project": {"name": PROJECT, "version": "0", "dependencies": spec.requirements},
         "tool": {"uv": {"index": indexes, "sources": sources, "exclude-dependencies": excluded}},
     }

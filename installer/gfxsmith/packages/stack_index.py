@@ -44,10 +44,10 @@ def not_hosted(net: Net, stack: Stack | None, names: Iterable[str]) -> frozenset
 
 
 class Resolver(Protocol):
-    def closure(self, order: InstallSpec) -> Iterable[str]:
+    def closure(self, spec: InstallSpec) -> Iterable[str]:
         """Name the packages that the order leads to, looking at its index first."""
 
-    def added(self, order: InstallSpec, wheels_only: Sequence[str]) -> Iterable[str]:
+    def added(self, spec: InstallSpec, wheels_only: Sequence[str]) -> Iterable[str]:
         """Resolve the order, and name what it would install."""
 
 
@@ -59,17 +59,17 @@ class DryRun:
     python: Path
     changes: Changes = field(default_factory=lambda: Changes({}, {}))
 
-    def closure(self, order: InstallSpec) -> Iterable[str]:
-        return self.uv.closure(self.python, order)
+    def closure(self, spec: InstallSpec) -> Iterable[str]:
+        return self.uv.closure(self.python, spec)
 
-    def added(self, order: InstallSpec, wheels_only: Sequence[str]) -> Iterable[str]:
-        self.changes = self.uv.changes(self.python, order, wheels_only=wheels_only)
+    def added(self, spec: InstallSpec, wheels_only: Sequence[str]) -> Iterable[str]:
+        self.changes = self.uv.changes(self.python, spec, wheels_only=wheels_only)
         return self.changes.added
 
 
 def tie_to_stack(
     resolver: Resolver,
-    order: InstallSpec,
+    spec: InstallSpec,
     stack: Stack | None,
     archs: Sequence[str],
     downloads: Downloads,
@@ -77,43 +77,43 @@ def tie_to_stack(
 ) -> InstallSpec:
     """Resolve an order, with every owned package that it leads to tied to the stack's index."""
     if not stack:
-        resolver.added(order, ())
-        return order
+        resolver.added(spec, ())
+        return spec
 
     def owned_among(names: Iterable[str]) -> frozenset[str]:
         return frozenset(filter(stack.is_owner_of, names)).difference(
-            unowned, order.excluded, order.sources
+            unowned, spec.excluded, spec.sources
         )
 
     pinned = (for_archs(text, archs) for text in (*stack.packages.values(), *stack.pins))
     pins: dict[str, str] = {canonicalize_name(pin.name): str(pin) for pin in pinned}
     if not stack.index:
-        added = owned_among(resolver.added(order, sorted(owned_among(pins))))
-        if strangers := sorted(added - _by_url(order)) if stack.companions_of else []:
+        added = owned_among(resolver.added(spec, sorted(owned_among(pins))))
+        if strangers := sorted(added - _by_url(spec)) if stack.companions_of else []:
             raise _no_build(strangers[0], stack, "no index is known for that torch")
-        return order
-    exact = [text for text in order.requirements if "==" in text]
-    owned = owned_among(order.names) - _by_url(order)
+        return spec
+    exact = [text for text in spec.requirements if "==" in text]
+    owned = owned_among(spec.names) - _by_url(spec)
     while True:
         if stack.companions_of:
             for name in owned & pins.keys() - {TORCH}:
                 pins[name] = _companion(pins[name], stack, downloads)
         roots = [pins.get(name, name) for name in sorted(owned)]
         roots += (text for text in exact if name_of(text) in owned and text not in roots)
-        own = replace(order, index=stack.index, owned=owned, index_is_flat=stack.flat)
+        own = replace(spec, index=stack.index, owned=owned, index_is_flat=stack.flat)
         if roots:
             alone = replace(own, requirements=roots, constraints=(), sources={}, hashes=())
             owned |= owned_among(resolver.closure(alone))
-        requirements = list(dict.fromkeys([*order.requirements, *roots, *sorted(owned)]))
+        requirements = list(dict.fromkeys([*spec.requirements, *roots, *sorted(owned)]))
         tied = replace(own, requirements=requirements, owned=owned)
         added = owned_among(resolver.added(tied, sorted(pins.keys() - owned)))
-        if not (strays := added - owned - _by_url(order)):
+        if not (strays := added - owned - _by_url(spec)):
             return tied
         owned |= strays
 
 
-def _by_url(order: InstallSpec) -> set[str]:
-    return {name_of(text) for text in order.requirements if Requirement(text).url}
+def _by_url(spec: InstallSpec) -> set[str]:
+    return {name_of(text) for text in spec.requirements if Requirement(text).url}
 
 
 def _companion(text: str, stack: Stack, downloads: Downloads) -> str:

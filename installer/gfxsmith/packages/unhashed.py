@@ -55,7 +55,7 @@ def fitting(links: Iterable[Link], python: Interpreter) -> dict[Version, Link]:
 
 
 def fetch_closure(
-    order: InstallSpec,
+    spec: InstallSpec,
     stack: Stack,
     pins: Pins,
     python: Interpreter,
@@ -64,7 +64,7 @@ def fetch_closure(
     """Fetch the order's requirements from its index, with all that they need of the owned names."""
     found: dict[str, DownloadedWheel] = {}
     seen: set[tuple[str, str]] = set()
-    pending = list(map(Requirement, order.requirements))
+    pending = list(map(Requirement, spec.requirements))
     while pending:
         # What names its version goes first, so that a looser requirement takes that one.
         pending.sort(key=lambda requirement: "==" in str(requirement.specifier))
@@ -74,7 +74,7 @@ def fetch_closure(
             for other in pending:
                 if canonicalize_name(other.name) == name:
                     wanted.specifier &= other.specifier
-            found[name] = _fetch(wanted, order, pins, python, earlier.get(name))
+            found[name] = _fetch(wanted, spec, pins, python, earlier.get(name))
         for extra in ("", *wanted.extras):
             if (name, extra) not in seen:
                 seen.add((name, extra))
@@ -84,20 +84,20 @@ def fetch_closure(
                     for need in needs
                     if stack.is_owner_of(need.name)
                     and canonicalize_name(need.name)
-                    not in {*order.excluded, *order.ignored.get(name, ())}
+                    not in {*spec.excluded, *spec.ignored.get(name, ())}
                 )
     return found
 
 
 def _fetch(
-    wanted: Requirement, order: InstallSpec, pins: Pins, python: Interpreter, earlier: Pin | None
+    wanted: Requirement, spec: InstallSpec, pins: Pins, python: Interpreter, earlier: Pin | None
 ) -> DownloadedWheel:
     name = canonicalize_name(wanted.name)
-    offered = fitting(pins.links_for(name, order.index, flat=order.index_is_flat), python)
+    offered = fitting(pins.links_for(name, spec.index, flat=spec.index_is_flat), python)
     versions = list(wanted.specifier.filter(offered))
     if not versions:
         raise ResolveError(
-            f"cannot resolve the stack's packages: {redact(str(order.index))} has no "
+            f"cannot resolve the stack's packages: {redact(str(spec.index))} has no "
             f"{name}{wanted.specifier} for Python {python.version}",
             hint="check that name and version, or try another --stack",
         )

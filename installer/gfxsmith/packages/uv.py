@@ -88,19 +88,19 @@ class Uv:
         if net.offline:
             self._env["UV_OFFLINE"] = "1"
 
-    def venv(self, folder: Path, python: str | Path) -> Path:
+    def venv(self, directory: Path, python: str | Path) -> Path:
         """Make a venv, and return its Python. uv downloads a version that the machine lacks."""
-        self._run(["venv", "--no-project", "--python", python, folder], f"get Python {python}")
-        return folder / "bin/python"
+        self._run(["venv", "--no-project", "--python", python, directory], f"get Python {python}")
+        return directory / "bin/python"
 
     @staticmethod
-    def let_see(venv: Path, folders: Sequence[Path]) -> None:
-        """Let a venv import from other site folders, after its own."""
+    def let_see(venv: Path, directories: Sequence[Path]) -> None:
+        """Let a venv import from other site directories, after its own."""
         (site,) = venv.glob("lib/*/site-packages")
-        lines = (f"import site; site.addsitedir({str(folder)!a})\n" for folder in folders)
+        lines = (f"import site; site.addsitedir({str(directory)!a})\n" for directory in directories)
         (site / "gfxsmith-target.pth").write_text("".join(lines))
 
-    def closure(self, python: Path, order: InstallSpec) -> list[str]:
+    def closure(self, python: Path, spec: InstallSpec) -> list[str]:
         """The names that the requirements lead to, looking at `order.index` and then at PyPI.
 
         No sdist runs but that of a requirement itself, which is tied to that index.
@@ -110,16 +110,16 @@ class Uv:
             *("--no-annotate", "--index-strategy=unsafe-first-match", "--only-binary=:all:"),
         ]
         from_sdist: set[str] = set()
-        with spec_files(self._mirrored(order), self.indexes, index_has_others=True) as (
-            folder,
+        with spec_files(self._mirrored(spec), self.indexes, index_has_others=True) as (
+            directory,
             arguments,
         ):
             while True:
                 flags = [*arguments, *(f"--no-binary={name}" for name in from_sdist)]
                 try:
-                    pins = self._run([*command, *flags], "resolve the stack's packages", folder)
+                    pins = self._run([*command, *flags], "resolve the stack's packages", directory)
                 except (ResolveError, FetchError) as error:  # AMD's `rocm` has no wheel
-                    named = order.names.intersection(NO_WHEELS.findall(error.message))
+                    named = spec.names.intersection(NO_WHEELS.findall(error.message))
                     if named <= from_sdist:
                         raise
                     from_sdist |= named
@@ -127,16 +127,16 @@ class Uv:
                     return [line.partition("==")[0] for line in pins.splitlines() if "==" in line]
 
     def changes(
-        self, python: Path, order: InstallSpec, *, wheels_only: Sequence[str] = ()
+        self, python: Path, spec: InstallSpec, *, wheels_only: Sequence[str] = ()
     ) -> Changes:
         """What `install` would do. It changes nothing."""
         flags = [f"--only-binary={name}" for name in wheels_only]
         flags += ["--dry-run", "--output-format", "json", "--break-system-packages"]
         refresh = [] if self._net.offline else ["--refresh"]
         try:
-            answer = self._install(python, order, flags + refresh * (order.upgrade is not None))
+            answer = self._install(python, spec, flags + refresh * (spec.upgrade is not None))
         except ResolveError:  # uv may have gone by a page that the index has since added to
-            answer = self._install(python, order, flags + refresh)
+            answer = self._install(python, spec, flags + refresh)
         changes = json.loads(answer)["changes"]
         added, removed = (
             {c["name"]: c.get("version") or "" for c in changes if c["action"] in actions}
@@ -147,7 +147,7 @@ class Uv:
     def pins(
         self,
         python: Interpreter,
-        order: InstallSpec,
+        spec: InstallSpec,
         preferred: Iterable[Pin],
         *,
         wheels_only: Sequence[str] = (),
@@ -166,13 +166,15 @@ class Uv:
             *([] if self._net.offline else ["--refresh"]),
             *(f"--only-binary={name}" for name in wheels_only),
         ]
-        with spec_files(self._mirrored(order), indexes) as (folder, arguments):
-            (folder / "pylock.toml").write_text(tomli_w.dumps(earlier), encoding="utf-8")
-            self._run([*command, *arguments], "resolve packages", folder)
-            found: list[Pin] = tomllib.loads(read_text(folder / "pylock.toml")).get("packages", [])
+        with spec_files(self._mirrored(spec), indexes) as (directory, arguments):
+            (directory / "pylock.toml").write_text(tomli_w.dumps(earlier), encoding="utf-8")
+            self._run([*command, *arguments], "resolve packages", directory)
+            found: list[Pin] = tomllib.loads(read_text(directory / "pylock.toml")).get(
+                "packages", []
+            )
         return found
 
-    def versions(self, python: Path, order: InstallSpec) -> dict[str, str]:
+    def versions(self, python: Path, spec: InstallSpec) -> dict[str, str]:
         """What the order resolves to today, whatever is installed."""
         command: proc.Argv = [
             "pip",
@@ -183,22 +185,22 @@ class Uv:
             "--no-annotate",
             *([] if self._net.offline else ["--refresh"]),
         ]
-        with spec_files(self._mirrored(order), self.indexes) as (folder, arguments):
-            lines = self._run([*command, *arguments], "resolve packages", folder).splitlines()
+        with spec_files(self._mirrored(spec), self.indexes) as (directory, arguments):
+            lines = self._run([*command, *arguments], "resolve packages", directory).splitlines()
         return dict(line.partition("==")[::2] for line in lines if "==" in line)
 
     def forget(self, names: Sequence[str]) -> None:
         self._run(["cache", "clean", *names], "clean uv's cache")
 
-    def install(self, python: Path, order: InstallSpec) -> None:
-        self._install(python, order, [])
+    def install(self, python: Path, spec: InstallSpec) -> None:
+        self._install(python, spec, [])
 
     def install_exactly(
-        self, python: Path, order: InstallSpec, *, prefix: Path | None = None
+        self, python: Path, spec: InstallSpec, *, prefix: Path | None = None
     ) -> None:
         """Install the requirements and nothing that they need; under `prefix`, if one is given."""
         place = ["--prefix", str(prefix)] if prefix else ["--reinstall"]
-        self._install(python, order, ["--no-deps", *place])
+        self._install(python, spec, ["--no-deps", *place])
 
     def uninstall(self, python: Path, names: Sequence[str]) -> None:
         self._run(["pip", "uninstall", "--python", python, *names], "remove packages")
@@ -210,27 +212,25 @@ class Uv:
             *("--no-cache", "--offline", "--python", python, "--out-dir", out, source),
         ]
 
-    def _install(self, python: Path, order: InstallSpec, flags: Sequence[str]) -> str:
-        with spec_files(self._mirrored(order), self.indexes) as (folder, arguments):
+    def _install(self, python: Path, spec: InstallSpec, flags: Sequence[str]) -> str:
+        with spec_files(self._mirrored(spec), self.indexes) as (directory, arguments):
             flags = [*flags, "--verify-hashes"]  # whatever the user's uv.toml says
             command: proc.Argv = ["pip", "install", "--python", python, *flags, "-r", *arguments]
-            if order.pinned and not self._net.offline:
+            if spec.pinned and not self._net.offline:
                 # A hash makes a cached file as good as new, though a mirror may say it is stale.
                 with suppress(GfxsmithError):
-                    return self._run([*command, "--offline"], "install packages", folder)
-            return self._run(command, "install packages", folder)
+                    return self._run([*command, "--offline"], "install packages", directory)
+            return self._run(command, "install packages", directory)
 
-    def _mirrored(self, order: InstallSpec) -> InstallSpec:
-        sources = {name: self._net.mirrored(url) for name, url in order.sources.items()}
-        return replace(
-            order, index=order.index and self._net.mirrored(order.index), sources=sources
-        )
+    def _mirrored(self, spec: InstallSpec) -> InstallSpec:
+        sources = {name: self._net.mirrored(url) for name, url in spec.sources.items()}
+        return replace(spec, index=spec.index and self._net.mirrored(spec.index), sources=sources)
 
-    def _run(self, arguments: proc.Argv, purpose: str, folder: Path = Path("/")) -> str:
-        """It never runs in the user's folder, where a project could configure it."""
+    def _run(self, arguments: proc.Argv, purpose: str, directory: Path = Path("/")) -> str:
+        """It never runs in the user's directory, where a project could configure it."""
         argv: proc.Argv = [find_uv_bin(), "--color", "never", "--no-progress", *arguments]
         shown = None
-        with proc.Child(argv, env=self._env, cwd=folder) as child:
+        with proc.Child(argv, env=self._env, cwd=directory) as child:
             while True:
                 finished = child.poll()
                 state = downloads(finished.stderr if finished else child.stderr_so_far())
@@ -290,7 +290,7 @@ def failure(purpose: str, output: str, *, offline: bool) -> GfxsmithError:
     if "No interpreter found" in output or "No download found" in output:
         kind = FetchError if offline else ResolveError
         return kind(message, hint="install that Python, or name another with --python")
-    return InstallError(message, hint="mend the cause above and run the command again")
+    return InstallError(message, hint="fix the cause above and run the command again")
 
 
 # Parts a package cache of format 1 from the environments whose files are hard links into it.

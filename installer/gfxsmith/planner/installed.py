@@ -1,16 +1,17 @@
 """Which steps of a plan an environment already has."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
+import platform
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
+from gfxsmith.base.errors import ResolveError
 from gfxsmith.base.events import Note, Sink
 from gfxsmith.base.files import json_digest
 from gfxsmith.catalog.catalog import SMOKE, TORCH
-from gfxsmith.config.settings import Settings
 from gfxsmith.environment import torch_guard
 from gfxsmith.environment.environment import Environment
 from gfxsmith.environment.report import Report
@@ -18,57 +19,87 @@ from gfxsmith.packages.dependencies import missing_extras
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.pylock import Pin, identity_of, is_direct
 from gfxsmith.planner.key import made_for, made_from, made_with
-from gfxsmith.planner.plan import Action, Plan, Step
-
-if TYPE_CHECKING:
-    from gfxsmith.lockfile.schema import Locks
+from gfxsmith.planner.plan import Action, PinnedWheel, Plan, Step
 
 
-def without_the_replaced(target: Environment, emit: Sink) -> Environment:
+def without_the_replaced(environment: Environment, emit: Sink) -> Environment:
     """A built component that the user has since replaced or removed is no longer ours to keep."""
-    if not target.record:
-        return target
-    components = dict(target.record.components)
-    for name, kept in target.record.components.items():
-        found = target.python.find([kept.distribution])
+    if not environment.record:
+        return environment
+    components = dict(environment.record.components)
+    for name, kept in environment.record.components.items():
+        found = environment.python.find([kept.distribution])
         if kept.key and name != SMOKE and (not found or found.version != kept.version):
             emit(Note(f"{name} was {'replaced' if found else 'removed'} since gfxsmith built it."))
             del components[name]
-    return replace(target, record=target.record.model_copy(update={"components": components}))
+    return replace(
+        environment, record=environment.record.model_copy(update={"components": components})
+    )
 
 
-def with_recorded_sources(plan: Plan, target: Environment, settings: Settings, emit: Sink) -> Plan:
-    """A ref stays at the commit that the environment has, unless it is to be upgraded."""
+@dataclass(frozen=True, slots=True)
+class StepPin:
+    """What a lock, or a look at a repository, has fixed for one variant of a component."""
 
-    def recorded(step: Step) -> Step:
-        kept = target.record.components.get(step.name) if target.record else None
-        if not (kept and step.variant.source):
-            return step
-        upgrade = settings.upgrade
-        if upgrade is not None and (not upgrade or step.name in upgrade):
-            from gfxsmith.operations.services import Services  # a plan needs it for nothing else
-
-            step = replace(step, named=True)
-            if kept.commit:
-                return Services(settings, emit).sources.pinned(step)
-        same = replace(step, commit=kept.commit, listed=kept.listed)
-        unchanged = json_digest(made_from(replace(same, options=kept.options))) == kept.made_from
-        return same if unchanged else step
-
-    return replace(plan, steps=tuple(map(recorded, plan.steps)))
+    variant: str | None
+    commit: str | None
+    listed: tuple[str, ...] | None
+    wheel: PinnedWheel | None = None
+    built_with: Mapping[str, str] = field(default_factory=dict)
 
 
-def mark_present(plan: Plan, target: Environment, locks: "Locks | None" = None) -> Plan:
-    if not target.interpreter or target.interpreter.version != plan.python:
+@dataclass(frozen=True, slots=True)
+class InstalledState:
+    """What is installed and pinned. The caller looks it up, so that planning needs no network.
+
+    `locked_packages` is None without a lock. `missing_wheels` are pinned ones that no cache has.
+    """
+
+    environment: Environment
+    upgrade: Collection[str] | None = None
+    steps: Mapping[str, StepPin] = field(default_factory=dict)
+    locked_packages: Sequence[Pin] | None = None
+    missing_wheels: Collection[PinnedWheel] = ()
+
+
+def apply_state(plan: Plan, state: InstalledState) -> Plan:
+    """Pin the plan's steps, and mark those that are present or have a pinned wheel."""
+    steps = tuple(_with_source(step, state) for step in plan.steps)
+    return _spare_builds(_mark_present(replace(plan, steps=steps), state), state.missing_wheels)
+
+
+def is_upgraded(name: str, upgrade: Collection[str] | None) -> bool:
+    """Tell whether a component is to move to its newest version. No names stand for all."""
+    return upgrade is not None and (not upgrade or name in upgrade)
+
+
+def _with_source(step: Step, state: InstalledState) -> Step:
+    """Keep a ref at the commit that the environment has, unless it is pinned to another."""
+    record, pin = state.environment.record, state.steps.get(step.name)
+    kept = record.components.get(step.name) if record and step.variant.source else None
+    if kept and is_upgraded(step.name, state.upgrade):
+        step = replace(step, named=True)
+    if pin and pin.variant == step.variant.name:
+        return replace(step, commit=pin.commit, listed=pin.listed, wheel=pin.wheel)
+    if not kept:
+        return step
+    same = replace(step, commit=kept.commit, listed=kept.listed)
+    unchanged = json_digest(made_from(replace(same, options=kept.options))) == kept.made_from
+    return same if unchanged else step
+
+
+def _mark_present(plan: Plan, state: InstalledState) -> Plan:
+    environment = state.environment
+    if not environment.interpreter or environment.interpreter.version != plan.python:
         return plan
     steps: list[Step] = []
     for step in plan.steps:
-        found = target.python.find(step.variant.distributions)
-        if is_broken(step, target):
+        found = environment.python.find(step.variant.distributions)
+        if is_broken(step, environment):
             steps.append(replace(step, why=f"{step.why}; it failed its last check"))
-        elif locks and not _is_as_locked(step, target, locks):
+        elif not _is_as_locked(step, state):
             steps.append(step)
-        elif _is_built(step, plan, target, steps) or _is_installed(step, plan, target):
+        elif _is_built(step, plan, environment, steps) or _is_installed(step, plan, environment):
             version = found.version.partition("+")[0] if found and step.variant.source else None
             version = version or (found.version if found else step.version)
             steps.append(replace(step, action=Action.PRESENT, version=version))
@@ -77,79 +108,82 @@ def mark_present(plan: Plan, target: Environment, locks: "Locks | None" = None) 
     return replace(plan, steps=tuple(steps))
 
 
-def is_broken(step: Step, target: Environment) -> bool:
+def is_broken(step: Step, environment: Environment) -> bool:
     """Asking by name for a component that `verify` found damaged installs it afresh."""
-    failures = Report(target.record.checks).failures if target.record else ()
+    failures = Report(environment.record.checks).failures if environment.record else ()
     return bool(step.asked and step.named) and any(check.name == step.name for check in failures)
 
 
-def has_pin(python: Interpreter, target: Environment, pin: Pin) -> bool:
+def has_pin(python: Interpreter, environment: Environment, pin: Pin) -> bool:
     """The files count. Only of what another tool put in a foreign environment, the version does."""
     found = python.find([pin["name"]])
-    if found and found.name == "pip" and not target.managed:
+    if found and found.name == "pip" and not environment.managed:
         return True
     if not found or found.version != pin.get("version", found.version):
         return False
-    recorded = target.record.pins.get(found.name) if target.record else None
-    if recorded or target.managed or is_direct(pin):
+    recorded = environment.record.pins.get(found.name) if environment.record else None
+    if recorded or environment.managed or is_direct(pin):
         return recorded == json_digest(identity_of(pin))
     return True
 
 
-def keeps_torch(plan: Plan, target: Environment) -> bool:
+def keeps_torch(plan: Plan, environment: Environment) -> bool:
     """Whether the torch that is there stays, even if it is to get more device code."""
-    python = target.interpreter
+    python = environment.interpreter
     step = next((step for step in plan.steps if step.name == TORCH), None)
     if not (python and python.torch and python.version == plan.python):
         return False
     return not (step and plan.stack) or (
-        _has_the_torch(plan, target) and not is_broken(step, target)
+        _has_the_torch(plan, environment) and not is_broken(step, environment)
     )
 
 
-def _is_as_locked(step: Step, target: Environment, locks: "Locks") -> bool:
-    found = target.python.find(step.variant.distributions)
-    kept = target.record.components.get(step.name) if target.record else None
+def _is_as_locked(step: Step, state: InstalledState) -> bool:
+    if state.locked_packages is None:
+        return True
+    environment = state.environment
+    found = environment.python.find(step.variant.distributions)
+    kept = environment.record.components.get(step.name) if environment.record else None
     if kept and step.wheel:
         return step.wheel.sha256 == kept.sha256
     if kept and step.variant.source:
-        return kept.built_with == locks.lock.built_with(step.name)
-    pins = (pin for pin in locks.pins if found and pin["name"] == found.name)
-    return all(has_pin(target.python, target, pin) for pin in pins)
+        return kept.built_with == state.steps[step.name].built_with
+    pins = (pin for pin in state.locked_packages if found and pin["name"] == found.name)
+    return all(has_pin(environment.python, environment, pin) for pin in pins)
 
 
-def _has_the_torch(plan: Plan, target: Environment) -> bool:
-    torch = target.python.torch
+def _has_the_torch(plan: Plan, environment: Environment) -> bool:
+    torch = environment.python.torch
     return bool(torch and torch.hip and plan.stack and plan.stack.allows(TORCH, torch.version))
 
 
-def _is_built(step: Step, plan: Plan, target: Environment, earlier: Sequence[Step]) -> bool:
-    found = target.python.find([step.variant.distribution])
-    kept = target.record.components.get(step.name) if target.record else None
+def _is_built(step: Step, plan: Plan, environment: Environment, earlier: Sequence[Step]) -> bool:
+    found = environment.python.find([step.variant.distribution])
+    kept = environment.record.components.get(step.name) if environment.record else None
     return bool(
         step.variant.source
         and found
         and kept
         and (kept.version, kept.variant) == (found.version, step.variant.name)
-        and kept.made_for == json_digest(made_for(step, plan.build_for, target.python))
+        and kept.made_for == json_digest(made_for(step, plan.build_for, environment.python))
         and (not step.named or kept.made_from == json_digest(made_from(step)))
-        and (not step.named or step.wheel or kept.made_with == made_with(step, target.environ))
+        and (not step.named or step.wheel or kept.made_with == made_with(step, environment.environ))
         and not any(
             s.name in step.variant.needs and s.action is not Action.PRESENT for s in earlier
         )
     )
 
 
-def _is_installed(step: Step, plan: Plan, target: Environment) -> bool:
-    python, torch = target.python, target.python.torch
+def _is_installed(step: Step, plan: Plan, environment: Environment) -> bool:
+    python, torch = environment.python, environment.python.torch
     if step.variant.source:
         return False
     if step.requirement is None:  # it comes inside torch, or from the machine, or has no files
         if step.variant.from_stack and plan.stack and plan.stack.local:
             return False  # the resolver, which knows the machine's ROCm, has marked it
         if step.variant.from_stack and plan.stack and TORCH in plan.stack.packages:
-            return _has_the_torch(plan, target)
-        return bool(target.record and step.name in target.record.components)
+            return _has_the_torch(plan, environment)
+        return bool(environment.record and step.name in environment.record.components)
     found = python.find(step.variant.distributions)
     if missing_extras(python, step.requirement) or torch_guard.harmful_files(
         step.variant, python, plan.build_for
@@ -158,13 +192,13 @@ def _is_installed(step: Step, plan: Plan, target: Environment) -> bool:
     if torch_guard.mismatch_of(step.recipe, python):
         return False
     is_stacks = any(variant.from_stack for variant in step.recipe.variants)
-    if is_stacks and not target.managed and torch and torch.hip:  # it stands for the stack
+    if is_stacks and not environment.managed and torch and torch.hip:  # it stands for the stack
         return step.name == TORCH or bool(
             found and (not step.asked or step.asked.allows(found.version))
         )
     wanted = Requirement(step.requirement)
     same_stack = not step.variant.from_stack or bool(
-        target.record and plan.stack and target.record.stack == plan.stack.name
+        environment.record and plan.stack and environment.record.stack == plan.stack.name
     )
     there = python.distributions.keys() & step.variant.distributions
     return bool(
@@ -174,3 +208,28 @@ def _is_installed(step: Step, plan: Plan, target: Environment) -> bool:
         and len(there) <= 1
         and wanted.specifier.contains(found.version, prereleases=True)
     )
+
+
+def runs_here(wheel: PinnedWheel) -> bool:
+    here = platform.libc_ver()[1]
+    return not (wheel.glibc and here) or Version(here) >= Version(wheel.glibc)
+
+
+def _spare_builds(plan: Plan, missing: Collection[PinnedWheel]) -> Plan:
+    steps, warnings = list(plan.steps), list(plan.warnings)
+    for place, step in enumerate(plan.steps):
+        if not (step.action is Action.BUILD and (wheel := step.wheel)):
+            continue
+        if not runs_here(wheel):
+            raise ResolveError(
+                f"{wheel.name} was built on glibc {wheel.glibc}, "
+                f"and this machine has {platform.libc_ver()[1]}",
+                hint="run gfxsmith lock --build on a system as old as the oldest that installs it",
+            )
+        if wheel not in missing:
+            steps[place] = replace(step, action=Action.CACHED, why=f"{step.why}; the lock's wheel")
+        else:
+            warnings.append(
+                f"no cache has the lock's wheel of {step.name}; --cache names a shared one"
+            )
+    return replace(plan, steps=tuple(steps), warnings=tuple(warnings))

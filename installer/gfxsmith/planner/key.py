@@ -7,8 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
-from gfxsmith.base import proc
-from gfxsmith.base.files import file_digest, json_digest, recipe_files
+from gfxsmith.base.files import SCRIPTS_DIR, file_digest, json_digest, recipe_files
 from gfxsmith.catalog.catalog import SMOKE
 from gfxsmith.catalog.load import build_inputs
 from gfxsmith.catalog.recipe import option_text
@@ -36,7 +35,7 @@ def made_from(step: Step) -> dict[str, object]:
         inputs["commit"] = step.commit
     if step.variant.app:
         inputs["app"] = step.variant.app.model_dump(mode="json", exclude_defaults=True)
-        inputs["launcher"] = [file_digest(proc.SCRIPTS / name) for name in SCRIPTS]
+        inputs["launcher"] = [file_digest(SCRIPTS_DIR / name) for name in SCRIPTS]
     return inputs
 
 
@@ -53,14 +52,18 @@ def made_for(step: Step, archs: Sequence[str], python: Interpreter) -> dict[str,
 
 def further_inputs(step: Step, environ: Mapping[str, str]) -> dict[str, object]:
     """Return what else changes a wheel. Each is left out where it has its usual value."""
-    variant, folder = step.variant, step.recipe.folder
+    variant, directory = step.variant, step.recipe.folder
     inputs: dict[str, object] = {}
     if step.name != SMOKE and not (
         variant.app and not variant.app.build
     ):  # else nothing reads them
         inputs["variables"] = steering(environ)
         inputs["compilers"] = {name: environ[name] for name in ("CC", "CXX") if environ.get(name)}
-    if variant.source and variant.source.path and (source := folder / variant.source.path).is_dir():
+    if (
+        variant.source
+        and variant.source.path
+        and (source := directory / variant.source.path).is_dir()
+    ):
         names = recipe_files(source)
         inputs["executable"] = [name for name in names if (source / name).stat().st_mode & 0o100]
     if variant.build.compiler != "hip":  # whose key has all that a condition can depend on

@@ -3,7 +3,7 @@
 Once the stack and Python are fixed no choice bears on another, so they are simply tried in order.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,6 +12,7 @@ from gfxsmith.catalog.catalog import SMOKE, Catalog
 from gfxsmith.catalog.stack import Stack
 from gfxsmith.planner import stacks
 from gfxsmith.planner.compiler import choose_compiler
+from gfxsmith.planner.installed import InstalledState, apply_state
 from gfxsmith.planner.plan import Plan, Request
 from gfxsmith.planner.stacks import Reach, StackMismatch, check_fit, reach_of, unsupported_archs
 from gfxsmith.planner.steps import Conflict, StepMaker, asked_for, with_best_python
@@ -20,30 +21,28 @@ from gfxsmith.planner.variants import Platform, Refusal
 Refused = list[tuple[Stack | None, Refusal]]
 
 
-def resolve(
-    request: Request, catalog: Catalog, mark_present: Callable[[Plan], Plan] = lambda plan: plan
-) -> Plan:
-    """A plan whose compiler is missing is returned if no stack can do better, or if its stack is
-    the environment's own. Only steps that are not present need a compiler.
+def resolve(request: Request, catalog: Catalog, state: InstalledState | None = None) -> Plan:
+    """Make the plan for a request, or raise an error that says why each stack does not fit.
+
+    A plan whose compiler is missing is returned if no stack can do better, or if its stack is
+    the environment's own. Only steps that are not present in `state` need a compiler.
     """
-    search = _Search(
-        catalog, reach_of([*asked_for(request, catalog), SMOKE], catalog), mark_present
-    )
-    posed = stacks.with_override(request, catalog.archs)
-    has_posed = posed is not None and posed.archs == (request.recorded_pose,)
+    search = _Search(catalog, reach_of([*asked_for(request, catalog), SMOKE], catalog), state)
+    overridden = stacks.with_override(request, catalog.archs)
+    has_posed = overridden is not None and overridden.archs == (request.recorded_pose,)
     candidates = list(stacks.candidates(request, catalog, search.reach))
     # A card poses only on a stack that lacks it, and never to get round what a component needs.
-    lacks = (each for each in candidates if posed and unsupported_archs(each[0], request))
+    lacks = (each for each in candidates if overridden and unsupported_archs(each[0], request))
     posing = [(stack, f"{why}, with the override") for stack, why in lacks]
     own = [each for each in posing if each[0] and each[0].name == request.recorded_stack]
-    plan = search.first(posed, own, []) if posed and has_posed else None
+    plan = search.first(overridden, own, []) if overridden and has_posed else None
     refused: Refused = []
     plan = plan or search.first(request, candidates, refused)
     hint = ""
     is_option = all(isinstance(refusal, StackMismatch) for _, refusal in refused)
-    if posed and is_option and (not plan or _has_no_compiler(plan)):
+    if overridden and is_option and (not plan or _has_no_compiler(plan)):
         agreed = request.gfx_override or has_posed
-        other = search.first(posed, posing, refused if agreed else [])
+        other = search.first(overridden, posing, refused if agreed else [])
         if other and agreed:
             plan = other if not plan or not _has_no_compiler(other) else plan
         elif other and not _has_no_compiler(other):
@@ -59,19 +58,20 @@ def resolve(
 class _Search:
     catalog: Catalog
     reach: Reach
-    mark_present: Callable[[Plan], Plan]
+    state: InstalledState | None
 
     def first(
         self, request: Request, candidates: Sequence[stacks.Candidate], refused: Refused
     ) -> Plan | None:
         """The plan of the first candidate that fits. Those that do not are added to `refused`."""
-        stranded: Plan | None = None
+        no_compiler: Plan | None = None
         for stack, why in candidates:
             try:
                 remark, doubts = check_fit(stack, request)
                 plan_for = partial(self._plan, request, stack)
                 plan = with_best_python(plan_for, stack, request, self.reach)
-                plan = self.mark_present(stacks.finished(plan, request))
+                plan = stacks.finished(plan, request)
+                plan = apply_state(plan, self.state) if self.state else plan
             except Refusal as refusal:
                 refused.append((stack, refusal))
                 continue
@@ -80,17 +80,17 @@ class _Search:
             plan = replace(plan, stack_why=why + remark, compiler=compiler, warnings=warnings)
             is_own = stack is not None and stack.name == request.recorded_stack
             if compiler and _has_no_compiler(plan) and not is_own:
-                stranded = stranded or plan
+                no_compiler = no_compiler or plan
                 refused.append((stack, StackMismatch([compiler.why])))
                 continue
             others = [each for each in refused if each[0] is not stack]
             reasons = [plan.stack_why, *_grouped(others, ": ", "; ")]
             return replace(plan, stack_why="; not ".join(reasons))
-        return stranded
+        return no_compiler
 
     def _plan(self, request: Request, stack: Stack | None, python: str) -> Plan:
-        ground = Platform(tuple(map(self.catalog.archs.info, request.archs)), stack, python)
-        maker = StepMaker(request, self.catalog, ground)
+        platform = Platform(tuple(map(self.catalog.archs.info, request.archs)), stack, python)
+        maker = StepMaker(request, self.catalog, platform)
         steps = maker.steps()
         warnings = maker.warnings
         planned = {step.name for step in steps}
@@ -139,6 +139,6 @@ def _error(request: Request, refused: Refused, hint: str) -> ResolveError:
     )
     hints = filter(None, (hint, *(refusal.hint for refusal in nearest)))
     return ResolveError(
-        "\n".join([f"{what} cannot be had for {', '.join(request.archs)}", *entries]),
+        "\n".join([f"{what} is not available for {', '.join(request.archs)}", *entries]),
         hint=next(hints, "gfxsmith list shows the stacks; more can be added in gfxsmith.toml"),
     )

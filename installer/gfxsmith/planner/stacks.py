@@ -77,8 +77,8 @@ def candidates(request: Request, catalog: Catalog, reach: Reach) -> Iterator[Can
         stack = _around(torch, catalog, named, request.archs)
         if not (request.gfx_override or request.recorded_pose):  # its own files will tell
             stack = stack.model_copy(update={"archs": ()})
-        elif not stack.archs and (posed := with_override(request, catalog.archs)):
-            stack = stack.model_copy(update={"archs": posed.archs})
+        elif not stack.archs and (overridden := with_override(request, catalog.archs)):
+            stack = stack.model_copy(update={"archs": overridden.archs})
         yield stack, f"torch {torch.version} is in the environment, and is kept"
     elif not reach.has_torch:
         yield from _without_torch(request, catalog, named)
@@ -321,10 +321,14 @@ def with_override(request: Request, table: ArchTable) -> Request | None:
     customs = (
         overridden_arch({OVERRIDE: table.info(arch).override or ""}) for arch in request.archs
     )
-    posed, *others = {custom or arch for custom, arch in zip(customs, request.archs, strict=True)}
-    if others or request.archs == (posed,):
+    overridden, *others = {
+        custom or arch for custom, arch in zip(customs, request.archs, strict=True)
+    }
+    if others or request.archs == (overridden,):
         return None
-    return replace(request, arch=Known(posed), archs=(posed,), cards=request.cards or request.archs)
+    return replace(
+        request, arch=Known(overridden), archs=(overridden,), cards=request.cards or request.archs
+    )
 
 
 def override_hint(request: Request, plan: Plan) -> str:

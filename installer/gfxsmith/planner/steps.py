@@ -42,10 +42,10 @@ def asked_for(request: Request, catalog: Catalog) -> dict[str, ComponentSpec]:
 
 
 class StepMaker:
-    def __init__(self, request: Request, catalog: Catalog, ground: Platform) -> None:
+    def __init__(self, request: Request, catalog: Catalog, platform: Platform) -> None:
         self._request = request
         self._catalog = catalog
-        self._ground = ground
+        self._ground = platform
         self._asked = asked_for(request, catalog)
         self._steps: dict[str, Step] = {}
         self._roots: dict[str, str] = {}
@@ -193,7 +193,7 @@ def with_best_python(
             refusals.append(refusal)
         if plans and (plans[0].python == request.recorded_python or not any(_loss(plans[-1]))):
             break
-    if not plans:  # a reason that another Python would have mended is not the one to give
+    if not plans:  # a reason that another Python would have fixed is not the one to give
         raise min(refusals, key=lambda refusal: str(refusal.reasons).count("needs python"))
     best = min(plans, key=_loss)
     if best.python == first:

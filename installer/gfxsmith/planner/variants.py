@@ -53,18 +53,20 @@ class Platform:
 
 
 def choose_variant(
-    recipe: Recipe, wanted: ComponentSpec, ground: Platform, models: tuple[ModelNeeds, ...]
+    recipe: Recipe, wanted: ComponentSpec, platform: Platform, models: tuple[ModelNeeds, ...]
 ) -> tuple[Variant, list[str]]:
     """The first variant that fits, and why each earlier one did not."""
     misfits: dict[str, list[Misfit]] = {}
     hint = ""
 
     def passed_over() -> list[str]:
-        return [f"{t}: {text}" for t, found in misfits.items() for text in _nearest(found, ground)]
+        return [
+            f"{t}: {text}" for t, found in misfits.items() for text in _nearest(found, platform)
+        ]
 
     for variant in recipe.variants:
         title = str(ComponentSpec(recipe.name, variant.name))
-        problems = list(_problems(recipe, variant, wanted, ground, models))
+        problems = list(_problems(recipe, variant, wanted, platform, models))
         if variant.name != wanted.variant and (wanted.variant or variant.by_name):
             if not problems and not hint:
                 untried = ", though it is untried" if variant.tried == "untried" else ""
@@ -80,11 +82,13 @@ def choose_variant(
     )
 
 
-def _nearest(misfits: list[Misfit], ground: Platform) -> list[str]:
+def _nearest(misfits: list[Misfit], platform: Platform) -> list[str]:
     """Of variants that share a name, as one for each ROCm does, only the nearest is of interest."""
 
     def holds(when: When, *keys: str) -> bool:
-        return not any(ground.unmet(When().model_copy(update={k: getattr(when, k) for k in keys})))
+        return not any(
+            platform.unmet(When().model_copy(update={k: getattr(when, k) for k in keys}))
+        )
 
     for_archs = [misfit for misfit in misfits if holds(misfit[0], "arch", "family", "features")]
     if for_archs and len(misfits) == 1:
@@ -95,7 +99,9 @@ def _nearest(misfits: list[Misfit], ground: Platform) -> list[str]:
         return [f"for these archs it needs rocm {' or '.join(ranges)}"]
     if not for_archs:  # the stack does not matter, so every stack gets the same words
         widest = max(misfits, key=lambda misfit: len(misfit[0].arch))[0]
-        return list(ground.unmet(widest.model_copy(update={"rocm": "", "torch": "", "python": ""})))
+        return list(
+            platform.unmet(widest.model_copy(update={"rocm": "", "torch": "", "python": ""}))
+        )
     return list(dict.fromkeys(text for _, problems in for_rocm for text in problems))
 
 
@@ -103,20 +109,20 @@ def _problems(
     recipe: Recipe,
     variant: Variant,
     wanted: ComponentSpec,
-    ground: Platform,
+    platform: Platform,
     models: tuple[ModelNeeds, ...],
 ) -> Iterator[str]:
-    if misfits := list(ground.unmet(variant.when)):
+    if misfits := list(platform.unmet(variant.when)):
         yield from misfits
         return
-    stack = ground.stack
+    stack = platform.stack
     if variant.from_stack and not (
         stack and (recipe.name in stack.bundled or stack.requirement_of(recipe.name))
     ):
         yield "the stack does not have it"
     if variant.package and stack and recipe.name in stack.packages and _has_stacked(recipe):
         yield "the stack has its own"
-    version = ground.version_of(recipe, variant)
+    version = platform.version_of(recipe, variant)
     if version and not wanted.allows(version):
         yield f"its version is {version}, not {wanted.versions}"
     yield from cannot_compute(variant, models)

@@ -1,4 +1,4 @@
-"""Unpacks a source archive, which may not write outside its folder or grow without bound."""
+"""Unpacks a source archive, which may not write outside its directory or grow without bound."""
 
 import lzma
 import posixpath
@@ -24,13 +24,13 @@ _CLASH = (FileExistsError, IsADirectoryError, NotADirectoryError)
 
 def unpack(
     archive: Path,
-    folder: Path,
+    directory: Path,
     skip: Iterable[str] = (),
     *,
     limit_bytes: int = MAX_UNPACKED_BYTES,
     skips_outer_links: bool = False,
 ) -> None:
-    """A lone top folder, as in an sdist, becomes `folder` itself. `skip` has folders below it.
+    """A lone top directory, as in an sdist, becomes `folder` itself. `skip` has directories below it.
 
     A link that leads out is an error, unless such links are to be skipped.
     """
@@ -39,39 +39,41 @@ def unpack(
     def is_wanted(name: str) -> bool:
         return not f"{name.partition('/')[2]}/".startswith(skipped)
 
-    staging = folder.with_name(f"{folder.name}.unpacking")
-    remove(staging)
-    staging.mkdir(parents=True)
+    transaction = directory.with_name(f"{directory.name}.unpacking")
+    remove(transaction)
+    transaction.mkdir(parents=True)
     try:
         if archive.suffix.lower() in (".zip", ".whl"):
-            _unzip(archive, staging, is_wanted, limit_bytes)
+            _unzip(archive, transaction, is_wanted, limit_bytes)
         else:
-            _untar(archive, staging, is_wanted, limit_bytes, skips_outer_links)
-        top, *others = [*staging.iterdir()] or [staging]
-        (top if top.is_dir() and not (others or top.is_symlink()) else staging).rename(folder)
+            _untar(archive, transaction, is_wanted, limit_bytes, skips_outer_links)
+        top, *others = [*transaction.iterdir()] or [transaction]
+        (top if top.is_dir() and not (others or top.is_symlink()) else transaction).rename(
+            directory
+        )
     except (*_DAMAGE, *_CLASH, ValueError) as error:
         raise FetchError(
             f"cannot unpack {archive.name}: {error}", hint="check the source in the recipe"
         ) from error
     finally:
-        remove(staging)
+        remove(transaction)
 
 
-def _unzip(archive: Path, folder: Path, is_wanted: Callable[[str], bool], limit: int) -> None:
+def _unzip(archive: Path, directory: Path, is_wanted: Callable[[str], bool], limit: int) -> None:
     with zipfile.ZipFile(archive) as zipped:
         for member in list(_bounded(((m, m.file_size) for m in zipped.infolist()), limit)):
             _refuse_a_way_out(member.filename, set())
             if member.header_offset < 0:
                 raise ValueError("its list of files is damaged")
             if is_wanted(member.filename):
-                path = Path(zipped.extract(member, folder))
+                path = Path(zipped.extract(member, directory))
                 if member.external_attr >> 16 & 0o100:
                     path.chmod(0o755)
 
 
 def _untar(
     archive: Path,
-    folder: Path,
+    directory: Path,
     is_wanted: Callable[[str], bool],
     limit: int,
     skips_outer_links: bool,
@@ -89,7 +91,7 @@ def _untar(
 
     with tarfile.open(archive, "r|*", tarinfo=_TarHeader) as tar:
         try:
-            tar.extractall(folder, members(), filter="data")
+            tar.extractall(directory, members(), filter="data")
         except KeyError as error:  # a hard link to nothing
             raise ValueError(error.args[0]) from error
 
@@ -114,7 +116,7 @@ def _refuse_a_way_out(name: str, links: set[PurePosixPath]) -> None:
     """Nothing is written through a link, as the backport's filter can be misled by long chains."""
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts:
-        raise ValueError(f"{name!r} leads outside its folder")
+        raise ValueError(f"{name!r} leads outside its directory")
     if links and not links.isdisjoint((path, *path.parents)):
         raise ValueError(f"{name!r} leads through a link")
 

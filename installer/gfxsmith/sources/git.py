@@ -22,8 +22,8 @@ _ABSENT = "is not in the cache"
 class Git:
     """Keeps one checkout for each commit and set of submodules."""
 
-    def __init__(self, folder: Path, net: Net, environ: Mapping[str, str]) -> None:
-        self._folder = folder
+    def __init__(self, directory: Path, net: Net, environ: Mapping[str, str]) -> None:
+        self._folder = directory
         self._net = net
         self._environ = environ
         self._sound: set[Path] = set()
@@ -40,7 +40,7 @@ class Git:
         commits = {name: commit for commit, name in map(str.split, lines)}
         if not (commit := next(filter(None, map(commits.get, names)), None)):
             raise FetchError(
-                f"{redact(url)} has no tag or branch {ref}", hint="mend source.ref in the recipe"
+                f"{redact(url)} has no tag or branch {ref}", hint="fix source.ref in the recipe"
             )
         with publishing(remembered) as pending:
             pending.write_text(commit)
@@ -52,39 +52,39 @@ class Git:
         return (self.checkout(url, commit, ()) / ".git/HEAD").read_text().strip()
 
     def checkout(self, url: str, commit: str, submodules: Sequence[str]) -> Path:
-        folder = self._folder / json_digest([url, commit, list(submodules)])
-        touch(folder)
-        if folder in self._sound or _is_sound(folder):
-            self._sound.add(folder)
-            return folder
+        directory = self._folder / json_digest([url, commit, list(submodules)])
+        touch(directory)
+        if directory in self._sound or _is_sound(directory):
+            self._sound.add(directory)
+            return directory
         if self._net.offline:
-            raise _not_cached(url, commit, "is damaged" if folder.is_dir() else _ABSENT)
-        remove(folder)
-        with publishing(folder) as pending:
+            raise _not_cached(url, commit, "is damaged" if directory.is_dir() else _ABSENT)
+        remove(directory)
+        with publishing(directory) as pending:
             self._check_out(url, commit, pending, whole=False)
             if submodules:
                 self._git(url, commit, pending, *_SUBMODULES, "--depth=1", "--", *submodules)
             _seal(pending)
-        self._sound.add(folder)
-        return folder
+        self._sound.add(directory)
+        return directory
 
-    def clone(self, url: str, commit: str, folder: Path) -> None:
+    def clone(self, url: str, commit: str, directory: Path) -> None:
         """With history, tags and submodules, from which a package may take its version."""
         if self._net.offline:
             raise _not_cached(url, commit)
-        self._check_out(url, commit, folder, whole=True)
-        self._git(url, commit, folder, *_SUBMODULES)
+        self._check_out(url, commit, directory, whole=True)
+        self._git(url, commit, directory, *_SUBMODULES)
 
-    def export(self, url: str, commit: str, submodules: Sequence[str], folder: Path) -> None:
+    def export(self, url: str, commit: str, submodules: Sequence[str], directory: Path) -> None:
         checkout = self.checkout(url, commit, submodules)
         # Without .git a setup.py takes the tree for an sdist, and fetches no submodule itself.
-        shutil.copytree(checkout, folder, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+        shutil.copytree(checkout, directory, symlinks=True, ignore=shutil.ignore_patterns(".git"))
 
-    def _check_out(self, url: str, commit: str, folder: Path, *, whole: bool) -> None:
+    def _check_out(self, url: str, commit: str, directory: Path, *, whole: bool) -> None:
         def git(*arguments: str) -> str:
-            return self._git(url, commit, folder, *arguments)
+            return self._git(url, commit, directory, *arguments)
 
-        folder.mkdir()
+        directory.mkdir()
         git("init", "--quiet")
         git("remote", "add", "--", "origin", url)
         # A server hands out a single commit only by its whole hash.
@@ -96,8 +96,8 @@ class Git:
         if not git("rev-parse", "HEAD").startswith(commit):  # a tag can have a hash for a name
             raise FetchError(f"{redact(url)} gave another commit for {commit}", hint=NETWORK_HINT)
 
-    def _git(self, url: str, revision: str, folder: Path, *arguments: str) -> str:
-        done = proc.run(["git", "-c", "gc.auto=0", *arguments], env=self._env(url), cwd=folder)
+    def _git(self, url: str, revision: str, directory: Path, *arguments: str) -> str:
+        done = proc.run(["git", "-c", "gc.auto=0", *arguments], env=self._env(url), cwd=directory)
         if done.status == proc.NOT_STARTED:
             raise FetchError(f"{redact(url)} is a git source", hint="install git")
         if not done.ok:
@@ -119,25 +119,25 @@ class Git:
         return env | {"GIT_CONFIG_COUNT": str(first + len(settings)), "GIT_TERMINAL_PROMPT": "0"}
 
 
-def _seal(folder: Path) -> None:
+def _seal(directory: Path) -> None:
     """Of git's own files only HEAD stays: the rest hold the URL's login, and the user's name."""
-    head = (folder / ".git/HEAD").read_text()
-    remove(folder / ".git")
-    (folder / ".git").mkdir(exist_ok=True)
-    (folder / ".git/HEAD").write_text(head)
-    (folder / _SEAL).write_text(_digest(folder))
+    head = (directory / ".git/HEAD").read_text()
+    remove(directory / ".git")
+    (directory / ".git").mkdir(exist_ok=True)
+    (directory / ".git/HEAD").write_text(head)
+    (directory / _SEAL).write_text(_digest(directory))
 
 
-def _is_sound(folder: Path) -> bool:
-    if not (folder / _SEAL).is_file():
-        return (folder / ".git/objects").is_dir()  # an older gfxsmith's
-    return (folder / _SEAL).read_bytes() == _digest(folder).encode()
+def _is_sound(directory: Path) -> bool:
+    if not (directory / _SEAL).is_file():
+        return (directory / ".git/objects").is_dir()  # an older gfxsmith's
+    return (directory / _SEAL).read_bytes() == _digest(directory).encode()
 
 
-def _digest(folder: Path) -> str:
+def _digest(directory: Path) -> str:
     """What a link leads to may differ between machines."""
-    files = tree_digests(folder).items()
-    return json_digest({n: d for n, d in files if n != _SEAL and not (folder / n).is_symlink()})
+    files = tree_digests(directory).items()
+    return json_digest({n: d for n, d in files if n != _SEAL and not (directory / n).is_symlink()})
 
 
 def _not_cached(url: str, revision: str, fault: str = _ABSENT) -> FetchError:

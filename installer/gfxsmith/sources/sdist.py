@@ -61,11 +61,13 @@ def from_index(wanted: Requirement, downloads: Downloads) -> Project:
     link = releases[version]
     if not link.sha256:
         raise FetchError(f"the index gives no sha256 for {link.name}", hint="ask PyPI itself")
-    texts, folders = _contents(downloads.from_url(link.url, link.sha256))
+    texts, directories = _contents(downloads.from_url(link.url, link.sha256))
     about, _ = parse_email(texts.get("PKG-INFO", ""))
     urls = {label.lower(): url for label, url in about.get("project_urls", {}).items()}
     modules = [m for m in texts.get("top_level.txt", "").split() if m.isidentifier()]
-    compiled = _extensions(texts.get("setup.py", "")) or [m for m in modules if m not in folders]
+    compiled = _extensions(texts.get("setup.py", "")) or [
+        m for m in modules if m not in directories
+    ]
     return Project(
         name=name,
         version=str(version),
@@ -75,7 +77,7 @@ def from_index(wanted: Requirement, downloads: Downloads) -> Project:
         homepage=about.get("home_page") or urls.get("homepage") or urls.get("repository", ""),
         build_requires=_taken(_build_requires(texts.get("pyproject.toml", ""))) or _USUAL_TOOLS,
         requires=_taken(about.get("requires_dist", ())),
-        modules=[module for module in modules if module in folders],
+        modules=[module for module in modules if module in directories],
         libraries=[f"{name.replace('.', '/')}*.so" for name in compiled],
     )
 
@@ -83,13 +85,13 @@ def from_index(wanted: Requirement, downloads: Downloads) -> Project:
 def _contents(archive: Path) -> tuple[dict[str, str], set[str]]:
     """The files of metadata, by name, and the names of the Python packages and modules."""
     texts: dict[str, str] = {}
-    folders = set()
+    directories = set()
     try:
         with tarfile.open(archive, "r|*") as members:
             for member in members:
                 path = PurePosixPath(member.name)
                 if path.suffix == ".py":
-                    folders.add(path.parent.name if path.stem == "__init__" else path.stem)
+                    directories.add(path.parent.name if path.stem == "__init__" else path.stem)
                 at_top = len(path.parts) == 2 and path.name in _READ
                 is_small = member.isfile() and member.size < _MAX_FILE_BYTES
                 wanted = is_small and (at_top or path.match("*.egg-info/top_level.txt"))
@@ -97,7 +99,7 @@ def _contents(archive: Path) -> tuple[dict[str, str], set[str]]:
                     texts.setdefault(path.name, decode(stream.read()))
     except tarfile.TarError as error:
         raise FetchError(f"{archive.name} cannot be read: {error}", hint=_GIT_HINT) from error
-    return texts, folders
+    return texts, directories
 
 
 def _extensions(setup_py: str) -> list[str]:

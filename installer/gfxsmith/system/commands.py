@@ -154,7 +154,7 @@ def script(remedy: SystemFix, mirrored: Mirrored) -> str:
         else:
             lines += _lines(command, "as_root ", stop="exit 5")
     said = [
-        *(f"to mend by hand: {n}" for n in remedy.having(NeedStatus.BLOCKED)),
+        *(f"to fix by hand: {n}" for n in remedy.having(NeedStatus.BLOCKED)),
         *remedy.reminders,
     ]
     said = said or ["done" if remedy.having(NeedStatus.MISSING) else "nothing to do"]

@@ -72,7 +72,7 @@ def driver_need(name: str, site: Site, cards: Sequence[Card]) -> Need:
         need = _amds(name, site, release) if own else _kernels(name, site, idle)
     except Unpublished:
         return Need(name, NeedStatus.BLOCKED, _no_packages(name, site))
-    built = [folder.name for folder in site.root.glob("usr/src/amdgpu-*")]
+    built = [directory.name for directory in site.root.glob("usr/src/amdgpu-*")]
     outdated = own and built and all(_is_older(each, module) for each in built)
     if outdated or not site.has(need.packages):
         return need
@@ -192,6 +192,6 @@ def _words(line: PackagingLine, asked: Version) -> dict[str, str]:
     release = f"{minor}.{asked.micro}"
     if len(asked.release) < 3:
         release = next((known for known in line.latest if known.startswith(f"{minor}.")), release)
-    folder = release.removesuffix(".0")
-    graphics = line.graphics.get(release, folder)
-    return {"release": release, "minor": minor, "folder": folder, "graphics": graphics}
+    directory = release.removesuffix(".0")
+    graphics = line.graphics.get(release, directory)
+    return {"release": release, "minor": minor, "folder": directory, "graphics": graphics}

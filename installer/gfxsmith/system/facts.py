@@ -162,7 +162,7 @@ class PackagingLine(Table):
 class SystemPackage(Table):
     """A prerequisite. A user who sets `variable` has chosen a program of their own.
 
-    Its headers are in the include folder of what it is `part_of`. `off_path` has the folders
+    Its headers are in the include directory of what it is `part_of`. `off_path` has the directories
     where a distribution puts its programs without putting them on the PATH.
     """
 
@@ -189,12 +189,14 @@ class Facts(Table):
     prerequisites: Mapping[str, SystemPackage]
 
 
-def load_facts(folders: Iterable[Path] = ()) -> Facts:
-    """A row of an earlier folder's file wins over, and is tried before, those of later ones."""
+def load_facts(directories: Iterable[Path] = ()) -> Facts:
+    """A row of an earlier directory's file wins over, and is tried before, those of later ones."""
     path = BUNDLED / SYSTEM_FILE
     data = read_toml(path)
     facts = validate_toml(Facts, data, path)
-    for path in reversed([folder / SYSTEM_FILE for folder in folders if folder != BUNDLED]):
+    for path in reversed(
+        [directory / SYSTEM_FILE for directory in directories if directory != BUNDLED]
+    ):
         if not path.is_file():
             continue
         for key, rows in read_toml(path).items():

@@ -55,7 +55,7 @@ def read_machine(facts: Facts, environ: Mapping[str, str], sysroot: Path | None)
 
 
 def exists(path: Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises below a forbidden folder)
+    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises below a forbidden directory)
 
 
 def _container(root: Path, environ: Mapping[str, str]) -> str | None:
@@ -63,7 +63,7 @@ def _container(root: Path, environ: Mapping[str, str]) -> str | None:
     told = text_at(root / "run/systemd/container").strip() or environ.get("container", "")
     if kind := next(marked, told):
         return None if kind == "wsl" else kind  # systemd counts WSL as a container
-    # An image build has no marker file, but its root is an overlay in the engine's own folder.
+    # An image build has no marker file, but its root is an overlay in the engine's own directory.
     mounts = text_at(root / "proc/self/mountinfo").splitlines()
     top = " ".join(line for line in mounts if line.split()[4:5] == ["/"] and " overlay " in line)
     found = _CONTAINER_WORDS.search(text_at(root / "proc/1/cgroup") + top)

@@ -1,4 +1,4 @@
-"""What was asked of the system, how it stands, and the commands that mend it."""
+"""What was asked of the system, how it stands, and the commands that fix it."""
 
 import os
 import shutil
@@ -20,8 +20,8 @@ _HEADER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 class NeedStatus(StrEnum):
     PRESENT = "present"
-    MISSING = "missing"  # and the commands mend it
-    BLOCKED = "blocked"  # missing, and no command of ours mends it
+    MISSING = "missing"  # and the commands fix it
+    BLOCKED = "blocked"  # missing, and no command of ours fixes it
     SKIPPED = "skipped"  # not this machine's to have, as a driver is not a container's
     WAITING = "waiting"  # installed, and in effect after what is due
 
@@ -154,7 +154,7 @@ def groups_need(site: Site, *, gpu_expected: bool) -> Need:
 
 @dataclass(frozen=True, slots=True)
 class Places:
-    """Where to look. `includes` has the include folder of "python" and of "rocm", unless that is
+    """Where to look. `includes` has the include directory of "python" and of "rocm", unless that is
     still to be downloaded, and so will be whole.
     """
 
@@ -164,7 +164,7 @@ class Places:
     includes: Mapping[str, Path] = field(default_factory=dict)
 
     def folders(self, standard: tuple[str, ...], *variables: str) -> Iterator[Path]:
-        yield from (self.root / folder for folder in standard)
+        yield from (self.root / directory for directory in standard)
         for variable in variables:
             yield from map(Path, filter(None, self.environ.get(variable, "").split(os.pathsep)))
 
@@ -173,9 +173,9 @@ def prerequisite_need(name: str, site: Site, places: Places) -> Need:
     wanted = site.facts.prerequisites[name]
     if is_there(wanted, places):
         return Need(name, NeedStatus.PRESENT, wanted.summary)
-    for folder in wanted.off_path:
-        if all(exists(places.root / folder.lstrip("/") / each) for each in wanted.programs):
-            how = f"load its module, or add {folder} to the PATH"
+    for directory in wanted.off_path:
+        if all(exists(places.root / directory.lstrip("/") / each) for each in wanted.programs):
+            how = f"load its module, or add {directory} to the PATH"
             return Need(name, NeedStatus.BLOCKED, f"{wanted.summary} is installed; {how}")
     include = places.includes.get(wanted.part_of or "")
     if include and not _is_the_distributions(include, site, places):
@@ -210,14 +210,16 @@ def is_there(wanted: SystemPackage, places: Places) -> bool:
     return (
         all(shutil.which(program, path=path) for program in wanted.programs)
         and all(_has_library(library, places) for library in wanted.libraries)
-        and all(any(exists(folder / header) for folder in headers) for header in wanted.headers)
+        and all(
+            any(exists(directory / header) for directory in headers) for header in wanted.headers
+        )
         and (not files or any(map(exists, files)))
     )
 
 
 def _has_library(name: str, places: Places) -> bool:
-    folders = places.folders(_LIBRARIES, "LD_LIBRARY_PATH")
-    if any(exists(folder / name) for folder in folders):
+    directories = places.folders(_LIBRARIES, "LD_LIBRARY_PATH")
+    if any(exists(directory / name) for directory in directories):
         return True
     return f"/{name}\0" in text_at(places.root / "etc/ld.so.cache")
 

@@ -96,8 +96,8 @@ def _key_path(key: SigningKey, site: Site) -> str:
 
 
 def _users_files(site: Site) -> list[Path]:
-    folder = site.root / site.manager.sources.lstrip("/")
-    files = [*folder.glob("*"), *folder.parent.glob("sources.list")]
+    directory = site.root / site.manager.sources.lstrip("/")
+    files = [*directory.glob("*"), *directory.parent.glob("sources.list")]
     read = (file for file in files if file.suffix in (".list", ".sources", ".repo"))
     return [file for file in read if not file.name.startswith(OURS)]
 
@@ -116,7 +116,7 @@ def _refuse_odd_text(source: PackageSource, site: Site) -> None:
     if odd := odd + [text for text in texts if not _PLAIN.fullmatch(text)]:
         raise UsageError(
             f"{odd[0]!r} cannot be part of a package repository's file",
-            hint=f"mend it under [mirrors] or in {SYSTEM_FILE}; write a space in a URL as %20",
+            hint=f"fix it under [mirrors] or in {SYSTEM_FILE}; write a space in a URL as %20",
         )
 
 
@@ -138,5 +138,5 @@ def checked_key(key: SigningKey, net: Net, env: Mapping[str, str]) -> str:
         f"{net.mirrored(key.url)} {holds}, where {' or '.join(key.fingerprints)} is expected; "
         "it was not trusted, and no repository was added",
         hint=f"check the mirror or proxy; if the publisher has announced a new key, put it under "
-        f"[keys.{key.name}] in a {SYSTEM_FILE} of your own, and name its folder with --recipes",
+        f"[keys.{key.name}] in a {SYSTEM_FILE} of your own, and name its directory with --recipes",
     )

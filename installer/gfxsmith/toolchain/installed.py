@@ -22,7 +22,7 @@ _BITCODE = ("amdgcn/bitcode", "lib/llvm/amdgcn/bitcode", "lib/llvm/lib/clang/*/l
 
 
 def runtime_prefixes(environ: Mapping[str, str], sysroot: Path | None = None) -> list[Path]:
-    """The folders that may hold a ROCm, likeliest first. It reads names, and starts nothing."""
+    """The directories that may hold a ROCm, likeliest first. It reads names, and starts nothing."""
     prefixes = [Path(environ[name]) for name in ("ROCM_PATH", "ROCM_HOME") if environ.get(name)]
     for pattern in ("opt/rocm/core-*", "opt/rocm", "opt/rocm-*"):
         prefixes += sorted((sysroot or Path("/")).glob(pattern), key=_numbers, reverse=True)
@@ -83,13 +83,13 @@ def open_tree(
     asking = {"PATH": environ.get("PATH", ""), **env}
     banner = _ask([hipcc, "--version"], asking)
     version = re.search(r"^.*clang version .*$", banner, re.MULTILINE)
-    folder = re.search(r"^InstalledDir: (.*)$", banner, re.MULTILINE)
-    if not version or not folder:
+    directory = re.search(r"^InstalledDir: (.*)$", banner, re.MULTILINE)
+    if not version or not directory:
         raise BuildError(
             f"{hipcc} does not drive a clang: {first_error(banner)}",
             hint="name another ROCm with --rocm PATH, or use AMD's packages with --rocm pip",
         )
-    tools = Path(folder[1])
+    tools = Path(directory[1])
     libraries = [path for pattern in _BITCODE for path in tree.prefix.glob(f"{pattern}/ocml.bc")]
     libraries += tools.parent.glob("lib/clang/*/amdgcn/bitcode/ocml.bc")
     return Toolchain(

@@ -17,16 +17,18 @@ def library_folders(site: Iterable[Path], prefix: Path | None) -> list[Path]:
     tree's. A distribution's are known to the loader already.
     """
     packages = (CORE, "_rocm_sdk_libraries*")
-    roots = [root for folder in site for name in packages for root in sorted(folder.glob(name))]
+    roots = [
+        root for directory in site for name in packages for root in sorted(directory.glob(name))
+    ]
     if not roots and prefix and prefix != DISTRIBUTION:
         roots = [prefix]
     return [root / lib for root in roots for lib in LIBRARIES if (root / lib).is_dir()]
 
 
 def linked(
-    distributions: Iterable[Distribution], folders: Sequence[Path]
+    distributions: Iterable[Distribution], directories: Sequence[Path]
 ) -> tuple[list[str], list[Path]]:
-    """The distributions' top modules, and the libraries in `folders` that their files ask for."""
+    """The distributions' top modules, and the libraries in `directories` that their files ask for."""
     modules: set[str] = set()
     wanted: set[str] = set()
     for distribution in distributions:
@@ -36,7 +38,7 @@ def linked(
                 modules.add(file.parts[0].partition(".")[0])
             if is_library:
                 wanted.update(_needed(Path(file.locate())))
-    found = (next((f / name for f in folders if (f / name).is_file()), None) for name in wanted)
+    found = (next((f / name for f in directories if (f / name).is_file()), None) for name in wanted)
     return sorted(modules), sorted(filter(None, found))
 
 

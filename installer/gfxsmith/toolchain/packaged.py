@@ -30,11 +30,11 @@ WHEEL_SHA256 = {
 
 def trees_in(site: Iterable[Path]) -> tuple[RocmTree, ...]:
     """The development trees that an environment has already unpacked."""
-    return tuple(filter(None, (tree_at(folder / DEVEL) for folder in site)))
+    return tuple(filter(None, (tree_at(directory / DEVEL) for directory in site)))
 
 
 def provide_sdk(
-    folder: Path,
+    directory: Path,
     requirement: str,
     make_venv: Callable[[Path], None],
     environ: Mapping[str, str],
@@ -42,7 +42,7 @@ def provide_sdk(
     deadline: float | None = None,
 ) -> Toolchain:
     """`make_venv` makes a venv that holds the requirement."""
-    venv = folder / f"rocm-{json_digest(requirement)[:16]}"
+    venv = directory / f"rocm-{json_digest(requirement)[:16]}"
     with locked(venv.with_suffix(".lock"), "ROCm's development packages", emit, deadline):
         if not (venv / _READY).is_file():
             emit(Started("fetching", f"{requirement} (several GB, once)"))
@@ -51,10 +51,10 @@ def provide_sdk(
             _rocm_sdk(venv, ["init"], environ)
             root = _rocm_sdk(venv, ["path", "--root"], environ)
             (venv / _READY).write_text(root.strip().rpartition("\n")[2], encoding="utf-8")
-    root_folder = Path((venv / _READY).read_text(encoding="utf-8"))
-    if not (tree := tree_at(root_folder)):
+    root_directory = Path((venv / _READY).read_text(encoding="utf-8"))
+    if not (tree := tree_at(root_directory)):
         raise BuildError(
-            f"{root_folder} has no hipcc, or no HIP headers",
+            f"{root_directory} has no hipcc, or no HIP headers",
             hint=f"delete {venv} and run again, or name another ROCm with --rocm PATH",
         )
     return open_sdk(tree, environ)
@@ -63,21 +63,21 @@ def provide_sdk(
 def open_sdk(
     tree: RocmTree, environ: Mapping[str, str], provider: Literal["pip", "tarball"] = "pip"
 ) -> Toolchain:
-    """A ROCm that is not where it was built for, so that its tools must be told of its folders.
+    """A ROCm that is not where it was built for, so that its tools must be told of its directories.
 
     The packages split it over two trees.
     """
     devel = tree.prefix
     core = devel.with_name(CORE) if provider == "pip" else devel
     libraries = dict.fromkeys(root / lib for root in (devel, core) for lib in LIBRARIES)
-    folders = {
+    directories = {
         "HIP_CLANG_PATH": [devel / "lib/llvm/bin"],
         "HIP_DEVICE_LIB_PATH": [core / "lib/llvm/amdgcn/bitcode"],
         "LD_LIBRARY_PATH": list(libraries),
         "CMAKE_PREFIX_PATH": [devel, devel / "lib/rocm_sysdeps"],
     }
     joined = {
-        name: ":".join(str(p) for p in paths if p.is_dir()) for name, paths in folders.items()
+        name: ":".join(str(p) for p in paths if p.is_dir()) for name, paths in directories.items()
     }
     extra = {name: value for name, value in joined.items() if value}
     return open_tree(tree, environ, provider=provider, extra_env=extra)
@@ -96,8 +96,8 @@ def _rocm_sdk(venv: Path, arguments: list[str], environ: Mapping[str, str]) -> s
 # clang and lld from the ziglang wheel: enough for a kernel that includes no header.
 
 
-def provide_embedded(folder: Path, downloads: Downloads, emit: Sink) -> Toolchain:
-    zig = folder / f"zig-{ZIG_VERSION}" / "zig"
+def provide_embedded(directory: Path, downloads: Downloads, emit: Sink) -> Toolchain:
+    zig = directory / f"zig-{ZIG_VERSION}" / "zig"
     if not zig.is_file():
         _fetch(zig, downloads, emit)
     return Toolchain(
@@ -116,7 +116,7 @@ def embedded_archive(downloads: Downloads) -> tuple[Path, str]:
     if machine not in WHEEL_SHA256:
         raise ResolveError(
             f"there is no embedded clang for {machine}",
-            hint="install ROCm's compiler, and name its folder with --rocm",
+            hint="install ROCm's compiler, and name its directory with --rocm",
         )
     sha256 = WHEEL_SHA256[machine]
     return downloads.from_index("ziglang", sha256, name_has=_wheel_tag(machine)), sha256

@@ -1,6 +1,6 @@
 """Provides the compiler that a plan has chosen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,10 @@ from gfxsmith.base.events import Note, Sink
 from gfxsmith.base.text import release_of
 from gfxsmith.cache.downloads import Downloads
 from gfxsmith.catalog.stack import Stack, Tarball, for_archs
-from gfxsmith.config.settings import Settings
 from gfxsmith.packages.interpreter import Interpreter
-from gfxsmith.planner.plan import Plan
+from gfxsmith.packages.pylock import Pin
+from gfxsmith.packages.resuming import Resuming, UvInstaller
+from gfxsmith.packages.spec import Changes, InstallSpec
 from gfxsmith.sources.archives import unpack
 from gfxsmith.toolchain import installed, packaged
 from gfxsmith.toolchain.tarball import Tarballs
@@ -24,38 +25,43 @@ MAX_TARBALL_BYTES = 128 * 2**30
 
 @dataclass(frozen=True, slots=True)
 class Toolchains:
-    """`make_venv` makes a venv in a folder, with a requirement from the stack's index in it.
+    """Downloads and opens compilers, which it keeps in `folder`.
 
-    `pinned_sha256` is the hash that a lock has for the tarball.
+    `is_automatic` says that the user named none. The last two fields come from a lock.
     """
 
-    settings: Settings
-    downloads: Downloads
-    make_venv: Callable[[Path, str, Stack, Sequence[str], Interpreter], None]
+    folder: Path
+    environ: Mapping[str, str]
+    deadline: float | None
+    is_automatic: bool
+    resuming: Resuming
     emit: Sink
+    pinned_packages: Sequence[Pin] = ()
     pinned_sha256: str | None = None
 
-    def provide(self, plan: Plan, python: Interpreter) -> Toolchain | None:
-        if plan.compiler is None:
-            return None
-        toolchain = self._open(plan.compiler, plan, python)
-        if plan.compiler.whole or plan.compiler.provider == "pip":
-            _refuse_another_hip(toolchain, plan, python)
+    def provide(
+        self, compiler: Compiler, stack: Stack | None, archs: Sequence[str], python: Interpreter
+    ) -> Toolchain:
+        """Download the compiler if need be, and check that it suits the environment's torch."""
+        toolchain = self._open(compiler, stack, archs, python)
+        if compiler.whole or compiler.provider == "pip":
+            _refuse_another_hip(toolchain, compiler.tarball, stack, python)
         return toolchain
 
-    def archive(self, plan: Plan) -> tuple[Path, str] | None:
+    def archive(self, compiler: Compiler | None) -> tuple[Path, str] | None:
         """The file that the compiler is unpacked from, if it is one, and its sha256."""
-        compiler = plan.compiler
         if compiler and compiler.tarball:
             return self._tarballs.fetch(self._pinned(compiler.tarball), self.downloads, self.emit)
         is_embedded = compiler is not None and compiler.provider == "embedded"
         return packaged.embedded_archive(self.downloads) if is_embedded else None
 
-    def _open(self, compiler: Compiler, plan: Plan, python: Interpreter) -> Toolchain:
-        environ = self.settings.environ
+    def _open(
+        self, compiler: Compiler, stack: Stack | None, archs: Sequence[str], python: Interpreter
+    ) -> Toolchain:
+        environ = self.environ
         if compiler.provider == "pip":
-            assert plan.stack is not None
-            return self.from_index(plan.stack, plan.build_for, python)
+            assert stack is not None
+            return self.from_index(stack, archs, python)
         if compiler.tarball:
             unpacking = partial(unpack, limit_bytes=MAX_TARBALL_BYTES, skips_outer_links=True)
             tarball = self._pinned(compiler.tarball)
@@ -65,59 +71,73 @@ class Toolchains:
             return self._embedded()
         if compiler.tree.prefix.name == packaged.DEVEL:
             return packaged.open_sdk(compiler.tree, environ)
-        if compiler.tree.prefix.parent == self._folder:  # an earlier install's
+        if compiler.tree.prefix.parent == self.folder:  # an earlier install's
             return packaged.open_sdk(compiler.tree, environ, "tarball")
         found = installed.open_tree(compiler.tree, environ)
-        if compiler.whole or self.settings.rocm != "auto":
+        if compiler.whole or not self.is_automatic:
             return found
-        if unknown := installed.unknown_archs(found, plan.build_for):
+        if unknown := installed.unknown_archs(found, archs):
             self.emit(Note(f"{found.hipcc} does not know {unknown[0]}; using the embedded clang."))
             return self._embedded()
         return found
 
     @property
-    def _folder(self) -> Path:
-        return self.settings.cache_dir / "toolchains"
+    def downloads(self) -> Downloads:
+        return self.resuming.pins.downloads
 
     @property
     def _tarballs(self) -> Tarballs:
-        return Tarballs(self._folder, self.settings.limits.deadline)
+        return Tarballs(self.folder, self.deadline)
 
     def _pinned(self, tarball: Tarball) -> Tarball:
         return replace(tarball, sha256=self.pinned_sha256 or tarball.sha256)
 
     def _embedded(self) -> Toolchain:
-        return packaged.provide_embedded(self._folder, self.downloads, self.emit)
+        return packaged.provide_embedded(self.folder, self.downloads, self.emit)
 
     def from_index(self, stack: Stack, archs: Sequence[str], python: Interpreter) -> Toolchain:
         """Provide the stack's development packages."""
         assert stack.toolchain is not None
         requirement = str(for_archs(stack.toolchain, archs))
         return packaged.provide_sdk(
-            self._folder,
+            self.folder,
             requirement,
-            lambda folder: self.make_venv(folder, requirement, stack, archs, python),
-            self.settings.environ,
+            lambda directory: self._make_venv(directory, requirement, stack, archs, python),
+            self.environ,
             self.emit,
-            self.settings.limits.deadline,
+            self.deadline,
         )
 
+    def _make_venv(
+        self,
+        directory: Path,
+        requirement: str,
+        stack: Stack,
+        archs: Sequence[str],
+        python: Interpreter,
+    ) -> None:
+        pins = self.resuming.pins
+        executable = pins.uv.venv(directory, python.base_executable)
+        if self.pinned_packages:
+            spec = InstallSpec((), pinned=pins.located(self.pinned_packages, python))
+            changes = Changes({pin["name"]: pin.get("version", "") for pin in spec.pinned}, {})
+        else:
+            wanted, own = InstallSpec([requirement]), replace(python, executable=executable)
+            spec, changes = self.resuming.resolve(wanted, stack.for_toolchain, archs, own)
+        self.resuming.install(UvInstaller(pins.uv, executable), spec, changes, python)
 
-def refuse_without_compiler(plan: Plan) -> None:
-    if plan.compiler and plan.compiler.provider == "none":
-        raise ResolveError(plan.compiler.why, hint=plan.compiler.hint)
 
-
-def _refuse_another_hip(toolchain: Toolchain, plan: Plan, python: Interpreter) -> None:
+def _refuse_another_hip(
+    toolchain: Toolchain, tarball: Tarball | None, stack: Stack | None, python: Interpreter
+) -> None:
     """The plan went by what the stack and a tarball's name say. This goes by the files."""
     has = f"the compiler at {toolchain.prefix} is of HIP {toolchain.hip_version}"
     release = release_of(toolchain.hip_version or "")
-    tarball = plan.compiler.tarball if plan.compiler else None
     again = "run the command again, now that the tarball's release is known"
     was_guessed = tarball is not None and not (tarball.hip or tarball.rocm)
     if python.torch and python.torch.hip and release_of(python.torch.hip) != release:
-        hint = "mend the stack, or name a matching ROCm with --rocm PATH"
+        hint = "fix the stack, or name a matching ROCm with --rocm PATH"
         message = f"{has}, and torch of {python.torch.hip}"
         raise ResolveError(message, hint=again if was_guessed else hint)
-    if was_guessed and plan.stack and plan.stack.local and plan.stack.hip_release != release:
-        raise ResolveError(f"{has}, and the plan was for {plan.stack.hip}", hint=again)
+    if was_guessed and stack and stack.local and stack.hip_release != release:
+        raise ResolveError(f"{has}, and the plan was for {stack.hip}", hint=again)

@@ -79,9 +79,7 @@ def host_compiler(variable: str, environ: Mapping[str, str]) -> list[str]:
     try:
         return shlex.split(environ.get(variable, "")) or [_DEFAULTS[variable]]
     except ValueError as error:
-        raise UsageError(
-            f"{variable} is not a command: {error}", hint="mend or unset it"
-        ) from error
+        raise UsageError(f"{variable} is not a command: {error}", hint="fix or unset it") from error
 
 
 def named_compilers(environ: Mapping[str, str]) -> dict[str, list[str]]:
@@ -141,7 +139,7 @@ def try_compilers(
         (
             [str(toolchain.hipcc)],
             ["-x", "hip", *targets, "--offload-device-only", "-c", "trial.hip"],
-            "mend that ROCm, or choose another with --rocm",
+            "fix that ROCm, or choose another with --rocm",
         ),
     ]
     for compiler, arguments, advice in trials:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gfxsmith.base import proc
 from gfxsmith.base.errors import ValidationError
 from gfxsmith.base.events import Sink, Started, WarningEvent
-from gfxsmith.base.files import remove, write_json
+from gfxsmith.base.files import SCRIPTS_DIR, remove, write_json
 from gfxsmith.emulator.assembly import KernelFault, Unsupported
 from gfxsmith.emulator.machine import Launch
 from gfxsmith.environment.report import Status
@@ -64,10 +64,12 @@ class Ran:
 
 def find_hip_library(subject: Subject) -> Path | None:
     """The environment's own before a ROCm tree's. With None, the child asks the system's loader."""
-    folders = [site / part for part in _IN_SITE for site in subject.site]
-    folders += map(Path, filter(None, subject.env.get("LD_LIBRARY_PATH", "").split(":")))
-    folders += (prefix / part for prefix in subject.rocm_prefixes for part in _IN_PREFIX)
-    found = (path for folder in folders for path in sorted(folder.glob("libamdhip64.so*")))
+    directories = [site / part for part in _IN_SITE for site in subject.site]
+    directories += map(Path, filter(None, subject.env.get("LD_LIBRARY_PATH", "").split(":")))
+    directories += (prefix / part for prefix in subject.rocm_prefixes for part in _IN_PREFIX)
+    found = (
+        path for directory in directories for path in sorted(directory.glob("libamdhip64.so*"))
+    )
     return next((path.absolute() for path in found if path.is_file()), None)
 
 
@@ -89,7 +91,7 @@ class HipRun:
         self._launches = launches
         self._folder = Path(tempfile.mkdtemp(prefix="hip-", dir=subject.scratch))
         self._write_request(find_hip_library(subject), device, code, compile_for)
-        argv: proc.Argv = [subject.python, "-I", "-S", "-B", proc.SCRIPTS / "hip.py", self._folder]
+        argv: proc.Argv = [subject.python, "-I", "-S", "-B", SCRIPTS_DIR / "hip.py", self._folder]
         self.child = proc.Child(argv, env=env, cwd=self._folder)
 
     def __enter__(self) -> Self:

@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from gfxsmith.base import files, proc
+from gfxsmith.base.files import SCRIPTS_DIR
 from gfxsmith.hardware.host import Detection, Gpu
 from gfxsmith.validate.gpu import GPUS_AT_ONCE, reach
 from gfxsmith.validate.ops.base import DTYPES, Op, Tensors
@@ -142,16 +143,16 @@ class Runner:
     ) -> list[Session]:
         with ExitStack() as stack:
             children = []
-            for place, folder in homes:
-                files.write_json(folder / "request.json", self._request(script, calls, place))
-                argv: proc.Argv = [self.python, "-B", proc.SCRIPTS / "torch_ops.py", folder]
-                child = proc.Child(argv, env={**self.env, **place.mask}, cwd=folder)
-                children.append((place, stack.enter_context(child), folder))
+            for place, directory in homes:
+                files.write_json(directory / "request.json", self._request(script, calls, place))
+                argv: proc.Argv = [self.python, "-B", SCRIPTS_DIR / "torch_ops.py", directory]
+                child = proc.Child(argv, env={**self.env, **place.mask}, cwd=directory)
+                children.append((place, stack.enter_context(child), directory))
             # The child's own alarm is the limit. This one is for a child that never sets it.
             limit_s = self.timeout_s * (len(calls) + 2) * _SLACK
             return [
-                _read(place, folder, *self._wait(child, limit_s))
-                for place, child, folder in children
+                _read(place, directory, *self._wait(child, limit_s))
+                for place, child, directory in children
             ]
 
     def _wait(self, child: proc.Child, limit_s: float) -> tuple[proc.Finished, bool]:
@@ -192,10 +193,10 @@ def _call(job: Job, number: int, root: Path) -> object:
     }
 
 
-def _read(place: Place, folder: Path, finished: proc.Finished, too_large: bool) -> Session:
-    path = folder / "replies.jsonl"
+def _read(place: Place, directory: Path, finished: proc.Finished, too_large: bool) -> Session:
+    path = directory / "replies.jsonl"
     whole_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     lines = [json.loads(line) for line in whole_lines]
     greeting = Greeting.model_validate(lines[0]) if lines else None
     replies = tuple(map(Reply.model_validate, lines[1:]))
-    return Session(place, greeting, replies, finished, folder, too_large)
+    return Session(place, greeting, replies, finished, directory, too_large)

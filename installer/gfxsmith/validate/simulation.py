@@ -60,18 +60,20 @@ class Simulation:
 
     @classmethod
     def of(cls, simulator: Simulator, arch: str, env: Mapping[str, str], scratch: Path) -> Self:
-        folder = Path(tempfile.mkdtemp(prefix="simulator-", dir=scratch)).absolute()
-        write_json(folder / "config.json", _cut_down(simulator.configs[arch]))
-        (folder / CONFIG_PATH).write_text(f"{folder / 'config.json'}\n", encoding="utf-8")
+        directory = Path(tempfile.mkdtemp(prefix="simulator-", dir=scratch)).absolute()
+        write_json(directory / "config.json", _cut_down(simulator.configs[arch]))
+        (directory / CONFIG_PATH).write_text(f"{directory / 'config.json'}\n", encoding="utf-8")
         # LD_PRELOAD is split at spaces and colons. A link to the directory keeps $ORIGIN right.
-        (folder / "lib").symlink_to(simulator.library.parent)
-        preload = f"{folder / 'lib' / simulator.library.name} {env.get('LD_PRELOAD', '')}".strip()
+        (directory / "lib").symlink_to(simulator.library.parent)
+        preload = (
+            f"{directory / 'lib' / simulator.library.name} {env.get('LD_PRELOAD', '')}".strip()
+        )
         kept = {
             name: value
             for name, value in env.items()
             if name not in (*MASKS, INVOCATION_DIR) and not name.startswith(OVERRIDE)
         }
-        own = {"LD_PRELOAD": preload, RUNTIME_DIR: str(folder), "TMPDIR": str(folder)}
+        own = {"LD_PRELOAD": preload, RUNTIME_DIR: str(directory), "TMPDIR": str(directory)}
         return cls(arch, {**kept, **_RUNTIME, **own, "OMP_NUM_THREADS": "1"})
 
     @property

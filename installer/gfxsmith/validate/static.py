@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gfxsmith.base import proc
 from gfxsmith.base.errors import UsageError, ValidationError
-from gfxsmith.base.files import decode
+from gfxsmith.base.files import SCRIPTS_DIR, decode
 from gfxsmith.binaries.scan import scan, scan_files
 from gfxsmith.binaries.targets import CodeFit, Verdict
 from gfxsmith.diagnose.errors import first_error
@@ -122,16 +122,16 @@ def _outcome(subject: Subject, module: str, error: str | None) -> Outcome:
 
 def _attempt(subject: Subject, modules: list[str]) -> list[str | None]:
     """An error or None for the first modules: at least one."""
-    with tempfile.TemporaryDirectory(prefix="imports-", dir=subject.scratch) as folder:
-        results = Path(folder, "results")
+    with tempfile.TemporaryDirectory(prefix="imports-", dir=subject.scratch) as directory:
+        results = Path(directory, "results")
         results.touch()
         finished = proc.run(
-            [subject.python, proc.SCRIPTS / "imports.py", results, *modules],
+            [subject.python, SCRIPTS_DIR / "imports.py", results, *modules],
             env={
                 **subject.env,
                 **({} if subject.may_write_bytecode else {"PYTHONDONTWRITEBYTECODE": "1"}),
             },
-            cwd=Path(folder),
+            cwd=Path(directory),
             timeout_s=TIMEOUT_S,
         )
         errors: list[str | None] = [json.loads(line) for line in results.read_bytes().splitlines()]
@@ -164,16 +164,16 @@ def check_code(
 
 
 def _installed(pattern: str, site: Sequence[Path]) -> tuple[Path | None, list[Path]]:
-    """The matches in the first folder that has the package, which hides any later copy."""
-    for folder in site:
-        if _matches(pattern.partition("/")[0], folder):
-            return folder, [path for path in _matches(pattern, folder) if path.is_file()]
+    """The matches in the first directory that has the package, which hides any later copy."""
+    for directory in site:
+        if _matches(pattern.partition("/")[0], directory):
+            return directory, [path for path in _matches(pattern, directory) if path.is_file()]
     return None, []
 
 
-def _matches(pattern: str, folder: Path) -> list[Path]:
+def _matches(pattern: str, directory: Path) -> list[Path]:
     # Unlike Path.glob, this raises on no pattern that a recipe's author can write.
-    return [folder / name for name in glob.glob(pattern, root_dir=folder, recursive=True)]  # noqa: PTH207
+    return [directory / name for name in glob.glob(pattern, root_dir=directory, recursive=True)]  # noqa: PTH207
 
 
 def _judged(component: Component, pattern: str, arch: str, verdict: Verdict) -> Outcome:

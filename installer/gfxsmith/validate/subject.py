@@ -40,7 +40,7 @@ class Subject:
     """An environment to validate. Checks write their files into `scratch`, not into it.
 
     `env` is the whole environment of a child, with the components' run-time variables and the
-    user's own masks. `site` lists the folders that packages are found in, nearest first.
+    user's own masks. `site` lists the directories that packages are found in, nearest first.
     `kernel` is the unpacked package of the split-qkv wheel, in the environment or outside it.
     `rocm_prefixes` are ROCm trees outside `site` in which HIP's library may lie, best first.
     `expects_own_gpu` is false where the archs may have been chosen for another machine.

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 def main(
     call: Call,
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="The folder for the wheels and their index.")
+        Path, typer.Option(metavar="DIR", help="The directory for the wheels and their index.")
     ],
     junit: Junit = None,
     markdown: Markdown = None,

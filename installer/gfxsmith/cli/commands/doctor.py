@@ -31,7 +31,7 @@ Report = Annotated[
 def main(
     call: Call, file: File = None, fix: Fix = False, undo: Undo = False, report: Report = False
 ) -> None:
-    """Find what is wrong here, and how to mend it."""
+    """Find what is wrong here, and how to fix it."""
     from gfxsmith.doctor.run import doctor
 
     if file and not report:
@@ -42,7 +42,7 @@ def main(
     if undo:
         _undo(call)
         return
-    # Warnings name folders, and under --json they are part of what is posted.
+    # Warnings name directories, and under --json they are part of what is posted.
     found = doctor(call.settings, discard if report and call.output.json else call.output.event)
     if report:
         _report(call, found, file)

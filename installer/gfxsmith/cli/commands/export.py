@@ -53,7 +53,7 @@ def dockerfile(
     made = export_dockerfile(call.settings, emit, base=base, gfxsmith=gfxsmith, out=file)
     if not gfxsmith:
         emit(Note(f"Wrote {made.image.tool_files[0]}; keep it with the Dockerfile."))
-    lines = [f"Wrote {out}. Build it from this folder."] if out else made.text.splitlines()
+    lines = [f"Wrote {out}. Build it from this directory."] if out else made.text.splitlines()
     document = {"dockerfile": made.text, "base": made.image.base, "written": made.written}
     call.output.result(
         document | {"context": [*made.image.tool_files, *made.image.files]}, lines, verbatim=True

@@ -15,7 +15,9 @@ def main(
     call: Call,
     bundle: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Put it all in this folder, to carry to another machine."),
+        typer.Option(
+            metavar="DIR", help="Put it all in this directory, to carry to another machine."
+        ),
     ] = None,
 ) -> None:
     """Download all that a later --offline build or install needs."""

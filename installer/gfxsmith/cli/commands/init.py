@@ -24,7 +24,7 @@ def main(
         bool, typer.Option("--force", help="Change the components in a file that is there.")
     ] = False,
 ) -> None:
-    """Write a gfxsmith.toml for this folder."""
+    """Write a gfxsmith.toml for this directory."""
     from gfxsmith.operations import init
     from gfxsmith.operations.init import ComponentOffers
 

@@ -22,7 +22,8 @@ _COLOURS = {"yes": "green", "partly": "yellow", "external": "yellow", "no": "red
 def main(
     call: Call,
     path: Annotated[
-        Path, typer.Argument(help="A wheel, library, object, kernel file, folder or environment.")
+        Path,
+        typer.Argument(help="A wheel, library, object, kernel file, directory or environment."),
     ],
 ) -> None:
     """Show the gfx targets inside a binary.

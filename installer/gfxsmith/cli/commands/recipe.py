@@ -22,7 +22,7 @@ def new(
     ] = False,
     git: Annotated[str | None, typer.Option(metavar="URL", help="Its repository.")] = None,
     ref: Annotated[str | None, typer.Option(metavar="TAG", help="The tag or branch.")] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where its folder goes.")] = Path(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where its directory goes.")] = Path(
         "recipes"
     ),
 ) -> None:
@@ -30,7 +30,7 @@ def new(
     from gfxsmith.operations.recipe import new_recipe
 
     made = new_recipe(name, out, call.settings, call.output.event, pypi=pypi, git=git, ref=ref)
-    project, folder = made.project, shlex.quote(str(made.file.parent))
+    project, directory = made.project, shlex.quote(str(made.file.parent))
     about = ", ".join(filter(None, (project.summary, project.homepage)))
     lines = [f"Wrote {made.file}"]
     if pypi:
@@ -38,10 +38,10 @@ def new(
             wrapped(f"It is for {project.name} {project.version}: {about or 'no summary'}")
         )
     if made.guessed:
-        lines.append(wrapped(f"These are guesses, for you to mend: {', '.join(made.guessed)}"))
+        lines.append(wrapped(f"These are guesses, for you to fix: {', '.join(made.guessed)}"))
     steps = [
-        ("Check it:", f"gfxsmith recipe check {folder}"),
-        ("Try it:", f"gfxsmith install {project.name} --recipes {folder}"),
+        ("Check it:", f"gfxsmith recipe check {directory}"),
+        ("Try it:", f"gfxsmith install {project.name} --recipes {directory}"),
     ]
     document = {"file": made.file, "name": project.name, "version": project.version}
     call.output.result(document | {"guessed": made.guessed}, [*lines, *table(steps, indent="")])
@@ -54,8 +54,8 @@ def check(
         list[Path] | None,
         typer.Argument(
             metavar="[PATH]...",
-            help="A recipe, or a folder of them. Default: those of the settings, else recipes/, "
-            "else this folder.",
+            help="A recipe, or a directory of them. Default: those of the settings, else recipes/, "
+            "else this directory.",
         ),
     ] = None,
 ) -> None:

@@ -56,9 +56,11 @@ def _components(call: Call, names: list[str], dry_run: bool) -> None:
     lines += table(rows)
     lines += (wrapped(f"{name} stays: {why}.") for name, why in removal.spared.items())
     data = [
-        folder for each in removal.leaving if (folder := target.path / "data" / each.name).is_dir()
+        directory
+        for each in removal.leaving
+        if (directory := target.path / "data" / each.name).is_dir()
     ]
-    lines += (wrapped(f"The application's data stays in {folder}") for folder in data)
+    lines += (wrapped(f"The application's data stays in {directory}") for directory in data)
     if target.managed and not dry_run:
         lines.append(f"Undo this with: gfxsmith rollback{env_flag(call.settings, target.path)}")
     document = {

@@ -100,7 +100,7 @@ def _origin(variant: "Variant") -> str:
         return variant.package or ("the stack" if variant.from_stack else "")
     places = (source.sdist and f"the sdist of {source.sdist}", source.url)
     git = source.git and f"{source.git} at {source.commit or source.ref}"
-    return next(filter(None, (*places, git)), "the recipe's own folder")
+    return next(filter(None, (*places, git)), "the recipe's own directory")
 
 
 def _build(variant: "Variant") -> str:

@@ -64,7 +64,7 @@ def main(call: Call, what: What = None, script: Script = False) -> None:
         output.event(WarningEvent(str(need)))
     if blocked := remedy.having(NeedStatus.BLOCKED):
         raise ResolveError(
-            "\n".join(map(str, blocked)), hint="mend that by hand, and run gfxsmith system again"
+            "\n".join(map(str, blocked)), hint="fix that by hand, and run gfxsmith system again"
         )
 
 

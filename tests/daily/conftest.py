@@ -1,1 +1,0 @@
-from tests.daily.users import user  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.functional.daily.users import user  # noqa: F401
