@@ -1,10 +1,11 @@
-"""What the README and the pages under docs/ show."""
+"""What the README, the manual and the benchmark pages show."""
 
 import re
 
 from tests.support.paths import CHECKOUT
 
 PAGES = {path.name: path for path in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))}
+PAGES |= {f"benchmarks/{path.name}": path for path in sorted(CHECKOUT.glob("benchmarks/*.md"))}
 _FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 

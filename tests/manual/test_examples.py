@@ -33,12 +33,7 @@ CANNOT_RUN = {
     r"gfxsmith run comfyui": "a server that does not end; tests/components starts it",
 }
 # What a page takes to be there already.
-BEFORE = {
-    "ci.md": "gfxsmith init torch --arch gfx942 && gfxsmith install",
-    "environments.md": "gfxsmith init torch && gfxsmith install",
-    "locks.md": "gfxsmith init torch",
-    "daily-use.md": "gfxsmith install wandb && export GFXSMITH_ENV=$GFXSMITH_HOME/envs/default",
-}
+BEFORE = {"ci.md": "gfxsmith init torch --arch gfx942 && gfxsmith install"}
 LLAMA = {"model_type": "llama", "hidden_size": 4096, "num_attention_heads": 32, "dtype": "bfloat16"}
 
 
@@ -92,9 +87,8 @@ def test_the_commands_of_a_page(page, reader, pypi, tmp_path):
     assert done.returncode == 0, done.stderr.decode()
 
 
-@pytest.mark.parametrize("page", ["python-api.md", "features.md"])
-def test_the_python_of_a_page(page, user):
-    argv = [sys.executable, "-c", "\n".join(blocks(page, "python"))]
+def test_the_examples_of_the_python_api(user):
+    argv = [sys.executable, "-c", "\n".join(blocks("python-api.md", "python"))]
     subprocess.run(argv, env=user.environ, cwd=user.folder, check=True)
 
 

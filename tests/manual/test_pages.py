@@ -54,7 +54,8 @@ def test_every_toml_example_parses(page):
 
 
 def test_the_references_are_whole():
-    assert not [page for page in PAGES if f"docs/{page}" not in prose("README.md")][1:]
+    paths = [path.relative_to(CHECKOUT) for page, path in PAGES.items() if page != "README.md"]
+    assert not [path for path in paths if f"]({path})" not in prose("README.md")]
     reference = prose("commands.md")
     keys = (field.alias for field in Manifest.model_fields.values())
     assert not [name for name in COMMANDS if f"`{name}" not in reference]
