@@ -1,1 +1,1 @@
-"""The CPU time of our flash-attention CK build against upstream's. See docs/build-speed.md."""
+"""The CPU time of our flash-attention CK build against upstream's. See benchmarks/flash-attention.md."""
