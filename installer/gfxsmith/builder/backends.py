@@ -34,12 +34,13 @@ _LAYOUT = "layout.json"
 
 
 def build_with_backend(job: BuildJob, uv: Uv, limits: Limits) -> Path:
+    """Build a wheel with the source's own PEP 517 backend."""
     left_s = None if limits.deadline is None else max(limits.deadline - time.monotonic(), 0)
     argv = uv.build_command(job.python, job.source, job.out)
     done = proc.run(argv, env=job.env, cwd=job.source, log=job.log, timeout_s=left_s)
     if done.timed_out:
         raise TimeLimitReached(
-            f"the time limit came while {job.name} was building",
+            f"the time limit was reached while {job.name} was building",
             hint="run again; with ccache installed, the files that were finished are kept",
             log=job.log,
         )
@@ -50,7 +51,7 @@ def build_with_backend(job: BuildJob, uv: Uv, limits: Limits) -> Path:
             f"{job.name} did not build: {first_error(done.output)}",
             hint="if memory ran out, lower --jobs or --memory"
             if killed
-            else "the log has the rest; --keep-failed keeps the build directory",
+            else "the log has the full output; --keep-failed keeps the build directory",
             log=job.log,
         )
     return wheels[0]
@@ -89,7 +90,7 @@ def build_with_hook(
 
 
 def batch_layout(job: BuildJob) -> list[dict[str, object]]:
-    """Which units shared a compiler run in a finished build. Equal bytes need an equal layout."""
+    """List which units shared a compiler run in a finished build. Equal bytes need equal layout."""
     path = job.work / _LAYOUT
     return list(json.loads(path.read_bytes())) if path.exists() else []
 
@@ -112,11 +113,10 @@ def _call(
     asked, answered = job.work / f"{step}-request.json", job.work / f"{step}-reply.json"
     write_json(asked, request)
     answered.unlink(missing_ok=True)
-    quiet = (
-        [] if interpreter.BYTECODE_VARIABLE in job.env else ["-B"]
-    )  # the recipe's directory is not ours
+    # Write no byte code into the recipe's directory, which is not ours.
+    no_bytecode = [] if interpreter.BYTECODE_VARIABLE in job.env else ["-B"]
     finished = proc.run(
-        [job.python, *quiet, job.hook, step, asked, answered],
+        [job.python, *no_bytecode, job.hook, step, asked, answered],
         env=job.env,
         cwd=job.source,
         log=job.log,
@@ -125,7 +125,7 @@ def _call(
     if finished.timed_out:
         raise TimeLimitReached(
             f"the time limit stopped {job.name} in its {step} step",
-            hint="run the same command again to go on; finished objects are kept",
+            hint="run the same command again to resume; finished objects are kept",
         )
     try:
         reply = kind.model_validate_json(answered.read_bytes())
@@ -154,7 +154,7 @@ def _bad_reply(job: BuildJob, step: str, error: Exception) -> BuildError:
     fault = "it wrote none"
     if isinstance(error, pydantic.ValidationError):
         first = error.errors()[0]
-        fault = f"{'.'.join(map(str, first['loc'])) or 'the whole'}: {first['msg']}"
+        fault = f"{'.'.join(map(str, first['loc'])) or 'top level'}: {first['msg']}"
     return BuildError(
         f"the reply of {job.hook} to {step} cannot be used: {fault}",
         hint=PROTOCOL_HINT,
@@ -203,18 +203,18 @@ def _batch(made: Object) -> dict[str, object]:
     return {"group": made.batch.command.name, "units": names, "sha256": file_digest(made.path)}
 
 
-# Wraps an application's source and a launcher into a wheel, so that it installs like the rest.
-
-
 def build_application(
     job: BuildJob, app: App, distribution: str | None = None, deadline: float | None = None
 ) -> Path:
-    """Its command has the recipe's name, and its package that name after `gfxsmith_app_`."""
+    """Pack an application's source and a launcher into a wheel, so that it installs like the rest.
+
+    Its command has the recipe's name, and its package that name after `gfxsmith_app_`.
+    """
     for step in app.build:
         _run(job, step, deadline)
-    package = f"gfxsmith_app_{_spelt(job.name)}"
+    package = f"gfxsmith_app_{_underscored(job.name)}"
     name = distribution or job.name
-    stem = f"{_spelt(name)}-{job.version}"
+    stem = f"{_underscored(name)}-{job.version}"
     # What a build step makes may be machine code.
     tag = f"py3-none-linux_{platform.machine()}" if app.build else "py3-none-any"
     settings = {"format": 1, "name": job.name} | app.model_dump(exclude={"build", "leave_out"})
@@ -248,7 +248,7 @@ def build_application(
     return wheel
 
 
-def _spelt(name: str) -> str:
+def _underscored(name: str) -> str:
     return re.sub(r"[-_.]+", "_", name)
 
 
@@ -261,12 +261,12 @@ def _run(job: BuildJob, step: BuildStep, deadline: float | None) -> None:
     left_s = None if deadline is None else max(deadline - time.monotonic(), 0)
     done = proc.run(step.command, env=job.env, cwd=directory, log=job.log, timeout_s=left_s)
     if done.timed_out:
-        message = f"the time limit came while {job.name} was building"
-        raise TimeLimitReached(message, hint="run again with a longer one", log=job.log)
+        message = f"the time limit was reached while {job.name} was building"
+        raise TimeLimitReached(message, hint="run again with a longer time limit", log=job.log)
     if not done.ok:
         raise BuildError(
             f"{job.name} did not build, at `{' '.join(step.command)}`: {first_error(done.output)}",
-            hint="the log has the rest; --keep-failed keeps the build directory",
+            hint="the log has the full output; --keep-failed keeps the build directory",
             log=job.log,
         )
 
@@ -274,7 +274,7 @@ def _run(job: BuildJob, step: BuildStep, deadline: float | None) -> None:
 def _files(
     job: BuildJob, directory: Path, left_out: Collection[Path], above: tuple[Path, ...]
 ) -> Iterator[Path]:
-    """A wheel holds no links, so each is followed. One that leads nowhere or in a ring is lost."""
+    """Walk the source. A wheel holds no links, so each is followed; broken or cyclic ones drop."""
     above = (*above, directory.resolve())
     for path in sorted(directory.iterdir()):
         if path in left_out or path.name == "__pycache__" or not path.exists():
@@ -282,7 +282,7 @@ def _files(
         if not path.resolve().is_relative_to(above[0]):
             raise BuildError(
                 f"{path.relative_to(job.source)} is a link out of {job.name}'s source",
-                hint="name it in app.leave-out",
+                hint="add it to app.leave-out",
             )
         if path.is_file():
             yield path

@@ -22,13 +22,15 @@ from gfxsmith.sources.git import Git
 
 
 class Sources:
+    """Downloads, unpacks and patches recipes' sources."""
+
     def __init__(self, downloads: Downloads, git: Git, environ: Mapping[str, str]) -> None:
         self._downloads = downloads
         self.git = git
         self._environ = environ
 
     def pinned(self, step: Step) -> Step:
-        """The step with what only its source can tell: a ref's commit, and listed requirements."""
+        """Add what only the step's source can tell: a ref's commit, and listed requirements."""
         source, run = step.variant.source, step.variant.run
         if source and source.git and source.ref and not (source.commit or step.commit):
             step = replace(step, commit=self.git.commit_of(source.git, source.ref))
@@ -42,7 +44,7 @@ class Sources:
         return replace(step, listed=tuple(dict.fromkeys(followed)))
 
     def download(self, step: Step) -> Path:
-        """The archive, checkout or directory, as upstream has it."""
+        """Return the archive, checkout or directory, as upstream has it."""
         source = step.variant.source
         assert source is not None
         if source.git:
@@ -56,7 +58,7 @@ class Sources:
         return self._downloads.from_url(str(source.url), source.sha256)
 
     def prepare(self, step: Step, directory: Path) -> None:
-        """Make `folder`: the source, with the recipe's patches and rewrites."""
+        """Put the source in `directory`, with the recipe's patches and rewrites."""
         source = step.variant.source
         assert source is not None
         if source.git:
@@ -92,7 +94,7 @@ class Sources:
         if not applied.ok:
             raise BuildError(
                 f"{patch.name} does not apply: {first_error(applied.output)}",
-                hint="the recipe's patch and its source are out of step; fix the recipe",
+                hint="the patch does not match the recipe's source; fix the recipe",
             )
 
 

@@ -1,4 +1,4 @@
-"""One step of a plan, as a wheel: from the cache, or else built and put there."""
+"""Gets the wheel for one step of a plan: from the cache, or by building and caching it."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -72,7 +72,7 @@ class Wheel:
 
 @dataclass(frozen=True, slots=True)
 class WheelKey:
-    """A wheel is kept under its `inputs`, and under more where that turns out to matter.
+    """A wheel's cache key: its `inputs`, and more where that turns out to matter.
 
     `native` counts for a wheel with code for the CPU. `tools`, today's versions of the build
     requirements, counts once a wheel has been built with others.
@@ -83,6 +83,7 @@ class WheelKey:
     tools: Callable[[], dict[str, str]]
 
     def candidates(self, is_native: bool) -> Iterator[dict[str, object]]:
+        """Yield the sets of inputs that the wheel may be cached under, the plainest first."""
         inputs = self.inputs | (self.native() if self.native and is_native else {})
         yield inputs
         if self.tools():
@@ -91,10 +92,10 @@ class WheelKey:
 
 @dataclass(frozen=True, slots=True)
 class WheelBuilder:
-    """Builds for the environment `target`.
+    """Builds and caches wheels for the interpreter `target`.
 
-    Under a lock, `locked_requires` has each component's pinned build requirements, and
-    `built_with` what its key holds of them.
+    Under a lock, `locked_requires` has each component's pinned build requirements, and `built_with`
+    what its key holds of them.
     """
 
     options: BuildOptions
@@ -110,14 +111,14 @@ class WheelBuilder:
     def cached(self, step: Step, key: WheelKey) -> Wheel | None:
         """Find the step's wheel in the local or the shared cache."""
         wheel = self._from_cache(key)
-        return wheel and _as_pinned(step, wheel)
+        return wheel and _check_pin(step, wheel)
 
     def build(self, step: Step, toolchain: Toolchain | None, key: WheelKey) -> Wheel:
         """Build the step's wheel and cache it, or wait for whoever is building it."""
-        return _as_pinned(step, self._built(step, toolchain, key))
+        return _check_pin(step, self._built(step, toolchain, key))
 
     def requirements(self, step: Step) -> InstallSpec:
-        """Say what a build needs. It sees the target's torch, and never gets another."""
+        """Say what a build needs. It sees the environment's torch, and never gets another."""
         if step.name in self.locked_requires:
             located = self.pins.located(self.locked_requires[step.name], self.target)
             return InstallSpec((), pinned=located)
@@ -210,9 +211,9 @@ class WheelBuilder:
         env = build_variables(self.options.environ, toolchain, directory / "venv", jobs)
         if build.network:
             env |= {k: v for k, v in self.options.environ.items() if _NETWORK.fullmatch(k)}
-        with ThreadPoolExecutor(1) as beside:  # both halves take seconds, on a core each
-            ready = beside.submit(
-                self._ready_python, step, toolchain, key, dict(env), directory, log
+        with ThreadPoolExecutor(1) as executor:  # both halves take seconds, on a core each
+            ready = executor.submit(
+                self._prepare_python, step, toolchain, key, dict(env), directory, log
             )
             try:
                 self.sources.prepare(step, directory / "source")
@@ -256,7 +257,7 @@ class WheelBuilder:
             log=log,
         )
 
-    def _ready_python(
+    def _prepare_python(
         self,
         step: Step,
         toolchain: Toolchain | None,
@@ -290,10 +291,10 @@ class WheelBuilder:
         )
 
 
-def _as_pinned(step: Step, wheel: Wheel) -> Wheel:
+def _check_pin(step: Step, wheel: Wheel) -> Wheel:
     if step.wheel and file_digest(wheel.path) != step.wheel.sha256:
         raise BuildError(
-            f"{step.wheel.name} is in no cache as the lock pins it, and a new build differs",
+            f"no cache has {step.wheel.name} with the lock's sha256, and a new build differs",
             hint="name the cache that has it with --cache, or run gfxsmith lock --build again",
         )
     return wheel

@@ -1,4 +1,7 @@
-"""Writes a wheel. The same files give the same bytes: members have no date, and two modes."""
+"""Writes, inspects and relabels wheel files.
+
+The same files give the same bytes: members have no date, and one of two modes.
+"""
 
 import base64
 import csv
@@ -20,11 +23,13 @@ from gfxsmith.base.files import publishing
 _CHUNK_BYTES = 2**20
 _AMDGPU = (224).to_bytes(2, "little")  # as an ELF header names the machine
 _MAX_NAME_BYTES = 255
-_OF_THE_OLD_FILES = ("RECORD", "RECORD.jws", "RECORD.p7s")
+_RECORD_FILES = ("RECORD", "RECORD.jws", "RECORD.p7s")
 _VERSION = re.compile(rb"^Version:[^\r\n]*", re.MULTILINE | re.IGNORECASE)
 
 
 class WheelFile:
+    """A wheel that is being written. `rows` are those of its RECORD."""
+
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
         self.rows: list[tuple[str, str, int | str]] = []
@@ -61,7 +66,7 @@ def has_host_code(wheel: Path) -> bool:
 
 @contextmanager
 def writing_wheel(path: Path, dist_info: str) -> Iterator[WheelFile]:
-    """Ends it with a RECORD of all that was added."""
+    """Open a wheel for writing, and end it with a RECORD of all that was added."""
     with zipfile.ZipFile(path, "w") as archive:
         wheel = WheelFile(archive)
         yield wheel
@@ -70,11 +75,10 @@ def writing_wheel(path: Path, dist_info: str) -> Iterator[WheelFile]:
         wheel.add(name, record.getvalue().encode())
 
 
-# Puts the label in the version of a wheel whose upstream build has no way to take one.
-
-
 def labelled(wheel: Path, label: str, directory: Path) -> Path:
-    """The wheel itself if it has the label, or else a copy in `folder` that has.
+    """Return the wheel if its version has the label, or else a labelled copy in `directory`.
+
+    Some upstream builds have no way to take a label.
 
     Only the metadata changes, so a `__version__` in the code stays upstream's.
     """
@@ -109,7 +113,7 @@ def _repack(source: zipfile.ZipFile, path: Path, stem: str, version: Version) ->
             if top == old_info and rest == "METADATA":
                 line = f"Version: {version}".encode()
                 wheel.add(new_name, _VERSION.sub(line, source.read(member), count=1))
-            elif not (top == old_info and rest in _OF_THE_OLD_FILES):
+            elif not (top == old_info and rest in _RECORD_FILES):
                 executable = bool(member.external_attr >> 16 & 0o100)
                 with source.open(member) as stream:
                     wheel.copy(new_name, stream, member.file_size, executable=executable)

@@ -1,4 +1,4 @@
-"""What a build runs in: its directory, Python and variables, and enough disk and memory."""
+"""What a build runs in: its directory, Python and variables; disk, memory and time estimates."""
 
 import errno
 import os
@@ -54,7 +54,10 @@ class BuildOptions:
 
 @contextmanager
 def build_directory(parent: Path, name: str, *, keep_failed: bool, emit: Sink) -> Iterator[Path]:
-    """An empty directory. The caller holds the lock for `name`, so what is there is a dead build's."""
+    """Provide an empty build directory, and remove it afterwards.
+
+    The caller holds the lock for `name`, so anything already there was left by a dead build.
+    """
     if _SHELL_SAFE.fullmatch(str(parent)):
         directory = parent / name
         remove(directory)
@@ -80,10 +83,10 @@ def build_directory(parent: Path, name: str, *, keep_failed: bool, emit: Sink) -
 def build_python(
     uv: Uv, venv: Path, requires: InstallSpec, target: Interpreter, *, always_link: bool
 ) -> Path:
-    """A throwaway venv with the build requirements, which sees the target's packages after its own.
+    """Make a temporary venv with the build requirements. It sees `target`'s packages too, last.
 
-    Through a link, torch's headers have a path that a shell leaves alone, and that is the same
-    for ccache in every environment.
+    Through a link, torch's headers have a path that a shell leaves alone, and that is the same for
+    ccache in every environment.
     """
     python = uv.venv(venv, target.base_executable)
     seen = list(target.site)
@@ -103,6 +106,7 @@ def build_python(
 def build_variables(
     environ: Mapping[str, str], toolchain: Toolchain | None, venv: Path, jobs: int
 ) -> dict[str, str]:
+    """Make the environment variables of a build."""
     env = {name: environ[name] for name in _INHERITED if environ.get(name)} | steering(environ)
     path = [str(venv / "bin"), environ.get("PATH", os.defpath)]
     if toolchain:
@@ -126,7 +130,7 @@ def build_variables(
 
 
 def with_recipe_variables(env: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
-    """A recipe's flags go before the user's. Its other variables replace what is there."""
+    """Add a recipe's variables. Its flags go before the user's; the others override."""
     flags = {name: text for name, text in steering(env).items() if "FLAGS" in name}
     return {**env, **{k: f"{v} {flags[k]}" if k in flags else v for k, v in own.items()}}
 
@@ -153,46 +157,49 @@ def ccache_variables(
 
 
 def check_room_to_install(plan: Plan, environment: Path, options: BuildOptions, emit: Sink) -> None:
-    """Is there room for the components whose recipes give their size?"""
+    """Check the disk space for the components whose recipes give their size."""
     cache = Path(options.environ.get("UV_CACHE_DIR", options.cache_dir / "uv"))
     steps = [s for s in plan.steps if s.action is not Action.PRESENT and s.variant.size_mb]
     # uv unpacks into its cache, and links from there where it can.
     needs = Counter({cache: sum(_size(step) for step in steps if not _is_unpacked(step, cache))})
-    if _nearest(cache).stat().st_dev != _nearest(environment).stat().st_dev:
+    if _nearest_existing(cache).stat().st_dev != _nearest_existing(environment).stat().st_dev:
         needs[environment] = sum(map(_size, steps))
     what = f"installing {', '.join(step.name for step in steps)}"
     for directory, needed in needs.items():
-        free = shutil.disk_usage(_nearest(directory)).free
+        free = shutil.disk_usage(_nearest_existing(directory)).free
         hint = _DISK_HINT.format("GFXSMITH_HOME" if directory == cache else "--env")
-        _judge(what, f"in {directory}", needed, free, hint, options, emit)
+        _check_room(what, f"in {directory}", needed, free, hint, options, emit)
 
 
 def check_room_to_build(step: Step, directory: Path, options: BuildOptions, emit: Sink) -> None:
-    """Is there room for a long build in `folder`, and memory for one compiler?"""
+    """Check the disk space for a long build in `directory`, and the memory for one compiler."""
     if not (step.estimate and step.estimate.cpu_s >= _LONG_BUILD_CPU_S):
         return
     what = f"building {step.name}"
     needed = _SOURCE_BYTES + _COPIES * _size(step)
-    free = shutil.disk_usage(_nearest(directory)).free
+    free = shutil.disk_usage(_nearest_existing(directory)).free
     hint = _DISK_HINT.format("GFXSMITH_HOME")
-    _judge(what, f"in {directory.parent}", needed, free, hint, options, emit)
+    _check_room(what, f"in {directory.parent}", needed, free, hint, options, emit)
     if not options.limits.scheduler:
         needed = int(step.variant.build.job_memory_gb * 2**30)
         free = int(measure_resources(Limits()).memory_bytes / SHARE_OF_FREE_MEMORY)
         free += psutil.swap_memory().free
-        hint = "end other programs, raise the container's limit, or build on another machine"
-        _judge(what, "of memory for one compiler", needed, free, hint, options, emit)
+        hint = "close other programs, raise the container's limit, or build on another machine"
+        _check_room(what, "of memory for one compiler", needed, free, hint, options, emit)
 
 
 @contextmanager
 def explaining_full_disk(environment: Path, cache_dir: Path) -> Iterator[None]:
-    """Tools that run out of room blame the network or the source, or cannot say anything."""
+    """Add the free disk space to an error that a full disk may have caused.
+
+    Tools that run out of room blame the network or the source, or cannot say anything.
+    """
     try:
         yield
     except (FetchError, BuildError, InstallError) as error:
         directories = (environment, cache_dir, Path(tempfile.gettempdir()))
         free, directory = min(
-            (shutil.disk_usage(_nearest(each)).free, each) for each in directories
+            (shutil.disk_usage(_nearest_existing(each)).free, each) for each in directories
         )
         state = f"{directory} has {format_size(free)} of space free"
         if any(os.strerror(number) in error.message for number in (errno.ENOSPC, errno.EDQUOT)):
@@ -203,7 +210,7 @@ def explaining_full_disk(environment: Path, cache_dir: Path) -> Iterator[None]:
         raise
 
 
-def _judge(
+def _check_room(
     what: str, where: str, needed: int, free: int, hint: str, options: BuildOptions, emit: Sink
 ) -> None:
     """The needs are rough, so only a shortage that they cannot explain stops the work."""
@@ -211,7 +218,7 @@ def _judge(
         return
     text = f"{what} needs about {format_size(needed)} {where}, and {format_size(free)} is free"
     if free < needed / 2 and not options.yes:
-        raise InstallError(text, hint=f"{hint}; --yes tries all the same")
+        raise InstallError(text, hint=f"{hint}; or use --yes to try anyway")
     emit(WarningEvent(f"{text}; if it fails, {hint}"))
 
 
@@ -226,7 +233,7 @@ def _is_unpacked(step: Step, uv_cache: Path) -> bool:
     return any(any(uv_cache.glob(pattern)) for pattern in patterns)
 
 
-def _nearest(path: Path) -> Path:
+def _nearest_existing(path: Path) -> Path:
     return next(filter(Path.exists, (path, *path.parents)))
 
 
@@ -234,10 +241,12 @@ def _nearest(path: Path) -> Path:
 
 
 def jobs_for(step: Step, limits: Limits) -> int:
+    """Count the compilers that this machine can run at once for a step."""
     return measure_resources(limits).jobs_for(int(step.variant.build.job_memory_gb * 2**30))
 
 
 def describe_estimate(step: Step, options: BuildOptions) -> str:
+    """Say how long a step takes to build on this machine."""
     assert step.estimate is not None
     jobs = jobs_for(step, options.limits)
     at_once = f"{jobs} jobs" if jobs > 1 else "one job"

@@ -1,4 +1,4 @@
-"""Cut groups into batches that suit the machine.
+"""Splits groups of sources into batches that suit the machine, and estimates their cost.
 
 Every cut pays a compiler's fixed cost once more, and too few cuts leave cores idle. No one rule
 holds from 2 cores to 256, so the planner tries caps on a batch's time and memory, simulates each
@@ -30,7 +30,10 @@ def plan_batches(
     largest_bytes: float = math.inf,
     longest_s: float = LONGEST_BATCH_S,
 ) -> list[Batch]:
-    """Batches that hold each source once. Only one of a single source may pass the two caps."""
+    """Split groups into batches that hold each source once.
+
+    Only a batch of a single source may exceed the two caps.
+    """
     if not groups:
         return []
     best: list[Batch] = []
@@ -81,9 +84,6 @@ def _cut(whole: Batch, cap_s: float, cap_bytes: float) -> Iterator[Batch]:
     yield Batch(whole.command, whole.sources[start:])
 
 
-# How long a list of compiler runs takes, when they are started as the scheduler starts them.
-
-
 class BatchCost(NamedTuple):
     seconds: float
     memory_bytes: int
@@ -92,7 +92,10 @@ class BatchCost(NamedTuple):
 def finish_time(
     waiting: Iterable[BatchCost], budget: ResourceBudget, running: Iterable[BatchCost] = ()
 ) -> float:
-    """The longest run that fits starts whenever a core is free. One that never fits runs alone."""
+    """Estimate how long the runs take, when started as the scheduler starts them.
+
+    The longest run that fits starts whenever a core is free. One that never fits runs alone.
+    """
     queue = sorted(waiting, reverse=True)
     ends = sorted(running)
     free_bytes = budget.memory_bytes - sum(cost.memory_bytes for cost in ends)
@@ -114,14 +117,14 @@ def finish_time(
     return now
 
 
-# A hook's estimates, corrected by what this build has measured so far.
-
-
 class Estimates:
-    """Work is counted in CPU seconds, so that a busy machine does not pass for a slow one."""
+    """A hook's estimates, corrected by what this build has measured so far.
+
+    Work is counted in CPU seconds, so that a busy machine does not pass for a slow one.
+    """
 
     def __init__(self) -> None:
-        self._promised_s: dict[str | None, float] = defaultdict(float)
+        self._estimated_s: dict[str | None, float] = defaultdict(float)
         self._taken_s: dict[str | None, float] = defaultdict(float)
         self._memory_ratio: dict[str, float] = {}
         self._least_bytes: dict[str, int] = {}
@@ -129,9 +132,10 @@ class Estimates:
         self._least_pace = 0.0
 
     def finished(self, batch: Batch, cpu_s: float, peak_bytes: int) -> None:
+        """Record what a finished batch really took."""
         name = batch.command.name
         for scope in (name, None):
-            self._promised_s[scope] += batch.cpu_s
+            self._estimated_s[scope] += batch.cpu_s
             self._taken_s[scope] += cpu_s
         ratio = peak_bytes / batch.memory_bytes
         self._memory_ratio[name] = max(ratio, self._memory_ratio.get(name, 0))
@@ -147,21 +151,21 @@ class Estimates:
         self._least_bytes[batch.key] = max(memory_bytes, self._least_bytes.get(batch.key, 0))
 
     def memory_bytes(self, batch: Batch) -> int:
-        """By the hungriest batch of its group so far."""
+        """Estimate a batch's memory, scaled by the worst ratio measured in its group."""
         scaled = batch.memory_bytes * self._memory_ratio.get(batch.command.name, 1)
         return max(int(scaled), self._least_bytes.get(batch.key, 0))
 
     def work_left_s(self, batch: Batch, spent_s: float = 0) -> float:
-        """At its group's pace, or else at that of the whole build."""
-        scope = batch.command.name if batch.command.name in self._promised_s else None
-        if self._promised_s:
-            pace = self._taken_s[scope] / self._promised_s[scope]
+        """Estimate the CPU time left, at the group's pace or else that of the whole build."""
+        scope = batch.command.name if batch.command.name in self._estimated_s else None
+        if self._estimated_s:
+            pace = self._taken_s[scope] / self._estimated_s[scope]
         else:
             pace = max(1, self._least_pace)
         whole_s = batch.cpu_s * pace
         return max(whole_s - spent_s, (spent_s - whole_s) * OVERRUN_LEFT, spent_s * LAST_STRETCH)
 
     def cost(self, batch: Batch, spent_s: float = 0) -> BatchCost:
-        """The time that is left, if compilers get as much of a core as they lately did."""
+        """Estimate time left and memory, if compilers get as much of a core as they lately did."""
         share = max(LEAST_SHARE, self._recent_cpu_s / self._recent_wall_s)
         return BatchCost(self.work_left_s(batch, spent_s) / share, self.memory_bytes(batch))

@@ -1,4 +1,4 @@
-"""The workers of a Dask scheduler, as a pool.
+"""Compiles on the workers of a Dask scheduler.
 
 Each batch is pinned to a worker that was checked, so Dask carries the work and does not place it:
 it knows nothing of a compiler's memory, or of which workers have the right toolchain.
@@ -36,7 +36,7 @@ PROTOCOL = 1
 WATCH_S = 0.2
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "CXX")
 _TOP = "tree"
-_running: list[Compilation] = []  # of all this worker's threads, the youngest last
+_running: list[Compilation] = []  # of all this worker's threads, the newest last
 _running_lock = threading.Lock()
 
 
@@ -66,6 +66,7 @@ class WorkerRefusal:
 
 
 def pack(tree: Path) -> bytes:
+    """Pack a tree as a gzipped tar archive, to send to workers."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=3, dereference=True) as archive:
         if tree.is_dir():
@@ -96,9 +97,12 @@ def register_worker(
 
 
 def compile_on_worker(
-    order: CompileRequest, tree_digests: Mapping[str, str], offer: WorkerOffer
+    request: CompileRequest, tree_digests: Mapping[str, str], offer: WorkerOffer
 ) -> CompileResult | None:
-    """Dask cannot stop a running task, so this one looks whether it is still wanted."""
+    """Compile a batch on this worker, or return None if the task is cancelled.
+
+    Dask cannot stop a running task, so this one checks whether it is still wanted.
+    """
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
     tools = offer.tools
@@ -106,14 +110,14 @@ def compile_on_worker(
         name: (tools.scratch / digest / _TOP).resolve(strict=True)
         for name, digest in tree_digests.items()
     }
-    with closing(Compilation(order, trees, tools)) as compilation:
+    with closing(Compilation(request, trees, tools)) as compilation:
         with _running_lock:
             _running.append(compilation)
         try:
             while task.state != "cancelled":
                 if outcome := compilation.poll():
                     return outcome
-                if _must_give_way(compilation, offer.budget):
+                if _should_stop_for_memory(compilation, offer.budget):
                     return CompileResult(
                         CompileStatus.OUT_OF_MEMORY, "stopped at the worker's memory limit\n"
                     )
@@ -124,7 +128,7 @@ def compile_on_worker(
     return None
 
 
-def _must_give_way(compilation: Compilation, budget: ResourceBudget) -> bool:
+def _should_stop_for_memory(compilation: Compilation, budget: ResourceBudget) -> bool:
     with _running_lock:
         if _running[-1] is not compilation:
             return False
@@ -134,27 +138,29 @@ def _must_give_way(compilation: Compilation, budget: ResourceBudget) -> bool:
 
 def _find_tools(demand: Demand, scratch: Path) -> CompilerTools:
     if demand.protocol != PROTOCOL:
-        raise GfxsmithError("it has another version of gfxsmith")
+        raise GfxsmithError("it has a different version of gfxsmith")
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     if host_identity(env) != demand.host_identity:
-        raise GfxsmithError("its C++ compiler, C library or CPU kind is not this machine's")
+        raise GfxsmithError("its C++ compiler, C library or CPU type differs from this machine's")
     if demand.toolchain is None:
         return CompilerTools(None, env, scratch)
     found = [open_tree(tree, os.environ) for tree in find_trees(os.environ)]
     for toolchain in found:
         if toolchain.identity == demand.toolchain.identity:
             return CompilerTools(toolchain, {**env, **toolchain.env}, scratch)
-    has = " and ".join(map(_described, found)) or "no ROCm"
-    raise GfxsmithError(f"it has {has}, and the build uses {_described(demand.toolchain)}")
+    has = " and ".join(map(_describe, found)) or "no ROCm"
+    raise GfxsmithError(f"it has {has}, and the build uses {_describe(demand.toolchain)}")
 
 
-def _described(toolchain: Toolchain) -> str:
+def _describe(toolchain: Toolchain) -> str:
     hip = f"HIP {toolchain.hip_version}" if toolchain.hip_version else "no HIP"
     return f"{toolchain.clang_version} ({hip}, identity {toolchain.identity[:8]})"
 
 
 class Cluster:
-    def __init__(self, address: str, groups: Sequence[Batch], job: BuildJob, journal: BuildLog):
+    """A `Pool` of the Dask workers that have the right compilers."""
+
+    def __init__(self, address: str, groups: Sequence[Batch], job: BuildJob, log: BuildLog):
         commands = [group.command for group in groups]
         trees = {
             command.tree_digests[name]: path
@@ -166,20 +172,21 @@ class Cluster:
         toolchain = None if only_host else job.toolchain
         self._demand = Demand(PROTOCOL, job.host_identity, toolchain)
         self._address = address
-        self._journal = journal
+        self._log = log
         self._asked: dict[str, Future[Any]] = {}
         self._workers: dict[str, _Worker] = {}
         self._refused: dict[str, str] = {}
-        self._refreshed, self._staffed = 0.0, time.monotonic()
+        self._refreshed, self._last_had_worker = 0.0, time.monotonic()
         self._client = _connect(address)
 
     def nodes(self) -> Sequence["_Worker"]:
         return list(self._workers.values())
 
     def wait_for_workers(self, deadline: float | None) -> None:
-        self._look()
+        """Wait for one usable worker, and then briefly for the others to answer."""
+        self._update_workers()
         if not self._asked:
-            self._journal.emit(Note(f"waiting for a worker to join {self._address}"))
+            self._log.emit(Note(f"waiting for a worker to join {self._address}"))
         alone_since = time.monotonic()
         while not self._workers or (self._asked and time.monotonic() - alone_since < STRAGGLER_S):
             if not self._workers:
@@ -191,22 +198,22 @@ class Cluster:
                 )
             if deadline is not None and time.monotonic() >= deadline:
                 raise TimeLimitReached(
-                    f"the time limit passed while waiting for workers at {self._address}",
+                    f"the time limit was reached while waiting for workers at {self._address}",
                     hint="start a worker, and run the same command again",
                 )
             time.sleep(REFRESH_S / 5)
-            self._look()
+            self._update_workers()
         cores = sum(each.budget.cores for each in self._workers.values())
-        self._journal.emit(Note(f"compiling on Dask: workers {len(self._workers)}, cores {cores}"))
+        self._log.emit(Note(f"compiling on Dask: workers {len(self._workers)}, cores {cores}"))
 
     def refresh(self) -> None:
         if time.monotonic() - self._refreshed >= REFRESH_S:
-            self._look()
+            self._update_workers()
 
     def close(self) -> None:
         self._client.close()
 
-    def _look(self) -> None:
+    def _update_workers(self) -> None:
         try:
             present = set(self._client.nthreads())
         except Exception as error:  # Dask has no root for its errors
@@ -223,16 +230,16 @@ class Cluster:
             asking = (register_worker, self._demand, self._packed)
             self._asked[address] = _submit(self._client, address, *asking)
         for address in [address for address, future in self._asked.items() if future.done()]:
-            self._hear(address, self._asked.pop(address))
+            self._handle_answer(address, self._asked.pop(address))
         if self._workers:
-            self._staffed = self._refreshed
-        elif self._refreshed - self._staffed > PATIENCE_S:
+            self._last_had_worker = self._refreshed
+        elif self._refreshed - self._last_had_worker > PATIENCE_S:
             raise BuildError(
                 f"{self._address} has had no free worker for {PATIENCE_S} s",
                 hint=f"start one with `dask worker {self._address}`, and run again; {KEPT}",
             )
 
-    def _hear(self, address: str, future: "Future[Any]") -> None:
+    def _handle_answer(self, address: str, future: "Future[Any]") -> None:
         try:
             answer = _result(self._client, future)
         except Exception as error:
@@ -240,10 +247,10 @@ class Cluster:
         name = f"worker {answer.name}" + ("" if answer.name == address else f" ({address})")
         if isinstance(answer, WorkerOffer):
             self._workers[address] = _Worker(self._client, address, name, answer)
-            self._journal.write(f"{name} offers {answer.budget}")
+            self._log.write(f"{name} offers {answer.budget}")
         else:
             self._refused[address] = f"{name} is refused: {answer.reason}"
-            self._journal.emit(WarningEvent(self._refused[address]))
+            self._log.emit(WarningEvent(self._refused[address]))
 
 
 @dataclass(eq=False)
@@ -280,7 +287,7 @@ class _RemoteTask:
         try:
             outcome: CompileResult = _result(self.node.client, self.future)
         except Exception as error:
-            self.node.lost = True  # if it is still there, it is checked and stocked anew
+            self.node.lost = True  # if it is still there, it is checked and sent the trees again
             return CompileResult(CompileStatus.LOST, f"{error!r}\n")
         return outcome
 

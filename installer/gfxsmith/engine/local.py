@@ -1,4 +1,4 @@
-"""Runs compilers on this machine, behind the protocol that a cluster also meets."""
+"""Runs compilers on this machine, and defines the `Pool` protocol that a cluster also meets."""
 
 import os
 import re
@@ -52,7 +52,10 @@ class CompileStatus(Enum):
 
 @dataclass(frozen=True, slots=True)
 class CompileResult:
-    """`transcript` is the command and its output; `code` is the object, if it compiled."""
+    """The result of one compiler run.
+
+    `transcript` is the command and its output; `code` is the object, if it compiled.
+    """
 
     end: CompileStatus
     transcript: str
@@ -72,60 +75,67 @@ class CompilerTools:
     env: Mapping[str, str]
     scratch: Path
 
-    def command(self, order: CompileRequest) -> list[str]:
-        if order.compiler == "c++":
+    def command(self, request: CompileRequest) -> list[str]:
+        if request.compiler == "c++":
             return host_compiler("CXX", self.env)
         assert self.toolchain is not None
-        hipcc = order.compiler == "hipcc"
+        hipcc = request.compiler == "hipcc"
         return [str(self.toolchain.hipcc)] if hipcc else list(self.toolchain.clang)
 
 
 class Compilation:
-    """A compiler at work. `close` ends it and removes its files."""
+    """A running compiler. `close` stops it and removes its files."""
 
     def __init__(
-        self, order: CompileRequest, trees: Mapping[str, Path], tools: CompilerTools
+        self, request: CompileRequest, trees: Mapping[str, Path], tools: CompilerTools
     ) -> None:
         tools.scratch.mkdir(parents=True, exist_ok=True)
-        self._folder = Path(tempfile.mkdtemp(dir=tools.scratch)).resolve()
+        self._directory = Path(tempfile.mkdtemp(dir=tools.scratch)).resolve()
         for name, tree in trees.items():
-            (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (self._folder / name).symlink_to(tree.absolute())
-        source = f"gfxsmith-batch{order.suffix}"
-        (self._folder / source).write_bytes(order.text)
-        self._argv = [*tools.command(order), *order.flags, f"-ffile-prefix-map={self._folder}=."]
-        if order.compiler == "hipcc" or {"hip", "-xhip"} & set(order.flags):
-            self._argv.append(f"-cuid={order.key[:32]}")  # by default it is made from the path
+            (self._directory / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._directory / name).symlink_to(tree.absolute())
+        source = f"gfxsmith-batch{request.suffix}"
+        (self._directory / source).write_bytes(request.text)
+        self._argv = [
+            *tools.command(request),
+            *request.flags,
+            f"-ffile-prefix-map={self._directory}=.",
+        ]
+        if request.compiler == "hipcc" or {"hip", "-xhip"} & set(request.flags):
+            self._argv.append(f"-cuid={request.key[:32]}")  # by default it is made from the path
         self._argv += ["-c", source, "-o", "gfxsmith-batch.o"]
-        env = {**_MALLOC, **tools.env, **order.variables, "TMPDIR": str(self._folder)}
+        env = {**_MALLOC, **tools.env, **request.variables, "TMPDIR": str(self._directory)}
         env["LC_ALL"] = "C"
         self._started_at, self._started = time.time(), time.monotonic()
-        self._child = proc.Child(self._argv, env=env, cwd=self._folder)
+        self._child = proc.Child(self._argv, env=env, cwd=self._directory)
 
     @property
     def pid(self) -> int | None:
         return self._child.pid
 
     def poll(self) -> CompileResult | None:
+        """Return the result, or None while the compiler runs."""
         finished = self._child.poll()
         if finished is None:
             return None
         wall_s = time.monotonic() - self._started
         usage = Usage(finished.cpu_s, wall_s, finished.peak_bytes, self._started_at)
         transcript = f"$ {shlex.join(self._argv)}\n{finished.output}"
-        made = self._folder / "gfxsmith-batch.o"
+        made = self._directory / "gfxsmith-batch.o"
         if finished.ok and made.is_file():
             return CompileResult(CompileStatus.COMPILED, transcript, usage, made.read_bytes())
         killed = finished.status in (-signal.SIGKILL, 128 + signal.SIGKILL)
-        starved = killed or _NO_MEMORY.search(finished.output)
+        out_of_memory = killed or _NO_MEMORY.search(finished.output)
         return CompileResult(
-            CompileStatus.OUT_OF_MEMORY if starved else CompileStatus.FAILED, transcript, usage
+            CompileStatus.OUT_OF_MEMORY if out_of_memory else CompileStatus.FAILED,
+            transcript,
+            usage,
         )
 
     def close(self) -> None:
         self._child.kill()
         self._child.wait()
-        remove(self._folder)
+        remove(self._directory)
 
 
 class Load(NamedTuple):
@@ -160,10 +170,9 @@ def fails_alone(output: str, names: Sequence[str]) -> bool:
     return named == list(names[:1]) or (not named and bool(_BAD_COMMAND.search(output)))
 
 
-# This machine, as a pool of one node.
-
-
 class LocalMachine:
+    """This machine, as a `Pool` of one node."""
+
     name = "this machine"
 
     def __init__(self, tools: CompilerTools, budget: ResourceBudget) -> None:
@@ -185,7 +194,7 @@ class LocalMachine:
         return task
 
     def load_of(self, task: Compilation) -> Load:
-        """One walk through the process table serves all the tasks."""
+        """Measure a task. One walk through the process table serves all the tasks."""
         if time.monotonic() - self._sampled >= SAMPLE_S:
             self._sample = loads_of({each.pid for each in self._tasks})
             self._sampled = time.monotonic()
@@ -208,7 +217,7 @@ class Task(Protocol):
     """A batch that is being compiled."""
 
     def load(self) -> Load | None:
-        """None where the node keeps that watch itself."""
+        """Measure the task, or return None if its node watches memory itself."""
 
     def poll(self) -> CompileResult | None: ...
 
@@ -229,8 +238,10 @@ class Node(Protocol):
 
 
 class Pool(Protocol):
+    """The machines that compile for a scheduler."""
+
     def nodes(self) -> Sequence[Node]:
-        """The machines that took work at the last refresh."""
+        """List the machines that took work at the last refresh."""
 
     def refresh(self) -> None:
-        """See who came and who left. Raises BuildError when no machine can be hoped for."""
+        """Update the list of nodes. Raise BuildError when none can be expected any more."""

@@ -1,4 +1,4 @@
-"""The objects that one build takes from the caches, and gives to them."""
+"""Compiled objects in the local and the shared cache, and one build's use of both."""
 
 import queue
 import shutil
@@ -38,7 +38,7 @@ AT_ONCE = 8
 
 
 class ObjectManifest(BaseModel):
-    """Only `units` and `sha256` decide anything; the rest tells how the object came to be."""
+    """An object's metadata. Only `units` and `sha256` decide anything; the rest is provenance."""
 
     units: tuple[str, ...]
     sha256: str = Field(pattern="^[0-9a-f]{64}$")
@@ -58,18 +58,20 @@ class Object:
 
 
 class ObjectCache:
+    """The local cache of compiled objects."""
+
     def __init__(self, directory: Path) -> None:
-        self._folder = directory.absolute() / FORMAT
+        self._directory = directory.absolute() / FORMAT
 
     def commands(self) -> list[str]:
-        return sorted(path.name for path in self._folder.glob("[0-9a-f]*/"))
+        return sorted(path.name for path in self._directory.glob("[0-9a-f]*/"))
 
     def manifests(self, command: str) -> list[ObjectManifest]:
-        return list(filter(None, map(_read, (self._folder / command).glob("[0-9a-f]*"))))
+        return list(filter(None, map(_read, (self._directory / command).glob("[0-9a-f]*"))))
 
     def sound(self, command: str, manifest: ObjectManifest) -> Path | None:
-        """The object, if it is here and whole."""
-        entry = self._folder / command / manifest.batch
+        """Return the object's path if it is cached and intact. A damaged entry is removed."""
+        entry = self._directory / command / manifest.batch
         touch(entry)
         with suppress(OSError):
             if file_digest(entry / OBJECT) == manifest.sha256:
@@ -79,14 +81,14 @@ class ObjectCache:
         return None
 
     def put(self, command: str, manifest: ObjectManifest, path: Path) -> None:
-        with publishing(self._folder / command / manifest.batch) as pending:
+        with publishing(self._directory / command / manifest.batch) as pending:
             pending.mkdir()
             shutil.copyfile(path, pending / OBJECT)
             (pending / MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
 
 
 def parse(data: bytes, batch: str) -> ObjectManifest | None:
-    """None if it is damaged."""
+    """Parse a manifest, or return None if it is damaged."""
     with suppress(ValidationError):
         manifest = ObjectManifest.model_validate_json(data)
         if manifest.batch == batch and len(set(manifest.units)) == len(manifest.units) > 0:
@@ -105,21 +107,21 @@ def _read(entry: Path) -> ObjectManifest | None:
 
 
 class ObjectStore:
-    """`work` is the build's own directory for objects."""
+    """Both caches, as one build uses them. `work` is the build's own directory for objects."""
 
     def __init__(
-        self, local: ObjectCache, shared: SharedCache | None, work: Path, journal: BuildLog
+        self, local: ObjectCache, shared: SharedCache | None, work: Path, log: BuildLog
     ) -> None:
         self._local = local
         self._remote = shared and SharedObjects(shared)
         self._sender = self._remote and Sender(self._remote)
         self._work = work
-        self._journal = journal
+        self._log = log
         self._local_failed = False
         self._fetched_kernels = 0
 
     def take(self, wanted: Batch) -> list[Object]:
-        """Sound objects that hold wanted units only, and no unit twice. Larger ones come first."""
+        """Find intact cached objects, largest first, with only wanted units and none twice."""
         command = wanted.command.key
         here = self._local.manifests(command)
         shared = self._remote.batches(command) if self._remote else []
@@ -141,11 +143,13 @@ class ObjectStore:
         return found
 
     def announce(self) -> None:
+        """Report how many kernels came from the shared cache."""
         if self._fetched_kernels:
             text = f"{self._fetched_kernels} of the kernels came from the shared cache."
-            self._journal.emit(Note(text))
+            self._log.emit(Note(text))
 
     def keep(self, batch: Batch, outcome: CompileResult) -> Object:
+        """Save a newly compiled object in the build directory and in both caches."""
         path = self._work / f"{batch.key[:32]}.o"
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(outcome.code)
@@ -169,9 +173,7 @@ class ObjectStore:
     ) -> None:
         grace_s = GRACE_S if isinstance(error, Exception) else INTERRUPTED_GRACE_S
         if self._sender and not self._sender.finish(grace_s if error else None):
-            self._journal.emit(
-                WarningEvent("some objects were not shared; gfxsmith cache push does it")
-            )
+            self._log.emit(WarningEvent("some objects were not uploaded; run gfxsmith cache push"))
 
     def _fetch(self, batch: Batch, manifest: ObjectManifest) -> Path | None:
         path = self._work / "shared" / f"{batch.key[:32]}.o"
@@ -186,9 +188,7 @@ class ObjectStore:
             self._local.put(batch.command.key, manifest, path)
         except OSError as error:
             if not self._local_failed:
-                self._journal.emit(
-                    WarningEvent(f"objects are not kept for the next build: {error}")
-                )
+                self._log.emit(WarningEvent(f"cannot write objects to the local cache: {error}"))
             self._local_failed = True
 
 
@@ -255,7 +255,7 @@ class Sender:
         self._queue.put((command, manifest, path))
 
     def finish(self, patience_s: float | None) -> bool:
-        """False if objects were left unsent."""
+        """Wait for the uploads. Return False if objects were left unsent."""
         self._queue.put(None)
         self._thread.join(patience_s)
         self._dropped = self._thread.is_alive()

@@ -1,4 +1,4 @@
-"""The cores and memory that a build really has."""
+"""Measures the cores and memory available to a build, control group limits included."""
 
 import math
 import os
@@ -19,12 +19,12 @@ class ResourceBudget:
     memory_bytes: int
 
     def jobs_for(self, job_memory_bytes: int) -> int:
-        """How many compilers of this size may run at once; never less than one."""
+        """Count how many compilers of this size may run at once; never less than one."""
         return max(1, min(self.cores, self.memory_bytes // max(1, job_memory_bytes)))
 
 
 def measure_resources(limits: Limits, *, root: Path = Path("/")) -> ResourceBudget:
-    """The least of what the user, the CPU affinity, the control groups and the machine allow.
+    """Return the least that the user, CPU affinity, control groups and the machine allow.
 
     `root` is where `proc/` and the control groups' mounts are read.
     """
@@ -40,7 +40,7 @@ def measure_resources(limits: Limits, *, root: Path = Path("/")) -> ResourceBudg
 
 
 def cpu_quota(root: Path) -> float:
-    """How many cores' worth of time the process may use; infinite without a quota."""
+    """Return how many cores' worth of time the process may use; infinite without a quota."""
     quotas = [math.inf]
     for directory in _groups(root, "cpu"):
         words = _words(directory / "cpu.max") or [
@@ -53,7 +53,7 @@ def cpu_quota(root: Path) -> float:
 
 
 def memory_room(root: Path) -> float:
-    """The bytes that can still be taken before a limit is met; infinite without one."""
+    """Return the bytes that can still be used before a limit is reached; infinite without one."""
     rooms = [math.inf]
     for directory in _groups(root, "memory"):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):

@@ -29,19 +29,19 @@ def compile_units(
     emit: Sink,
     shared: SharedCache | None = None,
 ) -> list[Object]:
-    """Objects that hold each unit once, in the order of the units."""
+    """Compile what is not cached. Return objects that hold each unit once, in the units' order."""
     groups = identify(description, job)
     if not groups:
         return []
-    journal = BuildLog(job.log, emit)
+    log = BuildLog(job.log, emit)
     with ExitStack() as stack:
-        stock = ObjectStore(ObjectCache(objects_dir), shared, job.work / "objects", journal)
-        build = _Build(job, groups, stack.enter_context(stock), journal)
+        store = ObjectStore(ObjectCache(objects_dir), shared, job.work / "objects", log)
+        build = _Build(job, groups, stack.enter_context(store), log)
         missing = [rest for group in groups if (rest := build.take_cached(group)).sources]
-        stock.announce()
+        store.announce()
         schedulers = [
-            stack.enter_context(closing(Scheduler(_plan(share, pool, limits), pool, build.journal)))
-            for pool, share in _share_out(missing, job, limits, build.journal, stack)
+            stack.enter_context(closing(Scheduler(_plan(share, pool, limits), pool, build.log)))
+            for pool, share in _assign_pools(missing, job, limits, build.log, stack)
         ]
         build.run(schedulers, limits.deadline)
     every_source = (source for group in groups for source in group.sources)
@@ -49,10 +49,10 @@ def compile_units(
     return sorted(build.objects, key=lambda made: place[made.batch.sources[0]])
 
 
-def _share_out(
-    groups: Sequence[Batch], job: BuildJob, limits: Limits, journal: BuildLog, stack: ExitStack
+def _assign_pools(
+    groups: Sequence[Batch], job: BuildJob, limits: Limits, log: BuildLog, stack: ExitStack
 ) -> list[tuple[Pool, Sequence[Batch]]]:
-    """Workers have no torch, so what needs it stays on this machine."""
+    """Assign groups to pools. Workers have no torch, so what needs it stays on this machine."""
     here = LocalMachine(
         CompilerTools(job.toolchain, job.env, job.work / "compiling"), measure_resources(limits)
     )
@@ -66,13 +66,13 @@ def _share_out(
             f"--scheduler needs Dask, and {error.name} is not installed",
             hint='install gfxsmith with its extra: "gfxsmith[cluster]"',
         ) from error
-    cluster = stack.enter_context(closing(Cluster(limits.scheduler, portable, job, journal)))
+    cluster = stack.enter_context(closing(Cluster(limits.scheduler, portable, job, log)))
     cluster.wait_for_workers(limits.deadline)
     return [(cluster, portable), (here, [group for group in groups if group not in portable])]
 
 
 def _plan(groups: Sequence[Batch], pool: Pool, limits: Limits) -> list[Batch]:
-    """Under a time limit batches are short, or a build that is run again would never get on."""
+    """Plan batches. Under a time limit they are short, or a rerun would make no progress."""
     nodes = pool.nodes()
     longest_s = LONGEST_BATCH_S
     if limits.deadline is not None:
@@ -83,21 +83,21 @@ def _plan(groups: Sequence[Batch], pool: Pool, limits: Limits) -> list[Batch]:
 
 class _Build:
     def __init__(
-        self, job: BuildJob, groups: Sequence[Batch], stock: ObjectStore, journal: BuildLog
+        self, job: BuildJob, groups: Sequence[Batch], store: ObjectStore, log: BuildLog
     ) -> None:
         self.objects: list[Object] = []
-        self.journal = journal
+        self.log = log
         self._job = job
-        self._stock = stock
+        self._store = store
         self._total = sum(group.kernels for group in groups)
         self._share = 0.0
 
     def take_cached(self, group: Batch) -> Batch:
-        """Returns what is still to be compiled."""
-        found = self._stock.take(group)
+        """Take the group's cached objects, and return what is still to be compiled."""
+        found = self._store.take(group)
         self.objects += found
         have = {source for made in found for source in made.batch.sources}
-        self.journal.write(f"{group.command.name}: {len(have)} of {len(group.sources)} cached")
+        self.log.write(f"{group.command.name}: {len(have)} of {len(group.sources)} cached")
         return Batch(group.command, tuple(each for each in group.sources if each not in have))
 
     def run(self, schedulers: Sequence[Scheduler], deadline: float | None) -> None:
@@ -105,7 +105,7 @@ class _Build:
         while any(scheduler.busy for scheduler in schedulers):
             for scheduler in schedulers:
                 for batch, outcome in scheduler.step():
-                    self.objects.append(self._stock.keep(batch, outcome))
+                    self.objects.append(self._store.keep(batch, outcome))
             peak_bytes = max(peak_bytes, sum(each.memory_bytes for each in schedulers))
             if not any(scheduler.busy for scheduler in schedulers):
                 break
@@ -113,14 +113,14 @@ class _Build:
                 raise TimeLimitReached(
                     f"the time limit stopped {self._job.name} with "
                     f"{self._done()} of {self._total} kernels compiled",
-                    hint=f"run the same command again to go on; {KEPT}",
+                    hint=f"run the same command again to resume; {KEPT}",
                 )
             if time.monotonic() - reported >= REPORT_S:
                 reported = time.monotonic()
-                self.journal.emit(self._progress(schedulers))
+                self.log.emit(self._progress(schedulers))
             time.sleep(STEP_S)
-        self.journal.write(f"all compiled; this machine's peak was {mebibytes(peak_bytes)}")
-        self.journal.emit(self._progress(schedulers))
+        self.log.write(f"all compiled; this machine's peak was {mebibytes(peak_bytes)}")
+        self.log.emit(self._progress(schedulers))
 
     def _done(self) -> int:
         return sum(made.batch.kernels for made in self.objects)

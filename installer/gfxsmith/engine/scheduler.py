@@ -14,13 +14,10 @@ from gfxsmith.engine.local import CompileResult, CompileStatus, Node, Pool, Task
 from gfxsmith.engine.resources import ResourceBudget
 from gfxsmith.engine.units import Batch
 
-HEADROOM = 0.95  # a compiler grows between two looks at it
+HEADROOM = 0.95  # a compiler grows between two measurements
 GROWTH = 1.25  # a batch that was stopped is taken to need this much more than it had
 MOST_LOSSES = 3
 KEPT = "finished objects are kept"
-
-
-# What the scheduler says: lines in the build log, cautions, and the errors that end a build.
 
 
 def mebibytes(size_bytes: int) -> str:
@@ -29,6 +26,8 @@ def mebibytes(size_bytes: int) -> str:
 
 @dataclass(frozen=True, slots=True)
 class BuildLog:
+    """Writes the build log, emits warnings, and makes the errors that end a build."""
+
     log: Path
     emit: Sink
 
@@ -47,7 +46,9 @@ class BuildLog:
         )
 
     def stopped(self, batch: Batch, memory_bytes: int) -> None:
-        self.write(f"stopped to keep the budget: {batch.title}, at {mebibytes(memory_bytes)}")
+        self.write(
+            f"stopped to stay within the memory budget: {batch.title}, at {mebibytes(memory_bytes)}"
+        )
 
     def retrying(self, text: str) -> None:
         self.write(text)
@@ -77,10 +78,12 @@ class BuildLog:
 
 
 def usable(budget: ResourceBudget) -> ResourceBudget:
+    """Reduce a budget's memory to leave headroom."""
     return replace(budget, memory_bytes=int(budget.memory_bytes * HEADROOM))
 
 
 def combined(nodes: Iterable[Node]) -> ResourceBudget:
+    """Sum the usable budgets of the nodes."""
     budgets = [usable(node.budget) for node in nodes]
     return ResourceBudget(
         sum(each.cores for each in budgets), sum(each.memory_bytes for each in budgets)
@@ -100,16 +103,16 @@ class _Run:
 
 
 class Scheduler:
-    """Call `step` until `busy` is false, and `close` in any case."""
+    """Runs batches on a pool. Call `step` until `busy` is false, and `close` in any case."""
 
-    def __init__(self, batches: Iterable[Batch], pool: Pool, journal: BuildLog) -> None:
+    def __init__(self, batches: Iterable[Batch], pool: Pool, log: BuildLog) -> None:
         self._queue = sorted(batches, key=lambda batch: -batch.cpu_s)
         self._pool = pool
-        self._journal = journal
+        self._log = log
         self._runs: list[_Run] = []
         self._estimates = Estimates()
         self._losses: Counter[str] = Counter()
-        self._starved: set[str] = set()
+        self._retried_alone: set[str] = set()
         self._done_s = 0.0
 
     @property
@@ -133,7 +136,7 @@ class Scheduler:
         return finish_time(map(self._estimates.cost, self._queue), combined(nodes), running)
 
     def work_s(self) -> tuple[float, float]:
-        """The CPU time that has been spent, and an estimate of what is left."""
+        """Return the CPU time that has been spent, and an estimate of what is left."""
         left = self._estimates.work_left_s
         running_s = sum(left(run.batch, run.spent_s) for run in self._runs)
         spent_s = self._done_s + sum(run.spent_s for run in self._runs)
@@ -151,7 +154,7 @@ class Scheduler:
             ended, key=lambda pair: pair[1].end is not CompileStatus.COMPILED
         ):
             self._stop(run)
-            self._journal.ended(run.batch, run.node.name, outcome)
+            self._log.ended(run.batch, run.node.name, outcome)
             if outcome.end is CompileStatus.COMPILED:
                 usage = outcome.usage
                 spent_s = usage.cpu_s if run.measured else usage.wall_s
@@ -204,50 +207,50 @@ class Scheduler:
         self._estimates.ran(run.batch, run.spent_s, cpu_s=cpu_s, wall_s=wall_s)
 
     def _watch_memory(self, node: Node) -> None:
-        """Past the budget, the youngest run gives way. The oldest is stopped only when alone."""
+        """Stop the newest runs while over budget. The oldest is stopped only when alone."""
         runs = self._on(node)
         while sum(run.now_bytes for run in runs) > usable(node.budget).memory_bytes:
-            youngest = runs.pop()
-            self._stop(youngest)
-            self._journal.stopped(youngest.batch, youngest.now_bytes)
+            newest = runs.pop()
+            self._stop(newest)
+            self._log.stopped(newest.batch, newest.now_bytes)
             if runs:
-                self._estimates.needs_at_least(youngest.batch, int(youngest.peak_bytes * GROWTH))
-                self._queue.insert(0, youngest.batch)
-            elif len(youngest.batch.sources) > 1:
-                self._split(youngest.batch, "passed the memory budget")
-                self._halve_its_like(youngest.batch)
+                self._estimates.needs_at_least(newest.batch, int(newest.peak_bytes * GROWTH))
+                self._queue.insert(0, newest.batch)
+            elif len(newest.batch.sources) > 1:
+                self._split(newest.batch, "exceeded the memory budget")
+                self._halve_similar(newest.batch)
             else:
-                raise self._journal.too_large(youngest.batch, node)
+                raise self._log.too_large(newest.batch, node)
 
     def _retry(self, run: _Run, outcome: CompileResult) -> None:
         batch = run.batch
         if outcome.end is CompileStatus.LOST:
             self._losses[batch.key] += 1
             if self._losses[batch.key] >= MOST_LOSSES:
-                raise self._journal.lost_too_often(batch, MOST_LOSSES)
-            self._journal.retrying(f"{run.node.name} was lost; {batch.title} will be sent again")
+                raise self._log.lost_too_often(batch, MOST_LOSSES)
+            self._log.retrying(f"{run.node.name} was lost; {batch.title} will be sent again")
             self._queue.insert(0, batch)
         elif outcome.end is CompileStatus.FAILED and fails_alone(outcome.output, batch.names):
-            raise self._journal.does_not_compile(batch, outcome)
+            raise self._log.does_not_compile(batch, outcome)
         elif len(batch.sources) > 1:
-            starved = outcome.end is CompileStatus.OUT_OF_MEMORY
-            self._split(batch, "ran out of memory" if starved else "did not compile")
+            out_of_memory = outcome.end is CompileStatus.OUT_OF_MEMORY
+            self._split(batch, "ran out of memory" if out_of_memory else "did not compile")
         elif outcome.end is CompileStatus.FAILED:
-            raise self._journal.does_not_compile(batch, outcome)
-        elif batch.key in self._starved:
-            raise self._journal.too_large(batch, run.node)
+            raise self._log.does_not_compile(batch, outcome)
+        elif batch.key in self._retried_alone:
+            raise self._log.too_large(batch, run.node)
         else:
-            self._starved.add(batch.key)
+            self._retried_alone.add(batch.key)
             self._estimates.needs_at_least(batch, run.node.budget.memory_bytes)
-            self._journal.retrying(f"{batch.title} ran out of memory; it will run alone")
+            self._log.retrying(f"{batch.title} ran out of memory; it will run alone")
             self._queue.insert(0, batch)
 
     def _split(self, batch: Batch, reason: str) -> None:
         """The halves go first, so that a real error is found before more time is spent."""
-        self._journal.retrying(f"a batch of {batch.title} {reason}; trying it in halves")
+        self._log.retrying(f"a batch of {batch.title} {reason}; trying it in halves")
         self._queue[:0] = batch.halves()
 
-    def _halve_its_like(self, too_large: Batch) -> None:
+    def _halve_similar(self, too_large: Batch) -> None:
         """Others of its group and size would only run until they met the same limit."""
         for batch in list(self._queue):
             alike = batch.command is too_large.command

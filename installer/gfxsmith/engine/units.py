@@ -1,4 +1,4 @@
-"""What the engine compiles: a job, its units, their content keys, and batches of them."""
+"""What the engine compiles: a job, its hook's replies, units, their content keys, and batches."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -96,7 +96,7 @@ class Assembly(HookReply):
 
 @dataclass(frozen=True, slots=True)
 class SourceFile:
-    """A unit. `key` covers its name and text, and its command's key."""
+    """A unit with its content key, which covers its name and text, and its command's key."""
 
     path: Path
     key: str
@@ -107,7 +107,7 @@ class SourceFile:
 
 @dataclass(frozen=True, slots=True)
 class CompileCommand:
-    """A group. `key` covers all that decides an object's bytes, but for the sources.
+    """A group with its content key, which covers all that decides an object but the sources.
 
     `tree_digests` is by the trees' names, and `variables` are those that steer a compiler.
     """
@@ -172,6 +172,7 @@ class Batch:
         )
 
     def order(self) -> CompileRequest:
+        """Make the self-contained request that compiles this batch."""
         group = self.command.group
         text = b"".join(_with_line_marker(source.path) for source in self.sources)
         suffix = self.sources[0].path.suffix
@@ -186,17 +187,16 @@ def _with_line_marker(path: Path) -> bytes:
     return b'#line 1 "%s"\n%s\n' % (name, path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
 
 
-# One build, ready to run.
-
-
 @dataclass(frozen=True, slots=True)
 class BuildJob:
-    """`source` is unpacked, patched and may be written to; `work` and `out` are empty directories.
+    """One build, ready to run.
 
-    `python` has the recipe's build requirements and sees the target's torch. `env` is the whole
-    environment of the build. `label` is the local part of the wheel's `version`. `torch_identity`
-    is a digest of that torch and of Python's ABI, and `host_identity` one of the host C++ compiler
-    and C library.
+    `source` is unpacked, patched and may be written to; `work` and `out` are empty directories.
+
+    `python` has the recipe's build requirements and sees the environment's torch. `env` is the
+    whole environment of the build. `label` is the local part of the wheel's `version`.
+    `torch_identity` is a digest of that torch and of Python's ABI, and `host_identity` one of the
+    host C++ compiler and C library.
     """
 
     name: str
@@ -216,11 +216,11 @@ class BuildJob:
     log: Path
 
 
-# Give each unit a key made of content alone, so that its object serves in any directory.
-
-
 def identify(description: Description, job: BuildJob) -> list[Batch]:
-    """All the units of each group that has any, as one batch."""
+    """Give each unit its content key, and return one batch for each group that has units.
+
+    A key is made of content alone, so that its object can be reused in any directory.
+    """
     digest_of = cache(_tree_digest)
     commands: dict[str, CompileCommand] = {}
     sources: dict[str, dict[str, SourceFile]] = {}
@@ -246,7 +246,10 @@ def identify(description: Description, job: BuildJob) -> list[Batch]:
 
 
 def tree_files(tree: Path) -> dict[str, Path]:
-    """What a compiler can open in a tree, by relative name. A tree of one file is named "."."""
+    """List the files that a compiler can open in a tree, by relative name.
+
+    A tree of one file is named ".".
+    """
     if not tree.is_dir():
         return {".": tree}
     found: dict[str, Path] = {}

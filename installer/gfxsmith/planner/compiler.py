@@ -17,6 +17,7 @@ NO_TREE = Compiler(
 
 
 def choose_compiler(plan: Plan, request: Request, table: ArchTable) -> Compiler | None:
+    """Choose the plan's compiler, or None if it needs none. A missing one has provider "none"."""
     stack = plan.stack
     offered = stack.tarball_for(map(table.info, plan.build_for)) if stack else None
     tarball = request.tarball or offered
@@ -70,9 +71,9 @@ def _hip(plan: Plan, request: Request, tarball: Tarball | None, need: str) -> Co
         has = f"HIP {tarball.hip}" if tarball.hip else f"ROCm {tarball.rocm}"
         return Compiler("none", f"{need}, and the tarball has {has}", hint="name another tarball")
     if lack := {
-        "pip": "the stack's index has none",
+        "pip": "the stack's index has no compiler",
         "tarball": "the stack has no tarball",
-        "embedded": "the embedded one is none",
+        "embedded": "the embedded clang is not a full ROCm",
     }.get(request.rocm):
         return Compiler("none", f"{need}, and {lack}", hint="leave out --rocm")
     found = ", ".join(f"HIP {tree.hip_version} at {tree.prefix}" for tree in trees) or "none"
@@ -81,7 +82,7 @@ def _hip(plan: Plan, request: Request, tarball: Tarball | None, need: str) -> Co
         "none",
         f"{need}; found: {found}",
         hint=f"install that ROCm ({install}) or name it with --rocm PATH, "
-        "or take a stack that brings its own compiler (see gfxsmith list)",
+        "or choose a stack that includes a compiler (see gfxsmith list)",
     )
 
 

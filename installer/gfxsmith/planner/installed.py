@@ -1,4 +1,4 @@
-"""Which steps of a plan an environment already has."""
+"""Applies what is installed and pinned to a plan, so that finished steps are not repeated."""
 
 import platform
 from collections.abc import Collection, Mapping, Sequence
@@ -23,13 +23,13 @@ from gfxsmith.planner.plan import Action, PinnedWheel, Plan, Step
 
 
 def without_the_replaced(environment: Environment, emit: Sink) -> Environment:
-    """A built component that the user has since replaced or removed is no longer ours to keep."""
+    """Drop from the record each built component that the user has since replaced or removed."""
     if not environment.record:
         return environment
     components = dict(environment.record.components)
-    for name, kept in environment.record.components.items():
-        found = environment.python.find([kept.distribution])
-        if kept.key and name != SMOKE and (not found or found.version != kept.version):
+    for name, installed in environment.record.components.items():
+        found = environment.python.find([installed.distribution])
+        if installed.key and name != SMOKE and (not found or found.version != installed.version):
             emit(Note(f"{name} was {'replaced' if found else 'removed'} since gfxsmith built it."))
             del components[name]
     return replace(
@@ -39,7 +39,7 @@ def without_the_replaced(environment: Environment, emit: Sink) -> Environment:
 
 @dataclass(frozen=True, slots=True)
 class StepPin:
-    """What a lock, or a look at a repository, has fixed for one variant of a component."""
+    """What a lock, or a query of a repository, has pinned for one variant of a component."""
 
     variant: str | None
     commit: str | None
@@ -65,7 +65,9 @@ class InstalledState:
 def apply_state(plan: Plan, state: InstalledState) -> Plan:
     """Pin the plan's steps, and mark those that are present or have a pinned wheel."""
     steps = tuple(_with_source(step, state) for step in plan.steps)
-    return _spare_builds(_mark_present(replace(plan, steps=steps), state), state.missing_wheels)
+    return _use_pinned_wheels(
+        _mark_present(replace(plan, steps=steps), state), state.missing_wheels
+    )
 
 
 def is_upgraded(name: str, upgrade: Collection[str] | None) -> bool:
@@ -76,15 +78,17 @@ def is_upgraded(name: str, upgrade: Collection[str] | None) -> bool:
 def _with_source(step: Step, state: InstalledState) -> Step:
     """Keep a ref at the commit that the environment has, unless it is pinned to another."""
     record, pin = state.environment.record, state.steps.get(step.name)
-    kept = record.components.get(step.name) if record and step.variant.source else None
-    if kept and is_upgraded(step.name, state.upgrade):
+    installed = record.components.get(step.name) if record and step.variant.source else None
+    if installed and is_upgraded(step.name, state.upgrade):
         step = replace(step, named=True)
     if pin and pin.variant == step.variant.name:
         return replace(step, commit=pin.commit, listed=pin.listed, wheel=pin.wheel)
-    if not kept:
+    if not installed:
         return step
-    same = replace(step, commit=kept.commit, listed=kept.listed)
-    unchanged = json_digest(made_from(replace(same, options=kept.options))) == kept.made_from
+    same = replace(step, commit=installed.commit, listed=installed.listed)
+    unchanged = (
+        json_digest(made_from(replace(same, options=installed.options))) == installed.made_from
+    )
     return same if unchanged else step
 
 
@@ -109,13 +113,17 @@ def _mark_present(plan: Plan, state: InstalledState) -> Plan:
 
 
 def is_broken(step: Step, environment: Environment) -> bool:
-    """Asking by name for a component that `verify` found damaged installs it afresh."""
+    """Tell whether a component that is asked for by name failed `verify`, and so is reinstalled."""
     failures = Report(environment.record.checks).failures if environment.record else ()
     return bool(step.asked and step.named) and any(check.name == step.name for check in failures)
 
 
 def has_pin(python: Interpreter, environment: Environment, pin: Pin) -> bool:
-    """The files count. Only of what another tool put in a foreign environment, the version does."""
+    """Tell whether a pinned package is installed.
+
+    Its files are compared. Only for what another tool put in an --into environment is the version
+    enough.
+    """
     found = python.find([pin["name"]])
     if found and found.name == "pip" and not environment.managed:
         return True
@@ -128,7 +136,7 @@ def has_pin(python: Interpreter, environment: Environment, pin: Pin) -> bool:
 
 
 def keeps_torch(plan: Plan, environment: Environment) -> bool:
-    """Whether the torch that is there stays, even if it is to get more device code."""
+    """Tell whether the torch that is there stays, even if it is to get more device code."""
     python = environment.interpreter
     step = next((step for step in plan.steps if step.name == TORCH), None)
     if not (python and python.torch and python.version == plan.python):
@@ -143,11 +151,11 @@ def _is_as_locked(step: Step, state: InstalledState) -> bool:
         return True
     environment = state.environment
     found = environment.python.find(step.variant.distributions)
-    kept = environment.record.components.get(step.name) if environment.record else None
-    if kept and step.wheel:
-        return step.wheel.sha256 == kept.sha256
-    if kept and step.variant.source:
-        return kept.built_with == state.steps[step.name].built_with
+    installed = environment.record.components.get(step.name) if environment.record else None
+    if installed and step.wheel:
+        return step.wheel.sha256 == installed.sha256
+    if installed and step.variant.source:
+        return installed.built_with == state.steps[step.name].built_with
     pins = (pin for pin in state.locked_packages if found and pin["name"] == found.name)
     return all(has_pin(environment.python, environment, pin) for pin in pins)
 
@@ -159,15 +167,19 @@ def _has_the_torch(plan: Plan, environment: Environment) -> bool:
 
 def _is_built(step: Step, plan: Plan, environment: Environment, earlier: Sequence[Step]) -> bool:
     found = environment.python.find([step.variant.distribution])
-    kept = environment.record.components.get(step.name) if environment.record else None
+    installed = environment.record.components.get(step.name) if environment.record else None
     return bool(
         step.variant.source
         and found
-        and kept
-        and (kept.version, kept.variant) == (found.version, step.variant.name)
-        and kept.made_for == json_digest(made_for(step, plan.build_for, environment.python))
-        and (not step.named or kept.made_from == json_digest(made_from(step)))
-        and (not step.named or step.wheel or kept.made_with == made_with(step, environment.environ))
+        and installed
+        and (installed.version, installed.variant) == (found.version, step.variant.name)
+        and installed.made_for == json_digest(made_for(step, plan.build_for, environment.python))
+        and (not step.named or installed.made_from == json_digest(made_from(step)))
+        and (
+            not step.named
+            or step.wheel
+            or installed.made_with == made_with(step, environment.environ)
+        )
         and not any(
             s.name in step.variant.needs and s.action is not Action.PRESENT for s in earlier
         )
@@ -211,11 +223,12 @@ def _is_installed(step: Step, plan: Plan, environment: Environment) -> bool:
 
 
 def runs_here(wheel: PinnedWheel) -> bool:
+    """Tell whether this machine's glibc is new enough for a pinned wheel."""
     here = platform.libc_ver()[1]
     return not (wheel.glibc and here) or Version(here) >= Version(wheel.glibc)
 
 
-def _spare_builds(plan: Plan, missing: Collection[PinnedWheel]) -> Plan:
+def _use_pinned_wheels(plan: Plan, missing: Collection[PinnedWheel]) -> Plan:
     steps, warnings = list(plan.steps), list(plan.warnings)
     for place, step in enumerate(plan.steps):
         if not (step.action is Action.BUILD and (wheel := step.wheel)):
@@ -230,6 +243,6 @@ def _spare_builds(plan: Plan, missing: Collection[PinnedWheel]) -> Plan:
             steps[place] = replace(step, action=Action.CACHED, why=f"{step.why}; the lock's wheel")
         else:
             warnings.append(
-                f"no cache has the lock's wheel of {step.name}; --cache names a shared one"
+                f"no cache has the lock's wheel of {step.name}; name a shared cache with --cache"
             )
     return replace(plan, steps=tuple(steps), warnings=tuple(warnings))

@@ -26,6 +26,7 @@ _STEERING = (
 
 
 def made_from(step: Step) -> dict[str, object]:
+    """Return the cache key's inputs that come from the recipe, its options and its source."""
     inputs: dict[str, object] = {
         "format": BUILD_FORMAT,
         "recipe": build_inputs(step.recipe, step.variant),
@@ -40,6 +41,7 @@ def made_from(step: Step) -> dict[str, object]:
 
 
 def made_for(step: Step, archs: Sequence[str], python: Interpreter) -> dict[str, object]:
+    """Return the cache key's inputs that come from the archs, Python and torch."""
     inputs: dict[str, object] = {}
     if step.variant.build.compiler != "none" or "{archs" in str(step.variant.build.env):
         inputs["archs"] = sorted(archs)
@@ -54,9 +56,8 @@ def further_inputs(step: Step, environ: Mapping[str, str]) -> dict[str, object]:
     """Return what else changes a wheel. Each is left out where it has its usual value."""
     variant, directory = step.variant, step.recipe.folder
     inputs: dict[str, object] = {}
-    if step.name != SMOKE and not (
-        variant.app and not variant.app.build
-    ):  # else nothing reads them
+    # Neither the smoke kernel nor an application without build steps reads these variables.
+    if step.name != SMOKE and not (variant.app and not variant.app.build):
         inputs["variables"] = steering(environ)
         inputs["compilers"] = {name: environ[name] for name in ("CC", "CXX") if environ.get(name)}
     if (
@@ -76,16 +77,18 @@ def further_inputs(step: Step, environ: Mapping[str, str]) -> dict[str, object]:
 
 
 def made_with(step: Step, environ: Mapping[str, str]) -> str:
+    """Hash `further_inputs`, or return "" if there are none."""
     inputs = further_inputs(step, environ)
     return json_digest(inputs) if inputs else ""
 
 
 def torch_identity(python: Interpreter) -> str:
+    """Hash Python's ABI and its torch."""
     return json_digest([python.abi, python.torch and asdict(python.torch)])
 
 
 def label(step: Step, plan: Plan, python: Interpreter) -> str:
-    """Such as rocm6.4.torch2.13.gfx942.hd128.bf16.nobwd."""
+    """Make a wheel's local version, such as rocm6.4.torch2.13.gfx942.hd128.bf16.nobwd."""
     compiler = step.variant.build.compiler
     words = []
     if compiler == "hip" and plan.stack:
@@ -114,7 +117,7 @@ def _slice_words(step: Step) -> list[str]:
 
 
 def steering(environ: Mapping[str, str]) -> dict[str, str]:
-    """The user's variables that reach a build and change what it makes."""
+    """Return the user's variables that reach a build and change what it makes."""
     return {name: environ[name] for name in _STEERING if environ.get(name)}
 
 

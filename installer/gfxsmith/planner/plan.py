@@ -1,4 +1,4 @@
-"""What goes into the resolver, and what comes out."""
+"""The planner's input and output: a request, a plan, its steps and their time estimates."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,12 +24,14 @@ _TYPICAL_MODEL = ModelNeeds("a typical model", frozenset({128}), frozenset({"bf1
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """`kept` is what an earlier install left, and `existing` the environment of --into.
+    """What the user asked for, and the facts about the machine that bear on the plan.
 
-    `python` is a version that is fixed; without one, `pythons` are tried first, in order.
-    `rocm` is auto, pip, system, tarball, embedded, or "path" if `trees` is the one that the user
-    named; `tarball` is an archive that the user named. `cards` are the true archs of this machine's
-    GPUs, if they are the ones built for. `recorded_pose` is the arch of an earlier --gfx-override.
+    `kept` is what an earlier install left, and `existing` the environment of --into.
+
+    `python` is a version that is fixed; without one, `pythons` are tried first, in order. `rocm` is
+    auto, pip, system, tarball, embedded, or "path" if `trees` is the one that the user named;
+    `tarball` is an archive that the user named. `cards` are the true archs of this machine's GPUs,
+    if they are the ones built for. `recorded_pose` is the arch of an earlier --gfx-override.
     """
 
     wanted: tuple[ComponentSpec, ...]
@@ -56,7 +58,10 @@ class Request:
 
 
 class Action(StrEnum):
-    """A plan has the first three. After an install, each of the first two is one of the rest."""
+    """What is done for a step.
+
+    A plan has the first three. After an install, each of the first two is one of the rest.
+    """
 
     BUILD = "build"
     INSTALL = "install"
@@ -86,8 +91,10 @@ class PinnedWheel:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """`asked` is None for a step that is only needed by another. `named` says that this request,
-    not an earlier one, decides how it is built. `requirement` is what to ask an index for.
+    """One component of a plan, and how it is to be installed.
+
+    `asked` is None for a step that is only needed by another. `named` says that this request, not
+    an earlier one, decides how it is built. `requirement` is what to ask an index for.
 
     The last three need the network or a lock: the whole `commit` of a git source, the run-time
     requirements that its files list, and the `wheel` that a lock pins.
@@ -123,6 +130,8 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """The stack, Python, compiler and ordered steps that meet a request."""
+
     arch: GpuArch
     build_for: tuple[str, ...]
     stack: Stack | None
@@ -143,10 +152,8 @@ class Plan:
         return [step for step in linking if step.name != TORCH and changing & {ROCM, step.name}]
 
 
-# How long a cold build takes, from the recipe's own figures.
-
-
 def estimate(variant: Variant, options: Mapping[str, OptionValue], archs: int) -> Estimate | None:
+    """Estimate the CPU time of a cold build, from the recipe's own figures."""
     if not variant.cost:
         return None
     cpu_s = _cpu_s(variant, options, archs)

@@ -1,4 +1,4 @@
-"""From a request to a plan, or to a refusal that names every candidate.
+"""Resolves a request to a plan, or raises an error that names every candidate stack.
 
 Once the stack and Python are fixed no choice bears on another, so they are simply tried in order.
 """
@@ -29,20 +29,20 @@ def resolve(request: Request, catalog: Catalog, state: InstalledState | None = N
     """
     search = _Search(catalog, reach_of([*asked_for(request, catalog), SMOKE], catalog), state)
     overridden = stacks.with_override(request, catalog.archs)
-    has_posed = overridden is not None and overridden.archs == (request.recorded_pose,)
+    had_override = overridden is not None and overridden.archs == (request.recorded_pose,)
     candidates = list(stacks.candidates(request, catalog, search.reach))
-    # A card poses only on a stack that lacks it, and never to get round what a component needs.
+    # The override applies only where a stack lacks the arch, never to bypass a component's needs.
     lacks = (each for each in candidates if overridden and unsupported_archs(each[0], request))
-    posing = [(stack, f"{why}, with the override") for stack, why in lacks]
-    own = [each for each in posing if each[0] and each[0].name == request.recorded_stack]
-    plan = search.first(overridden, own, []) if overridden and has_posed else None
+    for_override = [(stack, f"{why}, with the override") for stack, why in lacks]
+    own = [each for each in for_override if each[0] and each[0].name == request.recorded_stack]
+    plan = search.first(overridden, own, []) if overridden and had_override else None
     refused: Refused = []
     plan = plan or search.first(request, candidates, refused)
     hint = ""
-    is_option = all(isinstance(refusal, StackMismatch) for _, refusal in refused)
-    if overridden and is_option and (not plan or _has_no_compiler(plan)):
-        agreed = request.gfx_override or has_posed
-        other = search.first(overridden, posing, refused if agreed else [])
+    only_stacks_failed = all(isinstance(refusal, StackMismatch) for _, refusal in refused)
+    if overridden and only_stacks_failed and (not plan or _has_no_compiler(plan)):
+        agreed = request.gfx_override or had_override
+        other = search.first(overridden, for_override, refused if agreed else [])
         if other and agreed:
             plan = other if not plan or not _has_no_compiler(other) else plan
         elif other and not _has_no_compiler(other):
@@ -63,11 +63,11 @@ class _Search:
     def first(
         self, request: Request, candidates: Sequence[stacks.Candidate], refused: Refused
     ) -> Plan | None:
-        """The plan of the first candidate that fits. Those that do not are added to `refused`."""
+        """Plan with the first candidate that fits. Those that do not are added to `refused`."""
         no_compiler: Plan | None = None
         for stack, why in candidates:
             try:
-                remark, doubts = check_fit(stack, request)
+                remark, driver_warnings = check_fit(stack, request)
                 plan_for = partial(self._plan, request, stack)
                 plan = with_best_python(plan_for, stack, request, self.reach)
                 plan = stacks.finished(plan, request)
@@ -76,7 +76,7 @@ class _Search:
                 refused.append((stack, refusal))
                 continue
             compiler = choose_compiler(plan, request, self.catalog.archs)
-            warnings = (*doubts, *plan.warnings, *_changes(plan, request))
+            warnings = (*driver_warnings, *plan.warnings, *_changes(plan, request))
             plan = replace(plan, stack_why=why + remark, compiler=compiler, warnings=warnings)
             is_own = stack is not None and stack.name == request.recorded_stack
             if compiler and _has_no_compiler(plan) and not is_own:

@@ -1,4 +1,4 @@
-"""The stacks to try, in order."""
+"""Which stacks to try, whether each fits the machine, and the HSA_OVERRIDE_GFX_VERSION override."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,11 +24,10 @@ EXISTING = "existing"
 Candidate = tuple[Stack | None, str]
 
 
-# All that a request could lead to, under any stack.
-
-
 @dataclass(frozen=True, slots=True)
 class Reach:
+    """The recipes and variants that a request could lead to, under any stack."""
+
     names: frozenset[str]
     variants: tuple[Variant, ...]
 
@@ -52,6 +51,7 @@ class Reach:
 
 
 def reach_of(names: Iterable[str], catalog: Catalog) -> Reach:
+    """Collect these recipes, and all that they need or want."""
     pending, seen = list(names), {}
     while pending:
         recipe = catalog.recipe(pending.pop())
@@ -62,7 +62,7 @@ def reach_of(names: Iterable[str], catalog: Catalog) -> Reach:
 
 
 def candidates(request: Request, catalog: Catalog, reach: Reach) -> Iterator[Candidate]:
-    """Each stack, with the reason to give if it is the one."""
+    """Yield the stacks to try, in order, each with the reason to give if it is chosen."""
     is_local = (request.stack or "").startswith(LOCAL)
     named = catalog.stack(request.stack) if request.stack and not is_local else None
     torch = request.existing.torch if request.existing else None
@@ -71,10 +71,10 @@ def candidates(request: Request, catalog: Catalog, reach: Reach) -> Iterator[Can
     elif torch and torch.hip:
         if named and not named.allows(TORCH, torch.version):
             raise ResolveError(
-                f"that environment has torch {torch.version}, which is not stack {named.name}'s",
+                f"that environment has torch {torch.version}, which is not in stack {named.name}",
                 hint="--into keeps a ROCm torch: leave out --stack, or uninstall torch there",
             )
-        stack = _around(torch, catalog, named, request.archs)
+        stack = _stack_of_torch(torch, catalog, named, request.archs)
         if not (request.gfx_override or request.recorded_pose):  # its own files will tell
             stack = stack.model_copy(update={"archs": ()})
         elif not stack.archs and (overridden := with_override(request, catalog.archs)):
@@ -106,16 +106,16 @@ def _a_stack_gives_the_compiler(request: Request, reach: Reach, named: Stack | N
 
 def _without_torch(request: Request, catalog: Catalog, named: Stack | None) -> list[Candidate]:
     """A ROCm that is here saves a download, unless ROCm itself is what was asked for."""
-    at_hand: dict[str, tuple[Stack, str]] = {}
+    by_name: dict[str, tuple[Stack, str]] = {}
     for stack, why in stacks(request, catalog):
-        at_hand.setdefault(stack.name, (stack, why))
-    here = list(at_hand.values())
+        by_name.setdefault(stack.name, (stack, why))
+    here = list(by_name.values())
     if request.stack and not named:
-        if request.stack not in at_hand:
+        if request.stack not in by_name:
             raise ResolveError(
                 f"there is no ROCm for stack {request.stack} here", hint="name one with --rocm"
             )
-        return [(at_hand[request.stack][0], "asked for")]
+        return [(by_name[request.stack][0], "asked for")]
     if named:
         same = [(stack, why) for stack, why in here if stack.hip_release == named.hip_release]
         has_own = request.rocm == "auto" and ROCM in named.packages
@@ -143,7 +143,9 @@ def _own_first(found: list[tuple[Stack, str]], request: Request) -> list[Candida
     return [*own, *(each for each in found if each[0].name != request.recorded_stack)]
 
 
-def _around(torch: Torch, catalog: Catalog, named: Stack | None, archs: Sequence[str]) -> Stack:
+def _stack_of_torch(
+    torch: Torch, catalog: Catalog, named: Stack | None, archs: Sequence[str]
+) -> Stack:
     """The stack that an installed torch stands for. A known one lends its index and compiler."""
     hip = _release(torch.hip or "")
     rocm = _release(torch.rocm or torch.version.partition("+rocm")[2]) or hip
@@ -174,10 +176,21 @@ def _around(torch: Torch, catalog: Catalog, named: Stack | None, archs: Sequence
             }
             break
     stacks = sorted(catalog.stacks.values(), key=lambda known: known.rocm != rocm)
-    if kin := next((k for k in stacks if k.toolchain and k.hip_release == stack.hip_release), None):
-        values |= {"toolchain": kin.toolchain, "toolchain_index": kin.index, "tarball": kin.tarball}
-        if kin.rocm == rocm and rocm_tag(Version(torch.version)) == f"rocm{rocm}":
-            values |= {"index": kin.index, "owns": kin.owns, "flat": kin.flat, "env": kin.env}
+    if similar := next(
+        (k for k in stacks if k.toolchain and k.hip_release == stack.hip_release), None
+    ):
+        values |= {
+            "toolchain": similar.toolchain,
+            "toolchain_index": similar.index,
+            "tarball": similar.tarball,
+        }
+        if similar.rocm == rocm and rocm_tag(Version(torch.version)) == f"rocm{rocm}":
+            values |= {
+                "index": similar.index,
+                "owns": similar.owns,
+                "flat": similar.flat,
+                "env": similar.env,
+            }
     return stack.model_copy(update=values)
 
 
@@ -186,7 +199,7 @@ def _release(text: str) -> str:
     return match[0] if match else ""
 
 
-# Does a stack cover the archs, the Python, and the driver and kernel.
+# Whether a stack fits the machine.
 
 
 class StackMismatch(Refusal):
@@ -198,7 +211,7 @@ def unsupported_archs(stack: Stack | None, request: Request) -> list[str]:
 
 
 def fits(stack: Stack, request: Request) -> bool:
-    """As for a new environment, where the driver counts."""
+    """Tell whether a stack fits as it would for a new environment, where the driver counts."""
     try:
         check_fit(stack, replace(request, existing=None))
     except StackMismatch:
@@ -207,7 +220,9 @@ def fits(stack: Stack, request: Request) -> bool:
 
 
 def check_fit(stack: Stack | None, request: Request) -> tuple[str, list[str]]:
-    """What to say of the driver after the reason for the stack, and the warnings.
+    """Raise StackMismatch unless a stack covers the archs, Python, driver and kernel.
+
+    Return a remark on the driver, to follow the reason for the stack, and the warnings.
 
     The driver rules out no stack that was named or is already installed.
     """
@@ -229,31 +244,31 @@ def check_fit(stack: Stack | None, request: Request) -> tuple[str, list[str]]:
     found = request.drivers.misfits(
         driver, stack.rocm, cards, drivers=stack.driver, kernels=stack.kernel
     )
-    grave = [misfit for misfit in found if misfit.fit is DriverFit.UNSUPPORTED]
+    unsupported = [misfit for misfit in found if misfit.fit is DriverFit.UNSUPPORTED]
     has_torch = request.existing and request.existing.torch and not stack.local
-    if grave and not (request.stack or has_torch or stack.name == request.recorded_stack):
-        hint = f"{grave[0].fix}, or take a stack all the same with --stack {stack.name}"
-        raise StackMismatch([misfit.why for misfit in grave], hint)
+    if unsupported and not (request.stack or has_torch or stack.name == request.recorded_stack):
+        hint = f"{unsupported[0].fix}, or use this stack anyway with --stack {stack.name}"
+        raise StackMismatch([misfit.why for misfit in unsupported], hint)
     unknown = [misfit.why for misfit in found if misfit.fit is DriverFit.UNKNOWN]
-    doubts = [
+    warnings = [
         f"stack {stack.name}: {m.why}; {m.fix}" for m in found if m.fit is not DriverFit.UNKNOWN
     ]
     if unknown:
-        return f"; {unknown[0]}", doubts
-    return f"; it fits {driver}" if str(driver) and not found else "", doubts
+        return f"; {unknown[0]}", warnings
+    return f"; it fits {driver}" if str(driver) and not found else "", warnings
 
 
 # Stacks of nothing but a ROCm on this machine or in a tarball, for plans that have no torch.
 
 
 def stacks(request: Request, catalog: Catalog) -> Iterator[tuple[Stack, str]]:
-    """One for each HIP release that --rocm allows, with the reason to give if it is the one."""
+    """Yield a stack for each HIP release that --rocm allows, with the reason to give if chosen."""
     tarball = request.tarball
     if request.rocm != "tarball":
         # With a ROCm that was named, a missing arch is only a warning: the user may know better.
         strict = request.rocm == "auto" or request.gfx_override or request.recorded_pose
         for tree in request.trees if request.rocm in ("auto", "system", "path") else ():
-            stack = _made(tree.hip_version, tree.rocm_version, catalog)
+            stack = _local_stack(tree.hip_version, tree.rocm_version, catalog)
             archs = (tree.archs or stack.archs) if strict else ()
             why = f"no component needs torch, and there is a ROCm at {tree.prefix}"
             yield stack.model_copy(update={"archs": archs}), why
@@ -261,16 +276,18 @@ def stacks(request: Request, catalog: Catalog) -> Iterator[tuple[Stack, str]]:
     why = "no component needs torch, and ROCm comes from a tarball"
     if not tarball:
         for known in (stack for stack in catalog.stacks.values() if stack.tarball):
-            yield _made(known.hip or known.rocm, known.rocm, catalog, known), why
+            yield _local_stack(known.hip or known.rocm, known.rocm, catalog, known), why
         return
     matching = (k.hip or k.rocm for k in catalog.stacks.values() if k.takes(tarball))
     hip = tarball.hip or next(matching, None) or tarball.rocm or "0"
-    yield _made(hip, tarball.rocm, catalog).model_copy(update={"archs": ()}), why
+    yield _local_stack(hip, tarball.rocm, catalog).model_copy(update={"archs": ()}), why
 
 
 def finished(plan: Plan, request: Request) -> Plan:
-    """No index is asked for ROCm. The step is present, unless the environment had another ROCm
-    until now: then what was built on that one is built again.
+    """Point a local stack's ROCm step at this machine's ROCm or the tarball, not at an index.
+
+    The step is present, unless the environment had another ROCm until now: then what was built on
+    that one is built again.
     """
     stack = plan.stack
     if not (stack and stack.local):
@@ -299,24 +316,27 @@ def finished(plan: Plan, request: Request) -> Plan:
     return replace(plan, stack=bare, steps=tuple(steps), warnings=warnings, rocm_prefix=prefix)
 
 
-def _made(hip: str, rocm: str | None, catalog: Catalog, kin: Stack | None = None) -> Stack:
+def _local_stack(
+    hip: str, rocm: str | None, catalog: Catalog, similar: Stack | None = None
+) -> Stack:
     """A known stack of the same HIP release lends what the ROCm itself does not say."""
     minor = ".".join(map(str, release_of(hip)))
-    kin = kin or next(
+    similar = similar or next(
         (k for k in catalog.stacks.values() if k.hip_release == release_of(hip)), None
     )
-    rocm = rocm or (kin.rocm if kin else minor)
+    rocm = rocm or (similar.rocm if similar else minor)
     own = {"name": LOCAL + minor, "rocm": rocm, "hip": minor, "packages": {ROCM: f"{ROCM}=={rocm}"}}
-    lent = ("index", "archs", "tarball", "tarball_sha256", "driver", "kernel") if kin else ()
-    return Stack(rocm=rocm).model_copy(update={key: getattr(kin, key) for key in lent} | own)
+    lent = ("index", "archs", "tarball", "tarball_sha256", "driver", "kernel") if similar else ()
+    return Stack(rocm=rocm).model_copy(update={key: getattr(similar, key) for key in lent} | own)
 
 
 # The customary HSA_OVERRIDE_GFX_VERSION, with which a card runs the code of a related arch.
 
 
 def with_override(request: Request, table: ArchTable) -> Request | None:
-    """The request for the arch that its cards can pose as. The variable holds for every GPU of a
-    process, so all of them must end up as that one arch.
+    """Return the request for the arch that its GPUs can be overridden to, if there is one.
+
+    The variable holds for every GPU of a process, so all of them must end up as that one arch.
     """
     customs = (
         overridden_arch({OVERRIDE: table.info(arch).override or ""}) for arch in request.archs
@@ -332,7 +352,7 @@ def with_override(request: Request, table: ArchTable) -> Request | None:
 
 
 def override_hint(request: Request, plan: Plan) -> str:
-    """The hint of a refusal that `plan`, which is for the posed arch, would avoid."""
+    """Suggest --gfx-override for an error that `plan`, made for the override's arch, avoids."""
     stack = f" with stack {plan.stack.name}" if plan.stack else ""
     return (
         f"--gfx-override would run it as {plan.build_for[0]}{stack}, by setting "
@@ -342,15 +362,15 @@ def override_hint(request: Request, plan: Plan) -> str:
 
 
 def explained(plan: Plan, request: Request) -> Plan:
-    """`request` is the one that was made, before any posing."""
+    """Add the override's variable and warning to a plan. `request` is the one before overriding."""
     arch = plan.build_for[0]
     if plan.build_for != request.archs:
         warning = (
-            f"{_cards(request, plan)} poses as {arch}: this environment alone gets "
+            f"{_cards(request, plan)} will run as {arch}: this environment alone gets "
             f"{_setting(plan)}. AMD does not support that, and kernels can fault"
         )
     elif plan.build_for == (request.recorded_pose,):
-        warning = f"this environment keeps {_setting(plan)}; name --arch and --stack to drop it"
+        warning = f"this environment keeps {_setting(plan)}; pass --arch and --stack to remove it"
     elif request.recorded_pose:
         return replace(plan, warnings=(*plan.warnings, f"the environment drops {OVERRIDE}"))
     elif request.gfx_override:

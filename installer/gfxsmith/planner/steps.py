@@ -1,4 +1,4 @@
-"""The steps of a plan under one stack, each after those that it needs."""
+"""Makes a plan's steps under one stack: their order, the best Python, and conflicts."""
 
 import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -21,7 +21,7 @@ _USUAL = ("3.12", "3.13", "3.14", "3.11", "3.10")
 
 
 def asked_for(request: Request, catalog: Catalog) -> dict[str, ComponentSpec]:
-    """Earlier components, then this request's. A variant that was once named stays named."""
+    """Merge earlier components with this request's. A variant that was once named stays named."""
     asked = {
         name: catalog.wanted(kept.asked)
         for name, kept in request.kept.items()
@@ -42,10 +42,12 @@ def asked_for(request: Request, catalog: Catalog) -> dict[str, ComponentSpec]:
 
 
 class StepMaker:
+    """Makes the steps for one stack and Python, each after those that it needs."""
+
     def __init__(self, request: Request, catalog: Catalog, platform: Platform) -> None:
         self._request = request
         self._catalog = catalog
-        self._ground = platform
+        self._platform = platform
         self._asked = asked_for(request, catalog)
         self._steps: dict[str, Step] = {}
         self._roots: dict[str, str] = {}
@@ -56,30 +58,30 @@ class StepMaker:
             if name != SMOKE:
                 self._add(self._catalog.recipes[name], needed_by=())
         kept = self._request.kept
-        for step, recipe in self._wishes():
+        for step, recipe in self._wants():
             if recipe.name in kept:
                 self._keep_wanted(step, recipe)
         refuse_conflicts(self._steps, self._roots, kept)
-        for step, recipe in self._wishes():
+        for step, recipe in self._wants():
             if step.named:  # or else one that the user has since removed would come back
                 self._try_wanted(step, recipe)
         self._add(self._catalog.recipes[SMOKE], needed_by=())
         return tuple(self._steps.values())
 
-    def _wishes(self) -> Iterator[tuple[Step, Recipe]]:
+    def _wants(self) -> Iterator[tuple[Step, Recipe]]:
         """What each step wants, also of the steps that are added meanwhile."""
         looked_at: set[str] = set()
         while name := next((name for name in self._steps if name not in looked_at), ""):
             looked_at.add(name)
             step = self._steps[name]
-            yield from ((step, self._catalog.recipe(wish)) for wish in step.variant.wants)
+            yield from ((step, self._catalog.recipe(want)) for want in step.variant.wants)
 
     def _keep_wanted(self, step: Step, recipe: Recipe) -> None:
         """It is installed, so leaving it out of the plan would leave it there, unfit."""
         try:
             self._add(recipe, (self._roots[step.name], step.name), verb="wants")
         except Refusal as refusal:
-            hint = f"{step.name} can go without it: gfxsmith remove {recipe.name}, and try again"
+            hint = f"{step.name} works without it: run gfxsmith remove {recipe.name}, and try again"
             raise Refusal(refusal.reasons, hint) from refusal
 
     def _try_wanted(self, step: Step, recipe: Recipe) -> None:
@@ -89,7 +91,7 @@ class StepMaker:
             refuse_conflicts(self._steps, self._roots)
         except Refusal as refusal:
             reasons = "; ".join(r.removeprefix(f"{recipe.name}: ") for r in refusal.reasons)
-            left_out = f"{step.name} goes without {recipe.name}: {reasons}"
+            left_out = f"{step.name} is installed without {recipe.name}: {reasons}"
             self._steps, self.warnings = steps, [*warnings, left_out]
 
     def _add(self, recipe: Recipe, needed_by: tuple[str, ...], verb: str = "needs") -> None:
@@ -108,8 +110,8 @@ class StepMaker:
         named = not kept or name in (SMOKE, *(wanted.name for wanted in request.wanted))
         models = request.models if named else ()
         wanted = asked or ComponentSpec(name)
-        variant, passed_over = choose_variant(recipe, wanted, self._ground, models)
-        if asked and self._ground.stack and not request.existing:
+        variant, rejected = choose_variant(recipe, wanted, self._platform, models)
+        if asked and self._platform.stack and not request.existing:
             self._refuse_bundled(name)
         for need in variant.needs:
             self._add(self._catalog.recipe(need), (*needed_by, name))
@@ -125,25 +127,27 @@ class StepMaker:
         self._steps[name] = Step(
             recipe=recipe,
             variant=variant,
-            version=self._ground.version_of(recipe, variant),
+            version=self._platform.version_of(recipe, variant),
             action=Action.BUILD if variant.source else Action.INSTALL,
-            why="; ".join(self._reasons(recipe, variant, named, cause, passed_over)),
+            why="; ".join(self._reasons(recipe, variant, named, cause, rejected)),
             asked=asked,
             named=named or name in request.options,
             requirement=self._requirement(wanted, variant),
             options=options,
-            rewrites=tuple(r for r in variant.build.rewrite if not any(self._ground.unmet(r.when))),
+            rewrites=tuple(
+                r for r in variant.build.rewrite if not any(self._platform.unmet(r.when))
+            ),
             estimate=estimate(variant, options, len(request.archs)),
         )
 
     def _refuse_bundled(self, name: str) -> None:
-        stack = self._ground.stack
+        stack = self._platform.stack
         if stack and name in stack.bundled and not self._asked.keys() - {name, SMOKE}:
             hint = f"install torch instead, or {ROCM}-system with --stack {stack.name}"
             raise Refusal([f"{name}: it comes only inside torch's wheel"], hint)
 
     def _requirement(self, wanted: ComponentSpec, variant: Variant) -> str | None:
-        stack = self._ground.stack
+        stack = self._platform.stack
         text = (
             stack.requirement_of(wanted.name) if variant.from_stack and stack else variant.package
         )
@@ -159,16 +163,16 @@ class StepMaker:
         variant: Variant,
         named: bool,
         cause: str,
-        passed_over: list[str],
+        rejected: list[str],
     ) -> list[str]:
-        asked, stack = self._asked.get(recipe.name), self._ground.stack
+        asked, stack = self._asked.get(recipe.name), self._platform.stack
         reasons = [cause if not asked else "asked for" if named else "installed earlier"]
         if variant.from_stack and stack and recipe.name in stack.bundled:
             reasons.append("it comes with torch")
         if variant.summary:
             reasons.append(variant.summary)
         if not (asked and asked.variant):
-            reasons += [f"not {reason}" for reason in passed_over if variant.name]
+            reasons += [f"not {reason}" for reason in rejected if variant.name]
         if not recipe.bundled:
             reasons.append(f"recipe from {recipe.folder}")
         return reasons
@@ -180,10 +184,12 @@ class StepMaker:
 def with_best_python(
     plan_for: Callable[[str], Plan], stack: Stack | None, request: Request, reach: Reach
 ) -> Plan:
-    """An environment keeps its Python while that will do. Otherwise it is the first with which
-    the components get their most preferred variants, such as a wheel in place of a build.
+    """Plan with the Python that suits the components best.
+
+    An environment keeps its Python while that will do. Otherwise it is the first with which the
+    components get their most preferred variants, such as a wheel in place of a build.
     """
-    first, *others = _worth_trying(stack, request, reach)
+    first, *others = _python_candidates(stack, request, reach)
     plans: list[Plan] = []
     refusals: list[Refusal] = []
     for python in (first, *others):
@@ -209,7 +215,7 @@ def with_best_python(
     return replace(best, python_why=why)
 
 
-def _worth_trying(stack: Stack | None, request: Request, reach: Reach) -> list[str]:
+def _python_candidates(stack: Stack | None, request: Request, reach: Reach) -> list[str]:
     """Installed ones first. Of those that no recipe tells apart, one is enough."""
     if request.python:
         return [request.python]
@@ -223,7 +229,7 @@ def _worth_trying(stack: Stack | None, request: Request, reach: Reach) -> list[s
 
 
 def _loss(plan: Plan) -> tuple[int, int]:
-    """How many wanted components are left out, and how many variants were passed over."""
+    """Count the wanted components that are left out, and the variants that were skipped."""
     planned = {step.name for step in plan.steps}
     return (
         sum(len(set(step.variant.wants) - planned) for step in plan.steps),
@@ -235,23 +241,26 @@ def _loss(plan: Plan) -> tuple[int, int]:
 
 
 class Conflict(Refusal):
-    """Each would fit alone, so it says more than any other stack's refusal."""
+    """Two components conflict. Each would fit alone, so this says more than any other refusal."""
 
 
 def refuse_conflicts(
     steps: Mapping[str, Step], roots: Mapping[str, str], installed: Collection[str] = ()
 ) -> None:
-    """`roots` names, for each step, the component that was asked for and led to it."""
+    """Raise Conflict if two steps cannot share an environment.
+
+    `roots` names, for each step, the component that was asked for and led to it.
+    """
     for step in steps.values():
         for name, reason in step.variant.conflicts.items():
             if other := steps.get(name):
                 asked = (steps[roots[each.name]] for each in (step, other))
                 commands = " and ".join(map(_command, asked))
                 if there := next((n for n in (step.name, name) if n in installed), None):
-                    commands += f"; or make room here with gfxsmith remove {there}"
+                    commands += f"; or first run gfxsmith remove {there}"
                 raise Conflict(
                     [f"{step.title} and {other.title} cannot share an environment: {reason}"],
-                    f"install them apart: {commands}",
+                    f"install them in separate environments: {commands}",
                 )
 
 

@@ -1,4 +1,4 @@
-"""Chooses one recipe's variant under one stack."""
+"""Chooses one recipe's variant and option values under one stack."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -55,11 +55,11 @@ class Platform:
 def choose_variant(
     recipe: Recipe, wanted: ComponentSpec, platform: Platform, models: tuple[ModelNeeds, ...]
 ) -> tuple[Variant, list[str]]:
-    """The first variant that fits, and why each earlier one did not."""
+    """Return the first variant that fits, and why each earlier one did not."""
     misfits: dict[str, list[Misfit]] = {}
     hint = ""
 
-    def passed_over() -> list[str]:
+    def rejected() -> list[str]:
         return [
             f"{t}: {text}" for t, found in misfits.items() for text in _nearest(found, platform)
         ]
@@ -75,9 +75,9 @@ def choose_variant(
             misfits.setdefault(title, []).append((variant.when, problems))
         else:
             misfits.pop(title, None)
-            return variant, passed_over()
+            return variant, rejected()
     raise Refusal(
-        passed_over() or [f"{recipe.name}: a variant must be named"],
+        rejected() or [f"{recipe.name}: a variant must be named"],
         hint or f"gfxsmith show {recipe.name} lists what it needs",
     )
 
@@ -120,7 +120,7 @@ def _problems(
         stack and (recipe.name in stack.bundled or stack.requirement_of(recipe.name))
     ):
         yield "the stack does not have it"
-    if variant.package and stack and recipe.name in stack.packages and _has_stacked(recipe):
+    if variant.package and stack and recipe.name in stack.packages and _has_stack_variant(recipe):
         yield "the stack has its own"
     version = platform.version_of(recipe, variant)
     if version and not wanted.allows(version):
@@ -128,18 +128,17 @@ def _problems(
     yield from cannot_compute(variant, models)
 
 
-def _has_stacked(recipe: Recipe) -> bool:
+def _has_stack_variant(recipe: Recipe) -> bool:
     return any(variant.from_stack for variant in recipe.variants)
-
-
-# Does a `when` table hold, and if not, why.
 
 
 def unmet(
     when: When, archs: Sequence[ArchInfo], versions: Mapping[str, str | None]
 ) -> Iterator[str]:
-    """`versions` has rocm, torch and python. A range applies to the base version, so that a
-    release candidate of 7.0 meets >=7.0.
+    """Yield the reason for each condition of a `when` table that does not hold.
+
+    `versions` has rocm, torch and python. A range applies to the base version, so that a release
+    candidate of 7.0 meets >=7.0.
     """
     for arch in archs:
         if when.arch and arch.name not in when.arch:
@@ -161,7 +160,7 @@ def unmet(
 def choose_options(
     recipe: Recipe, variant: Variant, given: Mapping[str, object], models: Sequence[ModelNeeds]
 ) -> tuple[dict[str, OptionValue], list[str]]:
-    """Every option's value, and warnings."""
+    """Return every option's value, and warnings."""
     needed = for_models(variant, models)
     values = {name: option.default for name, option in variant.options.items()} | needed
     known = {name for other in recipe.variants for name in other.options}
@@ -181,6 +180,7 @@ def choose_options(
 
 
 def for_models(variant: Variant, models: Sequence[ModelNeeds]) -> dict[str, OptionValue]:
+    """Return the option values that build only what these models need."""
     if not (models and variant.model):
         return {}
     joined = {option: _joined(need, models) for option, need in variant.model.options.items()}
@@ -192,6 +192,7 @@ def for_models(variant: Variant, models: Sequence[ModelNeeds]) -> dict[str, Opti
 
 
 def cannot_compute(variant: Variant, models: Sequence[ModelNeeds]) -> Iterator[str]:
+    """Yield each reason why a variant cannot run one of the models."""
     if not (rules := variant.model):
         return
     for model in models:
@@ -237,9 +238,9 @@ def _item(option: Option, text: str, numeric: bool) -> int | str:
             raise ValueError("expected a whole number")
         item = int(item)
         if option.min is not None and item < option.min:
-            raise ValueError(f"the least is {option.min}")
+            raise ValueError(f"the minimum is {option.min}")
         if option.max is not None and item > option.max:
-            raise ValueError(f"the most is {option.max}")
+            raise ValueError(f"the maximum is {option.max}")
     if not option.choices:
         return item
     choices = {str(choice).lower(): choice for choice in option.choices}

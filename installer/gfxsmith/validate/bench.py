@@ -1,4 +1,7 @@
-"""Times the checks that recipes mark with `bench`, through the same functions that are checked."""
+"""Times the checks that recipes mark with `bench`, and saves, loads and compares the runs.
+
+The functions that are timed are the same ones that are checked.
+"""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -31,7 +34,7 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class _Record(BaseModel):
-    """Unknown keys are passed over, so that the output of --json reads as a saved run."""
+    """Unknown keys are ignored, so that the output of --json reads as a saved run."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -51,7 +54,7 @@ class Rate(_Record):
 
 
 class Row(_Record):
-    """Only a row that was `measured` has a `rate`; the others say why in `detail`."""
+    """One timed case. Only one that was `measured` has a `rate`; the others say why in `detail`."""
 
     name: str
     case: str
@@ -63,7 +66,7 @@ class Row(_Record):
 
 
 class BenchDevice(_Record):
-    """`arch` is empty unless this is an AMD GPU."""
+    """The device that was timed. `arch` is empty unless it is an AMD GPU."""
 
     name: str
     arch: str
@@ -88,6 +91,7 @@ def save_run(run: BenchRun, path: Path) -> None:
 
 
 def load(path: Path) -> BenchRun:
+    """Read a saved benchmark run."""
     try:
         return BenchRun.model_validate_json(files.read_text(path, limit_bytes=MAX_SAVED_BYTES))
     except pydantic.ValidationError as error:
@@ -122,7 +126,7 @@ QUICK = Sizes(copy_mib=16, gemm_side=256, batches=((2, 128),), heads=4)
 
 @dataclass(frozen=True, slots=True)
 class Workload:
-    """One call does `amount` of work, so that its rate in `unit` is `amount` over its seconds."""
+    """A call to time. It does `amount` of work, so its rate in `unit` is `amount` per its time."""
 
     op: Op
     case: str
@@ -131,7 +135,7 @@ class Workload:
 
 
 def attention_to_time(specs: Sequence[Spec]) -> Attention:
-    """One type and head size for all, near bf16 and 128. A sliced build has the last word."""
+    """Choose one type and head size for all, near bf16 and 128. A sliced build takes priority."""
     sliced = [spec for spec in specs if spec.params.from_options] or specs
     cases = [case for spec in sliced for case in spec.cases if isinstance(case, Attention)]
     usual = Attention(dtype="bf16")
@@ -172,7 +176,10 @@ def _attention(like: Attention, batch: int, tokens: int, heads: int) -> Workload
 
 @dataclass(frozen=True, slots=True)
 class Effort:
-    """`quick` takes tiny sizes. `warmup` and `repeats` count samples, of 20 ms or more each."""
+    """How thoroughly to measure.
+
+    `quick` takes tiny sizes. `warmup` and `repeats` count samples, of 20 ms or more each.
+    """
 
     quick: bool = False
     warmup: int = 5
@@ -182,7 +189,7 @@ class Effort:
 def measure(
     runner: Runner, components: Sequence[Component], place: Place, effort: Effort, emit: Sink
 ) -> BenchRun:
-    """Each component runs in a child of its own, one after the other."""
+    """Time the components, each in a child process of its own, one after the other."""
     marked = [[s for s in specs_of(c) if s.params.bench and not s.not_built] for c in components]
     attention = attention_to_time([spec for specs in marked for spec in specs])
     sizes = QUICK if effort.quick else FULL
@@ -230,7 +237,7 @@ def _row(spec: Spec, load: Workload, session: Session, number: int) -> Row:
 
 @dataclass(frozen=True, slots=True)
 class BenchChange:
-    """`ratio` is the new median over the saved one, or None if there is no new one."""
+    """A change in one figure. `ratio` is the new median over the saved one, or None if gone."""
 
     name: str
     case: str
@@ -239,7 +246,7 @@ class BenchChange:
 
 
 def changes(saved: BenchRun, run: BenchRun, *, threshold: float) -> Iterator[BenchChange]:
-    """One for each saved figure.
+    """Compare each saved figure with the new run's.
 
     A regression is a figure that is gone, or one that fell by more than the fraction `threshold`
     and by more than noise: the middle halves of the two runs' samples do not meet.

@@ -102,6 +102,7 @@ class Spec:
 
 
 def specs_of(component: Component) -> tuple[Spec, ...]:
+    """Parse a component's `[validate]` table into its checks."""
     checks = component.checks
     if not checks.script:
         return ()

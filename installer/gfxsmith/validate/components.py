@@ -23,12 +23,12 @@ SEED = 7
 ByPlace = list[list[Result]]
 
 
-# Feeds attention with the Q, K and V that the split-QKV kernel wrote.
-
-
 @dataclass(slots=True)
 class Feed:
-    """The kernel on `gpu`, or emulated for `arch`. Inputs are seeded, so each size is cut once."""
+    """Feeds attention with the Q, K and V that the split-QKV kernel wrote.
+
+    The kernel on `gpu`, or emulated for `arch`. Inputs are seeded, so each size is cut once.
+    """
 
     split: Splitter
     arch: str
@@ -46,7 +46,7 @@ class Feed:
         return self._cut.get(key) or split_on_cpu(fused, q_dim, kv_dim)
 
     def remark(self, cases: Sequence[OpUnderTest]) -> str:
-        """Where the inputs of these cases came from, to follow a check's detail."""
+        """Say where the inputs of these cases came from, to follow a check's detail."""
         if not any(isinstance(case, Attention) for case in cases):
             return ""
         return "; not fed by split_qkv, which cannot run" if self._broken else "; fed by split_qkv"
@@ -60,7 +60,10 @@ def check_components(
     *,
     why_no_gpu: str = "no AMD GPU of this arch can be used",
 ) -> tuple[Check, ...]:
-    """One check for each op, arch and level. It passes only if it does on every GPU of the arch."""
+    """Run the components' checks.
+
+    One check for each op, arch and level. It passes only if it does on every GPU of the arch.
+    """
     runner = Runner(subject.python, subject.env, subject.scratch)
     present = {arch: [gpu for gpu in gpus if gpu.runs_as == arch] for arch in subject.archs}
     absent = [arch for arch, found in present.items() if not found]
@@ -183,7 +186,7 @@ def try_specs(
     places: Sequence[Place],
     split: Split = split_on_cpu,
 ) -> Iterator[tuple[Spec, ByPlace]]:
-    """Each check, in order, with the result of each of its cases in each place."""
+    """Run the checks, and yield each in order with the result of each case in each place."""
     found: dict[str, ByPlace] = {}
     for batch in batches_of(specs):
         there = [replace(place, torch=batch[0].params.torch) for place in places]

@@ -13,7 +13,7 @@ DEV = Path("/dev")
 
 
 class GpuFailure(Enum):
-    """A GPU that cannot be had makes a check skipped. One that misbehaves makes it fail."""
+    """Why work on a GPU stopped. A GPU that is not available skips a check; a faulty one fails."""
 
     CRASH = (
         Status.FAILED,
@@ -104,7 +104,7 @@ BY_HIP_ERROR = {
 
 
 def forbidden_node(gpu: Gpu) -> Path | None:
-    """A device file that this user may not open. HIP reports that as it does a missing GPU."""
+    """Find a device file that this user may not open. HIP reports that as a missing GPU."""
     nodes = [DEV / "kfd"]
     if minor := gpu.reported.get("drm_render_minor"):
         nodes.append(DEV / "dri" / f"renderD{minor}")
@@ -115,7 +115,7 @@ def forbidden_node(gpu: Gpu) -> Path | None:
 
 
 def describe_exit(status: int) -> str:
-    """How a child ended, from its status."""
+    """Say how a child ended, from its status."""
     if -status in list(signal.Signals):
         return f"killed by {signal.Signals(-status).name}"
     return f"exit status {status}"

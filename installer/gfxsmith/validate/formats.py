@@ -14,7 +14,10 @@ _MARKUP = re.compile(r"[\\`*\[\]<>&|~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=
 
 
 def junit(report: Report) -> str:
-    """One suite for each arch. A case's class is its op, and its name is the arch and level."""
+    """Format a report as JUnit XML.
+
+    One suite for each arch. A case's class is its op, and its name is the arch and level.
+    """
     root = ElementTree.Element("testsuites", _totals(report.checks), name="gfxsmith")
     for arch in sorted({check.arch for check in report.checks}):
         checks = [check for check in report.checks if check.arch == arch]
@@ -34,7 +37,7 @@ def junit(report: Report) -> str:
 
 
 def markdown(report: Report) -> str:
-    """A table with the failures first, and what was shown on a GPU."""
+    """Format a report as a table with the failures first, and say what was shown on a GPU."""
     counts = ", ".join(f"{_count(report.checks, status)} {status}" for status in Status)
     lines = [f"### gfxsmith: {counts}", ""]
     lines += [_row(["check", "arch", "level", "status", "detail"]), _row(["---"] * 5)]

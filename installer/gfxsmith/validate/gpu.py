@@ -1,4 +1,4 @@
-"""The level `gpu`: the smoke kernel runs on every visible GPU that it was built for."""
+"""The level `gpu`: runs the smoke kernel through HIP on every visible GPU that it was built for."""
 
 import json
 import tempfile
@@ -27,7 +27,7 @@ from gfxsmith.validate.split_qkv import SplitQkvOp
 from gfxsmith.validate.static import Kernel, load_kernel
 from gfxsmith.validate.subject import Outcome, Subject, failed, fold, passed, skipped
 
-# More work on such a GPU would only meet the same trouble, or wait out another timeout.
+# More work on such a GPU would only meet the same failure, or wait out another timeout.
 _UNUSABLE = (
     GpuFailure.FORBIDDEN,
     GpuFailure.NO_DEVICE,
@@ -43,11 +43,10 @@ GPUS_AT_ONCE = 8
 Splitter = Callable[[NDArray[Any], int, int, Gpu | None, str], tuple[NDArray[Any], ...]]
 
 
-# Runs launches through HIP, in a child, since a bad driver can abort or hang its caller.
-
-
 @dataclass(frozen=True, slots=True)
 class Stopped:
+    """A HIP run that did not finish: why, and in which call."""
+
     trouble: GpuFailure
     evidence: str = ""
     call: str = ""
@@ -55,7 +54,7 @@ class Stopped:
 
 @dataclass(frozen=True, slots=True)
 class Ran:
-    """The buffers that each launch left."""
+    """A finished HIP run, with the buffers that each launch left."""
 
     library: str
     buffers: tuple[Mapping[str, bytes], ...]
@@ -63,7 +62,10 @@ class Ran:
 
 
 def find_hip_library(subject: Subject) -> Path | None:
-    """The environment's own before a ROCm tree's. With None, the child asks the system's loader."""
+    """Find libamdhip64.so.
+
+    The environment's own before a ROCm tree's. With None, the child asks the system's loader.
+    """
     directories = [site / part for part in _IN_SITE for site in subject.site]
     directories += map(Path, filter(None, subject.env.get("LD_LIBRARY_PATH", "").split(":")))
     directories += (prefix / part for prefix in subject.rocm_prefixes for part in _IN_PREFIX)
@@ -74,7 +76,9 @@ def find_hip_library(subject: Subject) -> Path | None:
 
 
 class HipRun:
-    """Starts at once. Leaving the `with` block ends the child and removes its files.
+    """A child process that runs launches through HIP, since a bad driver can abort or hang it.
+
+    Starts at once. Leaving the `with` block ends the child and removes its files.
 
     `code` is a code object, or HIP source if `compile_for` names an arch.
     """
@@ -89,21 +93,28 @@ class HipRun:
         compile_for: str = "",
     ) -> None:
         self._launches = launches
-        self._folder = Path(tempfile.mkdtemp(prefix="hip-", dir=subject.scratch))
+        self._directory = Path(tempfile.mkdtemp(prefix="hip-", dir=subject.scratch))
         self._write_request(find_hip_library(subject), device, code, compile_for)
-        argv: proc.Argv = [subject.python, "-I", "-S", "-B", SCRIPTS_DIR / "hip.py", self._folder]
-        self.child = proc.Child(argv, env=env, cwd=self._folder)
+        argv: proc.Argv = [
+            subject.python,
+            "-I",
+            "-S",
+            "-B",
+            SCRIPTS_DIR / "hip.py",
+            self._directory,
+        ]
+        self.child = proc.Child(argv, env=env, cwd=self._directory)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.child.__exit__(*exception)
-        remove(self._folder)
+        remove(self._directory)
 
     def read(self, finished: proc.Finished) -> Ran | Stopped:
         """Read what the child left when it ended."""
-        path = self._folder / "reply.json"
+        path = self._directory / "reply.json"
         reply = json.loads(path.read_bytes()) if path.exists() else {"call": "Python's start"}
         call = reply["call"]
         if call == "find":
@@ -121,7 +132,7 @@ class HipRun:
             where = f"{describe_exit(finished.status)} in {call}"
             return Stopped(GpuFailure.CRASH, f"{where}: {said}" if said else where)
         buffers = tuple(
-            {name: (self._folder / f"{number}-{name}").read_bytes() for name in launch.buffers}
+            {name: (self._directory / f"{number}-{name}").read_bytes() for name in launch.buffers}
             for number, launch in enumerate(self._launches)
         )
         return Ran(reply["library"], buffers, bool(reply["simulated"]))
@@ -131,12 +142,12 @@ class HipRun:
         for number, launch in enumerate(self._launches):
             files = {f"{number}-{name}": data for name, data in launch.buffers.items()}
             for name, data in files.items():
-                (self._folder / name).write_bytes(data)
+                (self._directory / name).write_bytes(data)
             geometry = {"grid": launch.grid, "block": launch.block}
             calls.append({"kernel": launch.kernel, "buffers": list(files), **geometry})
-        (self._folder / "code").write_bytes(code)
+        (self._directory / "code").write_bytes(code)
         target = {"library": library and str(library), "device": device, "compile_for": arch}
-        write_json(self._folder / "request.json", {**target, "launches": calls})
+        write_json(self._directory / "request.json", {**target, "launches": calls})
 
 
 class GpuRun:
@@ -183,6 +194,7 @@ class OnGpus:
 def check_on_gpus(
     subject: Subject, kernels: Mapping[str, Kernel], table: ArchTable, emit: Sink
 ) -> OnGpus:
+    """Run the smoke kernel on each visible GPU, and compare its results bit for bit."""
     visible = subject.detection.in_use
     if not any(gpu.runs_as in subject.archs for gpu in visible):
         return OnGpus(_without_gpu(subject, visible, emit))
@@ -198,9 +210,9 @@ def check_on_gpus(
             continue
         emit(Started("checking", f"split-qkv on {named(gpus)}"))
         by_outcome: dict[Outcome, list[Gpu]] = {}
-        for gpu, outcome, trouble in _try_on(subject, gpus, kernels[arch]):
-            by_outcome.setdefault(_compared(outcome, gpu, table, emit), []).append(gpu)
-            if trouble not in _UNUSABLE:
+        for gpu, outcome, failure in _try_on(subject, gpus, kernels[arch]):
+            by_outcome.setdefault(_with_arch_differences(outcome, gpu, table, emit), []).append(gpu)
+            if failure not in _UNUSABLE:
                 usable.append(gpu)
         parts = [Outcome(o.status, f"{named(some)}: {o.detail}") for o, some in by_outcome.items()]
         for part in parts:
@@ -248,8 +260,8 @@ def _try_on(
             ]
             for gpu, run in zip(some, runs, strict=True):
                 match run.result():
-                    case Stopped(trouble, evidence):
-                        yield gpu, trouble.outcome(evidence), trouble
+                    case Stopped(failure, evidence):
+                        yield gpu, failure.outcome(evidence), failure
                     case ran:
                         yield gpu, _judged(trials, ran), None
 
@@ -261,7 +273,7 @@ def _judged(trials: Sequence[Trial], ran: Ran) -> Outcome:
     return passed(f"every bit matched ({coverage(GPU_OPS)}), through {ran.library}")
 
 
-def _compared(outcome: Outcome, gpu: Gpu, table: ArchTable, emit: Sink) -> Outcome:
+def _with_arch_differences(outcome: Outcome, gpu: Gpu, table: ArchTable, emit: Sink) -> Outcome:
     """A GPU that contradicts the arch table may still work, so this warns and fails nothing."""
     differences = compare_with_device(table.info(gpu.arch), gpu)
     for difference in differences:
@@ -270,17 +282,14 @@ def _compared(outcome: Outcome, gpu: Gpu, table: ArchTable, emit: Sink) -> Outco
 
 
 def named(gpus: Sequence[Gpu]) -> str:
-    """As in "GPU 0, 1 (MI300X)". One that the driver does not list has no number."""
+    """Name GPUs, as in "GPU 0, 1 (MI300X)". One that the driver does not list has no number."""
     numbers = ", ".join(str(gpu.hip_index) for gpu in gpus if gpu.hip_index is not None)
     names = ", ".join(dict.fromkeys(gpu.name for gpu in gpus))
     return f"GPU {numbers} ({names})" if numbers else names
 
 
-# How a child process reaches one GPU.
-
-
 def reach(gpu: Gpu, detection: Detection) -> tuple[int, Mapping[str, str]]:
-    """The GPU's device number in a child, and the variables to start that child with.
+    """Return the GPU's device number in a child, and the variables to start that child with.
 
     An integrated GPU with no code of its own can make HIP fail on the others too. The environment
     hides it unless the user has set a mask, so the checks do the same.
@@ -298,10 +307,10 @@ def reach(gpu: Gpu, detection: Detection) -> tuple[int, Mapping[str, str]]:
 def split_qkv(
     subject: Subject, qkv: NDArray[Any], q_dim: int, kv_dim: int, gpu: Gpu | None, arch: str
 ) -> tuple[NDArray[Any], ...]:
-    """What the kernel for `arch` makes of `qkv`, whose elements have 2 or 4 bytes.
+    """Split `qkv`, whose elements have 2 or 4 bytes, with the smoke kernel for `arch`.
 
-    It runs on `gpu`, or with None in the emulator. The result is not compared with anything.
-    Bound to a subject, this is a `Splitter`.
+    It runs on `gpu`, or with None in the emulator. The result is not compared with anything. Bound
+    to a subject, this is a `Splitter`.
     """
     kernel = load_kernel(subject.kernel, arch)
     trial = Trial(SplitQkvOp(len(qkv), q_dim, kv_dim), np.ascontiguousarray(qkv))

@@ -16,17 +16,17 @@ from gfxsmith.validate.subject import Outcome, failed, skipped
 _MAX_QUOTE_CHARS = 400
 _REFUSALS = frozenset({"RuntimeError", "ValueError", "AssertionError"})
 # torch and Triton give HIP's description of an error, and seldom its name. The first match counts.
-_BY_WORDS = {
+_BY_ERROR_TEXT = {
     "out of memory": GpuFailure.OUT_OF_MEMORY,
     r"failed to find c\S* compiler|\.c', .* returned non-zero exit status": GpuFailure.NO_COMPILER,
     r"no \w+ gpus are available|no \w+-capable device|invalid device ordinal": GpuFailure.NO_DEVICE,
     "invalid device function|no kernel image|device kernel image is invalid": GpuFailure.NO_CODE,
     "illegal memory access|unspecified launch failure": GpuFailure.CRASH,
-    **{rf"{name}\b": trouble for name, trouble in BY_HIP_ERROR.items()},
+    **{rf"{name}\b": failure for name, failure in BY_HIP_ERROR.items()},
     r"hip error|cuda error|\[hip\]|blas_status_": GpuFailure.ERROR,
 }
 # What ROCm prints as it ends a process. Lists of files and notes on core dumps follow it.
-_LAST_WORDS = {
+_BY_CRASH_OUTPUT = {
     "rocBLAS error: Cannot read .*TensileLibrary|hipErrorNoBinaryForGpu": GpuFailure.NO_CODE,
     "Memory access fault|HSA_STATUS_ERROR": GpuFailure.CRASH,
 }
@@ -34,7 +34,9 @@ _LAST_WORDS = {
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """Only tensors that were compared have an `nmse`; any other pass has a `detail`.
+    """The result of one case, or of a whole check.
+
+    Only tensors that were compared have an `nmse`; any other pass has a `detail`.
 
     `waived` marks a skip of what the build is not meant to have, and `mismatch` a call that
     returned wrong numbers. An `essential` case is of a check that every build has, so that some
@@ -52,7 +54,7 @@ class Result:
 
 
 def judge(spec: Spec, op: Op, seed: int, session: Session, number: int) -> Result:
-    """The result of a session's call of this number."""
+    """Judge the session's call of this number against its reference."""
     if refusal := refusal_of(session, number):
         params = spec.params
         if spec.outside and spec.outside in refusal:
@@ -92,20 +94,23 @@ def _judge_value(spec: Spec, reply: Reply) -> Result:
 
 
 def fallback_of(spec: Spec, reply: Reply, session: Session) -> str | None:
-    """How a call ran on another backend or device than it was meant to, if it did."""
+    """Say how a call ran on another backend or device than it was meant to, if it did."""
     if spec.params.backend and reply.backend != spec.params.backend:
         ran = reply.backend or "unknown"
         return f"a silent fallback: the backend that ran is {ran}, not {spec.params.backend}"
     wanted = session.place.device.partition(":")[0]
     if spec.params.gives_value and wanted != "cpu" and not reply.on_gpu:
         return "a silent fallback: the result was not computed on an AMD GPU"
-    if strays := {saved.on for saved in reply.outputs.values()} - {wanted}:
-        return f"a silent fallback: the result is on the device {min(strays)}, not {wanted}"
+    if other_devices := {saved.on for saved in reply.outputs.values()} - {wanted}:
+        return f"a silent fallback: the result is on the device {min(other_devices)}, not {wanted}"
     return None
 
 
 def summary(results: Sequence[Result]) -> Result:
-    """One failed case fails the check, and one that could not run keeps it from passing."""
+    """Combine the results of a check's cases.
+
+    One failed case fails the check, and one that could not run keeps it from passing.
+    """
     counted = [result for result in results if not result.waived] or results
     for status in (Status.FAILED, Status.SKIPPED):
         if found := [result for result in counted if result.status is status]:
@@ -139,19 +144,19 @@ def _listed(words: Iterable[str | None]) -> str:
 
 
 def stop_of(session: Session, number: int) -> Outcome | None:
-    """None if the call of this number returned."""
+    """Say why the call of this number gave no result, or return None if it returned."""
     if stop := unusable(session):
         return stop
     if number > len(session.replies):
         return skipped("not run, as an earlier call ended the process")
     if number == len(session.replies):
-        return _death(session, "in this call")
+        return _crash_outcome(session, "in this call")
     reply = session.replies[number]
     return _raised(reply, session) if reply.kinds else None
 
 
 def refusal_of(session: Session, number: int) -> str | None:
-    """What a call said, if it declined its arguments. A fault of the device is no refusal."""
+    """Return a call's error if it rejected its arguments. A fault of the device is no refusal."""
     if number >= len(session.replies) or unusable(session):
         return None
     reply = session.replies[number]
@@ -161,10 +166,10 @@ def refusal_of(session: Session, number: int) -> str | None:
 
 
 def unusable(session: Session) -> Outcome | None:
-    """Why no call of this session counts, if none does."""
+    """Say why no call of this session counts, if none does."""
     greeting, place = session.greeting, session.place
     if greeting is None:
-        return _death(session, "while the component was loading")
+        return _crash_outcome(session, "while the component was loading")
     if "Unavailable" in greeting.kinds:
         return skipped(greeting.error)
     if greeting.kinds:
@@ -184,42 +189,44 @@ def unusable(session: Session) -> Outcome | None:
     return None
 
 
-def _death(session: Session, when: str) -> Outcome:
-    trouble, said = last_words(session.finished.output)
+def _crash_outcome(session: Session, when: str) -> Outcome:
+    failure, said = last_words(session.finished.output)
     how = "stopped at the time limit" if session.hung else describe_exit(session.finished.status)
     evidence = f"{how} {when}: {quoted(said)}" if said else f"{how} {when}"
     if session.place.device == "cpu":
         return failed(evidence)
-    return (GpuFailure.HANG if session.hung else trouble).outcome(evidence)
+    return (GpuFailure.HANG if session.hung else failure).outcome(evidence)
 
 
 def last_words(output: str) -> tuple[GpuFailure, str]:
+    """Classify a crash from a process's output, and return the line that shows it."""
     lines = output.strip().splitlines()
-    for words, trouble in _LAST_WORDS.items():
+    for words, failure in _BY_CRASH_OUTPUT.items():
         if said := next((line for line in lines if re.search(words, line)), None):
-            return trouble, said
+            return failure, said
     return GpuFailure.CRASH, "".join(lines[-1:])
 
 
 def _raised(reply: Reply, session: Session) -> Outcome:
-    trouble, said = failure_of(reply), reply.error.strip().partition("\n")[0]
-    if trouble is None:
+    failure, said = failure_of(reply), reply.error.strip().partition("\n")[0]
+    if failure is None:
         return failed(f"{reply.kinds[0]}: {quoted(reply.error)}")
-    if trouble is GpuFailure.NO_DEVICE and session.place.arch and not session.place.interpreted:
-        trouble = GpuFailure.UNSEEN  # an absent or forbidden GPU stops at the smoke kernel
-    if trouble is GpuFailure.NO_COMPILER and "CalledProcessError" in reply.kinds:
+    if failure is GpuFailure.NO_DEVICE and session.place.arch and not session.place.interpreted:
+        failure = GpuFailure.UNSEEN  # an absent or forbidden GPU stops at the smoke kernel
+    if failure is GpuFailure.NO_COMPILER and "CalledProcessError" in reply.kinds:
         said = first_error(session.finished.output)
-    return trouble.outcome(quoted(said))
+    return failure.outcome(quoted(said))
 
 
 def failure_of(reply: Reply) -> GpuFailure | None:
+    """Recognise a GPU failure in a reply's error text."""
     if "STATUS_NOT_SUPPORTED" in reply.error:  # a BLAS library's way to decline a type
         return None
-    found = (kind for words, kind in _BY_WORDS.items() if re.search(words, reply.error, re.I))
+    found = (kind for words, kind in _BY_ERROR_TEXT.items() if re.search(words, reply.error, re.I))
     return next(found, None)
 
 
 def quoted(text: str) -> str:
-    """One line. Of a long message, both ends: a compiler's has its reason last."""
+    """Shorten a message to one line. A long one keeps both ends: a compiler's reason is last."""
     line, half = " ".join(text.split()), _MAX_QUOTE_CHARS // 2
     return line if len(line) <= _MAX_QUOTE_CHARS else f"{line[:half]} ... {line[-half:]}"

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from gfxsmith.environment.report import Check, Level, Report, Status
 from gfxsmith.validate.smoke import NAME
 
-# `interpreted` says nothing of gfx code, so it is on no rung.
-_LADDER = (Level.RESOLVED, Level.COMPILED, Level.EMULATED, Level.SIMULATED, Level.GPU)
+# `interpreted` says nothing of gfx code, so it is not ranked.
+_LEVELS = (Level.RESOLVED, Level.COMPILED, Level.EMULATED, Level.SIMULATED, Level.GPU)
 
 
 def unmet(report: Report, level: Level, archs: Iterable[str]) -> str | None:
-    """Why the requirement is not met, or None if it is.
+    """Say why the requirement is not met, or return None if it is.
 
     An environment may be built for more archs than one machine has. `gpu` then holds for those that
     it has, and there must be one.
@@ -26,7 +26,7 @@ def unmet(report: Report, level: Level, archs: Iterable[str]) -> str | None:
 
 
 def _shortfalls(report: Report, level: Level, arch: str) -> Iterator[str]:
-    far_enough = _LADDER[_LADDER.index(level) :]
+    far_enough = _LEVELS[_LEVELS.index(level) :]
     checks = [check for check in report.checks if check.arch == arch and check.level in far_enough]
     checks.sort(key=lambda check: far_enough.index(check.level))
     smoke = [check for check in checks if check.name == NAME]

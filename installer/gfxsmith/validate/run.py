@@ -21,13 +21,15 @@ Code = list[dict[str, Outcome]]
 
 
 def validate(subject: Subject, table: ArchTable, emit: Sink) -> Report:
-    """A failure is a check in the report, never an exception."""
+    """Run every level of validation. A failure is a check in the report, never an exception."""
     subject.scratch.mkdir(parents=True, exist_ok=True)
     modules = [module for component in subject.components for module in component.checks.imports]
-    with ThreadPoolExecutor(1) as beside:  # importing torch takes longer than all that needs no GPU
+    with ThreadPoolExecutor(
+        1
+    ) as executor:  # importing torch takes longer than all that needs no GPU
         if modules:
             emit(Started("importing", ", ".join(dict.fromkeys(modules))))
-        importing = beside.submit(check_imports, subject, modules)
+        importing = executor.submit(check_imports, subject, modules)
         kernels, checks = _check_kernels(subject)
         on_gpus = check_on_gpus(subject, kernels, table, emit)
         checks += [each.as_check(NAME, arch, Level.GPU) for arch, each in on_gpus.outcomes.items()]
@@ -36,7 +38,7 @@ def validate(subject: Subject, table: ArchTable, emit: Sink) -> Report:
         if on_gpus.usable:  # each GPU's process then finds the byte code ready
             importing.result()
         ops = _check_ops(subject, on_gpus.usable, emit)
-        checks += [*_of_files(subject, importing.result(), code), *ops]
+        checks += [*_file_checks(subject, importing.result(), code), *ops]
     checks += _check_simulated(subject, kernels, on_gpus.usable, emit)
     for name, why in subject.unchecked.items():
         checks += (skipped(why).as_check(name, arch, Level.GPU) for arch in subject.archs)
@@ -67,7 +69,7 @@ def _check_code(subject: Subject, component: Component) -> Code:
     return [check_code(component, glob, subject.site, subject.archs) for glob in globs]
 
 
-def _of_files(
+def _file_checks(
     subject: Subject, imported: Mapping[str, Outcome], codes: Sequence[Code]
 ) -> Iterator[Check]:
     """One check for each component and arch: its modules import, and its libraries have code."""

@@ -64,6 +64,8 @@ class Job:
 
 
 class Saved(BaseModel):
+    """A tensor that the child wrote to a file, and the device that it was `on`."""
+
     file: str
     shape: tuple[int, ...]
     on: str
@@ -84,6 +86,8 @@ class Reply(BaseModel):
 
 
 class Greeting(Reply):
+    """The child's first line, which describes its torch and its device."""
+
     torch: str = ""
     hip: str | None = None
     name: str = ""
@@ -132,18 +136,18 @@ class Runner:
         with tempfile.TemporaryDirectory(dir=self.scratch) as name:
             root = Path(name).absolute()
             calls = [_call(job, number, root) for number, job in enumerate(jobs)]
-            homes = [(place, root / f"place-{number}") for number, place in enumerate(places)]
+            directories = [(place, root / f"place-{number}") for number, place in enumerate(places)]
             sessions: list[Session] = []
-            for start in range(0, len(homes), GPUS_AT_ONCE):
-                sessions += self._at_once(script, calls, homes[start : start + GPUS_AT_ONCE])
+            for start in range(0, len(directories), GPUS_AT_ONCE):
+                sessions += self._at_once(script, calls, directories[start : start + GPUS_AT_ONCE])
             yield sessions
 
     def _at_once(
-        self, script: Path, calls: list[object], homes: Sequence[tuple[Place, Path]]
+        self, script: Path, calls: list[object], directories: Sequence[tuple[Place, Path]]
     ) -> list[Session]:
         with ExitStack() as stack:
             children = []
-            for place, directory in homes:
+            for place, directory in directories:
                 files.write_json(directory / "request.json", self._request(script, calls, place))
                 argv: proc.Argv = [self.python, "-B", SCRIPTS_DIR / "torch_ops.py", directory]
                 child = proc.Child(argv, env={**self.env, **place.mask}, cwd=directory)

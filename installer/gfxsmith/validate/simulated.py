@@ -44,7 +44,7 @@ def check_simulated(
     deadline = None if wanted.everything else time.monotonic() + BUDGET_S
     for done, arch in enumerate(archs):
         if why := _why_not(subject, kernels, arch):
-            checks += _none_of(subject, arch, skipped(why), why)
+            checks += _skip_components(subject, arch, skipped(why), why)
             continue
         assert wanted.simulator is not None
         emit(Started("simulating", f"{arch} on AMD's simulator"))
@@ -74,7 +74,7 @@ def _is_wanted(subject: Subject, component: Component | None) -> bool:
     return has_checks and (wanted.everything or component.name in wanted.built)
 
 
-def _none_of(subject: Subject, arch: str, smoke: Outcome, why: str) -> Iterator[Check]:
+def _skip_components(subject: Subject, arch: str, smoke: Outcome, why: str) -> Iterator[Check]:
     yield smoke.as_check(NAME, arch, Level.SIMULATED)
     for component in subject.components:
         yield from _skipped(component, arch, why)
@@ -97,7 +97,7 @@ def _on(simulation: Simulation, subject: Subject, kernel: Kernel, emit: Sink) ->
     if smoke.status is not Status.PASSED:
         if smoke.status is Status.SKIPPED:
             emit(WarningEvent(f"nothing was simulated for {arch}: {smoke.detail}"))
-        yield from _none_of(subject, arch, smoke, f"not run, as {NAME} did not pass here")
+        yield from _skip_components(subject, arch, smoke, f"not run, as {NAME} did not pass here")
         return
     yield smoke.as_check(NAME, arch, Level.SIMULATED)
     waiting = sum(_is_wanted(subject, component) for component in subject.components)
@@ -128,7 +128,9 @@ def _check_smoke(simulation: Simulation, subject: Subject, kernel: Kernel) -> Ou
         if difference := trial.difference(buffers):
             wrong = f"wrong result: {difference} ({trial})"
             return (
-                failed(wrong) if is_reliable(kernel.arch) else skipped(_doubted(wrong, kernel.arch))
+                failed(wrong)
+                if is_reliable(kernel.arch)
+                else skipped(_inconclusive(wrong, kernel.arch))
             )
     return passed(f"every bit matched on the simulator ({coverage(OPS)}), through {ran.library}")
 
@@ -145,7 +147,7 @@ def _check_component(
     warnings = []
     has = cache(partial(has_fault, replace(simulation, deadline=None), subject))
     for spec in specs:
-        found = [_excused(result, spec, has) for result in results[spec.name]]
+        found = [_allow_for_known_faults(result, spec, has) for result in results[spec.name]]
         if not found:
             whole = Result(Status.SKIPPED, spec.not_built or _NO_TIME, waived=bool(spec.not_built))
         else:
@@ -168,7 +170,9 @@ def _check_component(
         )
 
 
-def _excused(result: Result, spec: Spec, has: Callable[[str], bool | None]) -> Result:
+def _allow_for_known_faults(
+    result: Result, spec: Spec, has: Callable[[str], bool | None]
+) -> Result:
     """A wrong number is inconclusive if the simulator has a fault that this check meets."""
     if result.status is Status.FAILED and result.mismatch:
         for name in spec.params.simulator_faults:
@@ -180,7 +184,7 @@ def _excused(result: Result, spec: Spec, has: Callable[[str], bool | None]) -> R
 
 
 def has_fault(simulation: Simulation, subject: Subject, name: str) -> bool | None:
-    """Try the simulator for one of its known faults. None means that the probe could not run."""
+    """Probe the simulator for one of its known faults. None means that the probe could not run."""
     launch = Launch("probe", (1, 1, 1), 64, {"right": bytes(4)})
     source = known_faults()[name].probe.encode()
     with HipRun(subject, 0, simulation.env, source, [launch], simulation.arch) as run:
@@ -216,19 +220,19 @@ def _try_cases(
             done = len(session.replies)
             for number, (spec, op) in enumerate(cases[:done]):
                 result = _judged(spec, op, session, number, is_tried=component.seen_simulated)
-                yield spec, _weighed(result, simulation.arch)
+                yield spec, _skip_if_unreliable(result, simulation.arch)
             cases = cases[done:]
             # Earlier calls may have left the memory that a call was stopped for.
             if cases and not simulation.is_late and not (session.too_large and done):
                 spec, op = cases.pop(0)
-                yield spec, replace(_died(session, component), case=op.label)
+                yield spec, replace(_crash_result(session, component), case=op.label)
 
 
 def _why_unusable(session: Session) -> str:
     """What goes wrong before the first call says nothing of the component's kernels."""
     greeting = session.greeting
     if greeting is None:
-        how = _TOO_LARGE if session.too_large else _ending(session)
+        how = _TOO_LARGE if session.too_large else _describe_end(session)
         return f"it does not load on the simulator ({how})"
     if greeting.kinds:
         return f"it does not load on the simulator ({quoted(greeting.error) or greeting.kinds[0]})"
@@ -245,45 +249,45 @@ def _judged(spec: Spec, op: Op, session: Session, number: int, *, is_tried: bool
     An untried component may raise because it wants something that the simulator does not have.
     """
     reply = session.replies[number]
-    trouble = failure_of(reply)
+    failure = failure_of(reply)
     said = quoted(reply.error.strip().partition("\n")[0])
-    if trouble is None:
+    if failure is None:
         result = judge(spec, op, SEED, session, number)
-    elif trouble in (GpuFailure.NO_CODE, GpuFailure.CRASH):
-        result = Result(Status.FAILED, f"{trouble.summary} ({said})", op.label)
+    elif failure in (GpuFailure.NO_CODE, GpuFailure.CRASH):
+        result = Result(Status.FAILED, f"{failure.summary} ({said})", op.label)
     else:
         cannot = "the simulator cannot run this call"
-        why = trouble.summary if trouble is GpuFailure.NO_COMPILER else cannot
+        why = failure.summary if failure is GpuFailure.NO_COMPILER else cannot
         result = Result(Status.SKIPPED, f"{why} ({said})", op.label)
-    is_to_blame = is_tried or result.mismatch or trouble is GpuFailure.NO_CODE
+    is_to_blame = is_tried or result.mismatch or failure is GpuFailure.NO_CODE
     if result.status is Status.FAILED and not is_to_blame:
         return Result(Status.SKIPPED, f"inconclusive: {result.detail}", result.case)
     return result
 
 
-def _died(session: Session, component: Component) -> Result:
+def _crash_result(session: Session, component: Component) -> Result:
     """The simulator shares the process, so a crash under code that it never ran may be its own."""
     if session.too_large:
         return Result(Status.SKIPPED, _TOO_LARGE)
     if session.hung:
         return Result(Status.SKIPPED, f"the simulator did not finish in {CALL_TIMEOUT_S} s")
-    crash = f"the process crashed on the simulator ({_ending(session)})"
+    crash = f"the process crashed on the simulator ({_describe_end(session)})"
     if not component.seen_simulated:
         return Result(Status.SKIPPED, f"inconclusive: {crash}, where it has not been tried before")
-    return _weighed(Result(Status.FAILED, crash), session.place.arch)
+    return _skip_if_unreliable(Result(Status.FAILED, crash), session.place.arch)
 
 
-def _ending(session: Session) -> str:
+def _describe_end(session: Session) -> str:
     status = session.finished.status  # what a process printed before a SIGSEGV is not about it
     said = "" if status == -signal.SIGSEGV else quoted(last_words(session.finished.output)[1])
     return describe_exit(session.finished.status) + (f": {said}" if said else "")
 
 
-def _weighed(result: Result, arch: str) -> Result:
+def _skip_if_unreliable(result: Result, arch: str) -> Result:
     if result.status is not Status.FAILED or is_reliable(arch):
         return result
-    return Result(Status.SKIPPED, _doubted(result.detail, arch), result.case)
+    return Result(Status.SKIPPED, _inconclusive(result.detail, arch), result.case)
 
 
-def _doubted(fault: str, arch: str) -> str:
+def _inconclusive(fault: str, arch: str) -> str:
     return f"inconclusive, as the simulator is not known to be right for {arch}: {fault}"

@@ -29,7 +29,7 @@ MAX_MEMORY_BYTES = 10**9
 # A whole MI300X takes 1.6 GB and 4 s to start, and runs no faster: the simulator has one thread.
 COMPUTE_UNITS = 4
 _WATCH_S = 0.05
-_HEADROOM = 0.95  # a child grows between two looks at it
+_HEADROOM = 0.95  # a child grows between two measurements
 _PRIVATE_KB = re.compile(r"^Rss(?:Anon|Shmem):\s*(\d+)", re.MULTILINE)
 # What AMD's own launcher sets.
 _RUNTIME = {
@@ -60,6 +60,7 @@ class Simulation:
 
     @classmethod
     def of(cls, simulator: Simulator, arch: str, env: Mapping[str, str], scratch: Path) -> Self:
+        """Configure the simulator for an arch, in a new directory under `scratch`."""
         directory = Path(tempfile.mkdtemp(prefix="simulator-", dir=scratch)).absolute()
         write_json(directory / "config.json", _cut_down(simulator.configs[arch]))
         (directory / CONFIG_PATH).write_text(f"{directory / 'config.json'}\n", encoding="utf-8")
@@ -81,7 +82,7 @@ class Simulation:
         return self.deadline is not None and time.monotonic() >= self.deadline
 
     def for_share(self, shares: int) -> Self:
-        """Give one of so many users its part of the time that is left."""
+        """Return a copy whose deadline allows one of `shares` equal parts of the time left."""
         if self.deadline is None:
             return self
         now = time.monotonic()
@@ -100,15 +101,15 @@ class Simulation:
 
 def is_reliable(arch: str) -> bool:
     """Tell whether the simulator is known to compute this arch's code as a GPU does."""
-    return bool(_knowledge()["archs"].get(arch, {}).get("reliable"))
+    return bool(_simulator_data()["archs"].get(arch, {}).get("reliable"))
 
 
 def known_faults() -> dict[str, SimulatorFault]:
-    return {name: SimulatorFault(**table) for name, table in _knowledge()["faults"].items()}
+    return {name: SimulatorFault(**table) for name, table in _simulator_data()["faults"].items()}
 
 
 @cache
-def _knowledge() -> dict[str, Any]:
+def _simulator_data() -> dict[str, Any]:
     return tomllib.loads((DATA / "simulator.toml").read_text(encoding="utf-8"))
 
 

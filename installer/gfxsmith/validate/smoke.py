@@ -1,4 +1,4 @@
-"""The calls that the smoke kernel is tried with, and the bit-for-bit comparison of each."""
+"""The smoke kernel's test cases, their bit-for-bit comparison, and the level `emulated`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -34,11 +34,12 @@ GPU_OPS = (*OPS, SplitQkvOp(257, 32 * 128, 8 * 128, "bf16"))
 
 
 def coverage(ops: Sequence[SplitQkvOp]) -> str:
+    """Say how many cases there are, and in which types."""
     return f"{len(ops)} cases in {', '.join(dict.fromkeys(op.dtype for op in ops))}"
 
 
 def extent(op: OpUnderTest, outputs: Sequence[NDArray[Any]]) -> str:
-    """How much of an exact op's result is wrong: one value points at memory, and many at code."""
+    """Say how much of an exact op's result is wrong: one value points at memory, many at code."""
     right = op.run_cpu(SEED)
     wrong = np.count_nonzero(np.concatenate(outputs, axis=None) != right)
     return f"wrong values: {wrong} of {right.size}"
@@ -67,14 +68,14 @@ class Trial:
         return Launch(KERNELS[self.rows.itemsize], grid, BLOCK, buffers)
 
     def outputs(self, buffers: Mapping[str, bytes]) -> tuple[NDArray[Any], ...]:
-        """Q, K and V as the kernel left them, without their padding."""
+        """Return q, K and V as the kernel left them, without their padding."""
         return tuple(
             self._view(buffers[name], self.rows.dtype)[:, :width].copy()
             for name, width in zip(TENSORS[1:], self.op.widths[1:], strict=True)
         )
 
     def difference(self, buffers: Mapping[str, bytes]) -> str | None:
-        """The first element that is not as it should be. Padding and the input must not change."""
+        """Describe the first wrong element, if any. Padding and the input must not change."""
         expected = self._laid_out(self.rows, *self.op.split(self.rows))
         for (name, right), width in zip(expected.items(), self.op.widths, strict=True):
             found = self._view(buffers[name], right.dtype)
@@ -111,6 +112,7 @@ class Trial:
 
 
 def check_emulated(kernel: Kernel) -> Outcome:
+    """Run the smoke kernel's instructions on the CPU, and compare the results bit for bit."""
     for trial in map(Trial.of, OPS):
         try:
             difference = trial.difference(run_emulated(kernel, trial.launch()))

@@ -1,4 +1,4 @@
-"""The op behind the smoke kernel, and the protocol that every checked op meets."""
+"""The smoke kernel's op and metadata buffer, and the protocol that every checked op meets."""
 
 import struct
 from collections.abc import Sequence
@@ -44,7 +44,10 @@ class TensorLayout:
 
 @dataclass(frozen=True, slots=True)
 class MetadataBinding:
-    """`data` is u32 words. The first `static_len` lie at places known from the signature alone."""
+    """A kernel's metadata buffer.
+
+    `data` is u32 words. The first `static_len` lie at places known from the signature alone.
+    """
 
     data: tuple[int, ...] = ()
     static_len: int = 0
@@ -80,7 +83,7 @@ class OpUnderTest(Protocol):
     def name(self) -> str: ...
 
     def run_cpu(self, seed: int) -> "NDArray[np.float32]":
-        """The right result for the input that `seed` gives, as one flat array."""
+        """Compute the right result for the input that `seed` gives, as one flat array."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,14 +124,14 @@ class SplitQkvOp:
         )
 
     def input(self, seed: int) -> "NDArray[np.float32]":
-        """`[tokens, q_dim + 2 * kv_dim]`, uniform in [-2, 2) and then rounded to the dtype."""
+        """Draw `[tokens, q_dim + 2 * kv_dim]` values, uniform in [-2, 2), rounded to the dtype."""
         import numpy as np
 
         values = np.random.default_rng(seed).random((self.tokens, self.widths[0]), np.float32)
         return self.from_bits(self.to_bits(values * 4 - 2))
 
     def to_bits(self, values: "NDArray[Any]") -> "NDArray[Any]":
-        """Finite float32 values as the dtype stores them, in unsigned integers of its width."""
+        """Encode finite float32 values as the dtype does, in unsigned integers of its width."""
         if self.dtype == "f16":
             return values.astype("f2").view("u2")
         words: NDArray[Any] = values.view("u4")
@@ -148,7 +151,7 @@ class SplitQkvOp:
         return rows[:, : self.q_dim], rows[:, self.q_dim : v_start], rows[:, v_start:]
 
     def run_cpu(self, seed: int) -> "NDArray[np.float32]":
-        """All of Q, then all of K, then all of V."""
+        """Return all of Q, then all of K, then all of V."""
         import numpy as np
 
         return np.concatenate(self.split(self.input(seed)), axis=None)

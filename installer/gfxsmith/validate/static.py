@@ -31,7 +31,7 @@ KERNELS = {2: "split_qkv_b16", 4: "split_qkv_b32"}
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    """`code` was assembled from `text`."""
+    """The smoke kernel for one arch. `code` was assembled from `text`."""
 
     arch: str
     compiler: str
@@ -40,6 +40,7 @@ class Kernel:
 
 
 def load_kernel(package: Path, arch: str) -> Kernel:
+    """Load the smoke kernel for an arch, and check it against its manifest."""
     try:
         return _load(package, arch)
     except (KernelFault, UsageError) as error:
@@ -52,7 +53,7 @@ def _load(package: Path, arch: str) -> Kernel:
     if arch not in hashes:
         raise KernelFault(f"the smoke kernel was built for {', '.join(hashes)}, not for {arch}")
     paths = package / f"{arch}.hsaco", package / f"{arch}.s"
-    code, text = map(_unchanged, paths, hashes[arch])
+    code, text = map(_read_verified, paths, hashes[arch])
     if (targets := sorted(scan(paths[0]).targets)) != [arch]:
         raise KernelFault(
             f"{paths[0].name} has code for {', '.join(targets) or 'no GPU'}, not for {arch}"
@@ -76,7 +77,7 @@ def _manifest(path: Path) -> tuple[str, dict[str, tuple[str, str]]]:
         raise KernelFault(f"{path} is damaged") from error
 
 
-def _unchanged(path: Path, sha256: str) -> bytes:
+def _read_verified(path: Path, sha256: str) -> bytes:
     data = _read(path)
     if hashlib.sha256(data).hexdigest() != sha256:
         raise KernelFault(
@@ -98,11 +99,11 @@ def _read(path: Path) -> bytes:
 
 
 def check_imports(subject: Subject, modules: Iterable[str]) -> dict[str, Outcome]:
-    """One child imports them all, in order. If one module ends it, another takes up the rest."""
+    """Import the modules in order, in one child. If one ends it, another child does the rest."""
     outcomes: dict[str, Outcome] = {}
     waiting = list(dict.fromkeys(modules))
     while waiting:
-        for module, error in zip(waiting, _attempt(subject, waiting), strict=False):
+        for module, error in zip(waiting, _try_imports(subject, waiting), strict=False):
             outcomes[module] = _outcome(subject, module, error)
         waiting = [module for module in waiting if module not in outcomes]
     return outcomes
@@ -120,7 +121,7 @@ def _outcome(subject: Subject, module: str, error: str | None) -> Outcome:
     return failed(f"import {module} failed: {words}")
 
 
-def _attempt(subject: Subject, modules: list[str]) -> list[str | None]:
+def _try_imports(subject: Subject, modules: list[str]) -> list[str | None]:
     """An error or None for the first modules: at least one."""
     with tempfile.TemporaryDirectory(prefix="imports-", dir=subject.scratch) as directory:
         results = Path(directory, "results")
@@ -151,7 +152,7 @@ def _attempt(subject: Subject, modules: list[str]) -> list[str | None]:
 def check_code(
     component: Component, pattern: str, site: Sequence[Path], archs: Sequence[str]
 ) -> dict[str, Outcome]:
-    """The outcome of one of the component's `code` patterns, for each arch."""
+    """Check, for each arch, that the files matching one `code` pattern hold code for it."""
     root, files = _installed(pattern, site)
     if not files:
         missing = failed(

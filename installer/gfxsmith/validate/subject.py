@@ -1,4 +1,4 @@
-"""What validation is asked to check."""
+"""What validation is asked to check, and the outcomes that its checks are made from."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -63,11 +63,10 @@ class Subject:
     unchecked: Mapping[str, str] = field(default_factory=dict)
 
 
-# A result that has no name yet, and how several become one check.
-
-
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """A check's status and detail, before it has a name, an arch and a level."""
+
     status: Status
     detail: str
 
@@ -88,6 +87,6 @@ def skipped(detail: str) -> Outcome:
 
 
 def fold(outcomes: Iterable[Outcome]) -> Outcome:
-    """The whole is as bad as its worst part, whose words come first."""
+    """Combine outcomes. The worst decides the status, and its detail comes first."""
     parts = sorted(outcomes, key=lambda part: _WORST_FIRST.index(part.status))
     return Outcome(parts[0].status, "; ".join(dict.fromkeys(part.detail for part in parts)))

@@ -11,7 +11,9 @@ from gfxsmith.validate.ops.base import Array, Op, Shapes, Split, Tensors, split_
 
 
 class Attention(Op):
-    """Tensors are `[batch, tokens, heads, head_dim]`. A query sees `window` keys before its own.
+    """Scaled dot-product attention.
+
+    Tensors are `[batch, tokens, heads, head_dim]`. A query sees `window` keys before its own.
 
     The scale is not the usual one, so that a kernel that ignores the argument fails.
     """
@@ -46,7 +48,10 @@ class Attention(Op):
         return self.model_copy(update={"batch": 1, "tokens": 70, "head_dim": 16})
 
     def for_simulator(self) -> Self:
-        """A tile of 128 takes about a second. One head gets two tiles; grouped heads, one each."""
+        """Shrink to a size for the simulator.
+
+        A tile of 128 takes about a second. One head gets two tiles; grouped heads, one each.
+        """
         if self.heads == self.kv_heads:
             return self.model_copy(update={"batch": 1, "tokens": 140, "heads": 1, "kv_heads": 1})
         return self.model_copy(update={"batch": 1, "tokens": 45, "heads": 4, "kv_heads": 2})
@@ -71,6 +76,7 @@ class Attention(Op):
         return inputs | ({"slopes": self.slopes} if self.alibi else {})
 
     def arrange(self, rng: np.random.Generator, q: Array, k: Array, v: Array) -> Tensors:
+        """Lay out Q, K and V as this form of attention takes them."""
         return {"q": q, "k": k, "v": v}
 
     def reference(self, inputs: Tensors) -> Tensors:
@@ -78,12 +84,12 @@ class Attention(Op):
         return {"out": np.stack(list(sequences))}
 
     def attend(self, q: Array, k: Array, v: Array) -> Array:
-        """One sequence. If there are fewer queries than keys, they are the last tokens."""
+        """Attend over one sequence. With fewer queries than keys, they are the last tokens."""
         out: Array = self.weights(self.scores(q, k)) @ self.by_head(v)
         return out.swapaxes(0, 1)
 
     def by_head(self, tensor: Array) -> Array:
-        """`[heads, tokens, head_dim]`, where neighbouring query heads share a K or V head."""
+        """Reshape to `[heads, tokens, head_dim]`. Neighbouring query heads share a K or V head."""
         return np.repeat(tensor, self.heads // tensor.shape[1], axis=1).swapaxes(0, 1)
 
     def scores(self, q: Array, k: Array) -> Array:

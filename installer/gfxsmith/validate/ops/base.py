@@ -1,4 +1,4 @@
-"""What every arithmetic `OpUnderTest` has."""
+"""The base class of arithmetic ops, and the comparison of their outputs with a reference."""
 
 import math
 from abc import abstractmethod
@@ -65,22 +65,22 @@ class Op(Table):
 
     @abstractmethod
     def shapes(self) -> Shapes:
-        """The inputs that are drawn at random."""
+        """Return the shapes of the inputs that are drawn at random."""
 
     @abstractmethod
     def reference(self, inputs: Tensors) -> Tensors | None:
-        """The right outputs for float64 inputs. None if the recipe's script computes them."""
+        """Compute the right outputs for float64 inputs. None if the recipe's script does that."""
 
     def settings(self) -> Mapping[str, object]:
-        """The arguments that are not tensors."""
+        """Return the arguments that are not tensors."""
         return {}
 
     def small(self) -> Self:
-        """A size that an interpreter gets through in a fraction of a second."""
+        """Shrink to a size that an interpreter gets through in a fraction of a second."""
         return self
 
     def for_simulator(self) -> Self:
-        """A size that AMD's simulator gets through in a few seconds."""
+        """Shrink to a size that AMD's simulator gets through in a few seconds."""
         return self
 
     def implausible(self, made: Tensors) -> str | None:
@@ -88,7 +88,7 @@ class Op(Table):
         return None
 
     def inputs(self, seed: int, split: Split = split_on_cpu) -> Tensors:
-        """Uniform in [-2, 2), then rounded to the type."""
+        """Draw the inputs, uniform in [-2, 2) and then rounded to the type."""
         rng = np.random.default_rng(seed)
         return {name: self.draw(rng, shape) for name, shape in self.shapes().items()}
 
@@ -96,7 +96,7 @@ class Op(Table):
         return rng.uniform(-2, 2, shape).astype(DTYPES[self.dtype])
 
     def expected(self, seed: int, made: Tensors | None = None) -> Tensors | None:
-        """The right outputs. An op that draws at random reads its draw from what was `made`."""
+        """Compute the right outputs. An op that draws at random reads its draw from `made`."""
         return self.reference(self.exact_inputs(seed))
 
     def exact_inputs(self, seed: int) -> Tensors:
@@ -117,19 +117,20 @@ class Op(Table):
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """`nmse` is that of the worst output, and `fault` is empty for a match."""
+    """How outputs compare. `nmse` is that of the worst, and `fault` is empty for a match."""
 
     nmse: float
     fault: str = ""
 
 
 def nmse(expected: Array, actual: Array) -> float:
-    """Normalized mean squared error; the plain one where the reference is all but zero."""
+    """Compute the normalized mean squared error; the plain one if the reference is nearly zero."""
     error, power = float(np.mean((expected - actual) ** 2)), float(np.mean(expected**2))
     return error if power < 1e-30 else error / power
 
 
 def compare(expected: Tensors, actual: Tensors, limit: float) -> Comparison:
+    """Compare each output with its reference, and return the worst comparison."""
     if missing := expected.keys() - actual.keys():
         return Comparison(math.inf, f"{', '.join(sorted(missing))} was not returned")
     each = [_compare(name, right, actual[name], limit) for name, right in expected.items()]

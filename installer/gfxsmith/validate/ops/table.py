@@ -1,4 +1,4 @@
-"""The ops that a recipe can name, and the one that it can define."""
+"""The ops that a recipe can name or define, and the comparison of plain values."""
 
 import json
 import math
@@ -50,7 +50,7 @@ class VectorAdd(Op):
 
 
 class RmsNorm(Op):
-    """`eps` is large, so that a kernel that drops it fails."""
+    """RMS normalization. `eps` is large, so that a kernel that drops it fails."""
 
     name = "rms_norm"
     limits: ClassVar = ROUNDING
@@ -134,7 +134,7 @@ class RecipeOp(Op):
 
 
 class ValueOp(Op):
-    """`arguments` go to the script's function by name."""
+    """A check that returns a plain value. `arguments` go to the script's function by name."""
 
     name = "value"
     arguments: Mapping[str, Any]
@@ -154,7 +154,7 @@ class ValueOp(Op):
 
 
 def difference(expected: object, actual: object, within: float, where: str = "") -> str | None:
-    """The first place where two JSON values differ. A table may have more keys than expected."""
+    """Describe where two JSON values first differ. A table may have more keys than expected."""
     parts: list[tuple[object, object, str]]
     if isinstance(expected, Mapping) and isinstance(actual, Mapping):
         parts = [(right, actual.get(key), f"{where}.{key}") for key, right in expected.items()]
@@ -169,6 +169,7 @@ def difference(expected: object, actual: object, within: float, where: str = "")
 
 
 def shown(value: object) -> str:
+    """Format a value as JSON, shortened for a message."""
     text = json.dumps(value, default=str)
     return text if len(text) <= _MAX_SHOWN_CHARS else f"{text[:_MAX_SHOWN_CHARS]}..."
 
