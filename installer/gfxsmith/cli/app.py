@@ -1,4 +1,4 @@
-"""The application, and the one place where an error becomes words and an exit status."""
+"""The entry point: dispatches a command line, and turns errors into text and an exit status."""
 
 import gc
 import os
@@ -49,12 +49,15 @@ def _root(
     """
 
 
-def _listed() -> None:
+def _placeholder() -> None:
     pass
 
 
 def make_app(commands: Sequence[str] = COMMANDS, *, only_listed: bool = False) -> typer.Typer:
-    """Reading the options of every command takes longer than all the rest of --help."""
+    """Build the typer app. With `only_listed`, commands get a name and help text only.
+
+    Reading the options of every command takes longer than all the rest of --help.
+    """
     app = typer.Typer(
         callback=_root,
         add_completion=False,
@@ -65,7 +68,7 @@ def make_app(commands: Sequence[str] = COMMANDS, *, only_listed: bool = False) -
         module = import_module(f"gfxsmith.cli.commands.{name}")
         subcommands = getattr(module, "SUBCOMMANDS", None)
         if only_listed:
-            app.command(name, help=(module if subcommands else module.main).__doc__)(_listed)
+            app.command(name, help=(module if subcommands else module.main).__doc__)(_placeholder)
         elif subcommands:
             group = typer.Typer(help=module.__doc__, rich_markup_mode=None)
             for word, function in subcommands.items():
@@ -103,7 +106,7 @@ def _command_for(arguments: Sequence[str]) -> Any:
 
 
 def _complete(words: Sequence[str]) -> int:
-    """A Tab key is no place for an error."""
+    """Print the completions. Errors are suppressed, as they would disturb the prompt."""
     from gfxsmith.cli.completer import completions
 
     with suppress(GfxsmithError, OSError):
@@ -122,7 +125,7 @@ def _dispatch(arguments: list[str], output: Output) -> int:
     except typer.TyperException as error:
         raise usage_error_for(error, app, arguments) from error
     except (KeyboardInterrupt, typer.Abort) as error:
-        raise Interrupted("interrupted", hint="run the same command to go on") from error
+        raise Interrupted("interrupted", hint="run the same command again to continue") from error
     except GfxsmithError:
         raise
     except OSError as error:
@@ -140,6 +143,7 @@ def _dispatch(arguments: list[str], output: Output) -> int:
 
 
 def main() -> NoReturn:
+    """Run the command in `sys.argv`, and exit with its status."""
     from gfxsmith.base import proc
 
     open_closed_streams()
@@ -157,10 +161,10 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
-# What a command line that typer refused may have meant.
+# Suggestions for a command line that typer rejected.
 
 
-# Other tools' words, which spelling alone would lead astray: uninstall is nearest to install.
+# Other tools' commands. Matching by spelling would mislead: uninstall is nearest to install.
 _SYNONYMS = {
     **dict.fromkeys(("uninstall", "rm", "delete"), "remove"),
     **dict.fromkeys(("add", "sync"), "install"),
@@ -177,7 +181,7 @@ _SYNONYMS = {
 
 
 def usage_error_for(error: typer.TyperException, root: Any, arguments: Sequence[str]) -> UsageError:
-    """`root` is typer's command."""
+    """Convert typer's error to a UsageError with a suggestion. `root` is typer's command."""
     command, path, rest = root, ["gfxsmith"], list(arguments)
     while rest and rest[0] in getattr(command, "commands", ()):
         command = command.commands[rest[0]]
@@ -193,7 +197,7 @@ def usage_error_for(error: typer.TyperException, root: Any, arguments: Sequence[
             hint = f"put {flag} after the command"
         return UsageError(error.message, hint=hint)
     if words and rest:
-        meant = _of_another_kind(rest[0]) if command is root else None
+        meant = _suggest_command(rest[0]) if command is root else None
         return UsageError(
             f"there is no command {rest[0]!r}",
             hint=f"did you mean {meant}? Otherwise {hint}"
@@ -208,7 +212,7 @@ def usage_error_for(error: typer.TyperException, root: Any, arguments: Sequence[
     return UsageError(error.format_message(), hint=hint)
 
 
-def _of_another_kind(word: str) -> str | None:
+def _suggest_command(word: str) -> str | None:
     from gfxsmith.catalog.load import load_catalog
 
     with suppress(GfxsmithError):

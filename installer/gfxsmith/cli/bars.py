@@ -10,6 +10,8 @@ from gfxsmith.cli.progress import Work, describe
 
 
 class Bars:
+    """A `Progress` that draws a live bar on standard error."""
+
     def __init__(self) -> None:
         self._progress = Progress(
             BarColumn(bar_width=10),

@@ -16,11 +16,15 @@ _MARGIN = " " * 5  # questionary's pointer and box
 
 
 def ask(offers: ComponentOffers, ticked: Sequence[str]) -> list[str]:
-    """A choice that cannot be installed together brings the list back, with the reason."""
+    """Ask which components to install. After a conflict, show the reason and ask again."""
     fitting, refused = offers.fitting()
     say(wrapped(f"For {arch_text(offers.detection)}."))
     if refused:
-        say(wrapped(f"Not for this card: {', '.join(refused)} (gfxsmith plan NAME says why)."))
+        say(
+            wrapped(
+                f"Not available for this GPU: {', '.join(refused)} (gfxsmith plan NAME says why)."
+            )
+        )
     if not fitting:
         return []
     earlier = {}
@@ -45,7 +49,7 @@ def ask(offers: ComponentOffers, ticked: Sequence[str]) -> list[str]:
                 return list(chosen)
             say("Tick at least one, or leave with Ctrl-C.")
         except ResolveError as error:
-            say(wrapped(error.message, lead=paint("not together:", "red") + " "))
+            say(wrapped(error.message, lead=paint("conflict:", "red") + " "))
 
 
 def _legend(offers: ComponentOffers) -> str:
@@ -62,10 +66,10 @@ def _titles(offers: Sequence[ComponentOffer]) -> list[str]:
     rows += [
         (
             offer.recipe.name,
-            _amount(offer.build_s, format_duration),
+            _format_cost(offer.build_s, format_duration),
             "stack"
             if offer.is_stacks
-            else _amount(offer.disk_mb, lambda mb: format_size(mb * 2**20)),
+            else _format_cost(offer.disk_mb, lambda mb: format_size(mb * 2**20)),
             offer.recipe.heading.summary,
         )
         for offer in offers
@@ -76,7 +80,7 @@ def _titles(offers: Sequence[ComponentOffer]) -> list[str]:
     return [line if len(line) <= room else f"{line[: room - 1]}…" for line in lines]
 
 
-def _amount(amount: InstallCost, words: Callable[[float], str]) -> str:
+def _format_cost(amount: InstallCost, words: Callable[[float], str]) -> str:
     if not amount.known:
         return "none" if amount.whole else "unknown"
     return words(amount.known) if amount.whole else f">{words(amount.known)}"

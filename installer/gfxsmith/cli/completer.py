@@ -9,11 +9,11 @@ from gfxsmith.config.load import ROCM_WORDS, load_settings
 # A word, and what it means.
 Offers = Mapping[str, str]
 _FIXED = {"rocm": ROCM_WORDS, "require": ("compiled", "emulated", "gpu")}
-_NAMING_PLACES = ("env", "into", "recipes")
+_PATH_OPTIONS = ("env", "into", "recipes")
 
 
 def completions(root: Any, words: Sequence[str]) -> list[str]:
-    """`root` is typer's command, and the last of `words` is the one being typed."""
+    """List the completions of the last of `words`. `root` is typer's command."""
     *before, typed = words or [""]
     lead = ""
     if typed == "=":  # bash makes words of --arch, = and gfx9
@@ -21,7 +21,7 @@ def completions(root: Any, words: Sequence[str]) -> list[str]:
     elif typed.startswith("--") and "=" in typed:
         flag, _, typed = typed.partition("=")
         before, lead = [*before, flag], f"{flag}="
-    offers = _offers(root, [word for word in before if word != "="], typed)
+    offers = _candidates(root, [word for word in before if word != "="], typed)
     return [
         f"{lead}{word}\t{' '.join(meaning.split())}".rstrip()
         for word, meaning in offers.items()
@@ -29,7 +29,7 @@ def completions(root: Any, words: Sequence[str]) -> list[str]:
     ]
 
 
-def _offers(command: Any, before: list[str], typed: str) -> Offers:
+def _candidates(command: Any, before: list[str], typed: str) -> Offers:
     while before and before[0] in getattr(command, "commands", ()):
         command = command.commands[before.pop(0)]
     if "--" in before:
@@ -37,7 +37,7 @@ def _offers(command: Any, before: list[str], typed: str) -> Offers:
     flags = {flag: p for p in command.params if p.param_type_name == "option" for flag in p.opts}
     given: dict[str, list[str]] = {}
     for flag, value in pairwise(before):
-        if flag in flags and flags[flag].name in _NAMING_PLACES:
+        if flag in flags and flags[flag].name in _PATH_OPTIONS:
             given.setdefault(flags[flag].name, []).append(value)
     if before and (option := flags.get(before[-1])) and not option.is_flag:
         return _values(option, command.name, given, typed)
@@ -70,11 +70,11 @@ def _values(parameter: Any, command: str, given: Mapping[str, list[str]], typed:
     if parameter.name == "stack":
         return {name: f"ROCm {stack.rocm}" for name, stack in known.stacks.items()}
     if parameter.name != "set":
-        fitting = (name for name in known.recipes if name.startswith(typed.lower()))
-        return {name: known.recipes[name].heading.summary for name in fitting}
+        matching = (name for name in known.recipes if name.startswith(typed.lower()))
+        return {name: known.recipes[name].heading.summary for name in matching}
     if "." not in typed:
-        optioned = known.recipes.mentioning("options")
-        return {f"{r.name}.": "" for r in optioned if any(v.options for v in r.variants)}
+        with_options = known.recipes.mentioning("options")
+        return {f"{r.name}.": "" for r in with_options if any(v.options for v in r.variants)}
     name = typed.partition(".")[0]
     variants = known.recipe(name).variants
     return {f"{name}.{key}=": o.help for variant in variants for key, o in variant.options.items()}

@@ -10,7 +10,7 @@ _COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow"}
 
 
 def findings_json(findings: Iterable[Finding]) -> list[dict[str, Any]]:
-    """`fix` is whole by itself: it ends with the commands, one a line."""
+    """Convert findings to JSON. `fix` is self-contained: it ends with the commands, one a line."""
     return [
         {
             "cause": finding.cause,
@@ -26,7 +26,7 @@ def findings_json(findings: Iterable[Finding]) -> list[dict[str, Any]]:
 
 
 def findings_lines(findings: Iterable[Finding]) -> Iterator[str]:
-    """Commands are never folded, so that they can be copied."""
+    """Format findings as text. Commands are never wrapped, so that they can be copied."""
     for number, finding in enumerate(findings):
         if number:
             yield ""

@@ -1,4 +1,4 @@
-"""The options that commands share, and the decorator that gives them to a command."""
+"""What commands share: their options, the decorator that adds them, and the consent prompt."""
 
 import inspect
 from collections.abc import Callable
@@ -27,7 +27,7 @@ REQUEST = (*ARCH, *ENVIRONMENT, *STACK, "set", "for_model", "training", "require
 CACHE = ("cache", "cache_read_only")
 CHECKS = ("require", "simulator")
 BUILD = ("jobs", "memory", "time_limit", "scheduler", *CHECKS, "keep_failed", *CACHE)
-_EVERYWHERE = ("offline", "yes", "json")
+_GLOBAL = ("offline", "yes", "json")
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and stop.")]
 
 
@@ -47,14 +47,14 @@ _OPTIONS: dict[str, tuple[object, str | None, str]] = {
     ),
     "driver": (Text, "VERSION", "The amdgpu driver where it will run. Default: this machine's."),
     "kernel": (Text, "VERSION", "The Linux kernel where it will run. Default: this machine's."),
-    "gfx_override": (Flag, None, "Let a card that no stack covers pose as a related one."),
+    "gfx_override": (Flag, None, "Treat a GPU that no stack supports as a related one."),
     "requirements": (Texts, "FILE", "A requirements file with packages of your own. Repeatable."),
     "set": (Texts, "NAME.OPTION=VALUE", "Set a recipe's option. Repeatable."),
     "for_model": (Texts, "CONFIG", "Build only what this config, directory or hub model needs."),
     "training": (Flag, None, "With --for-model: build for training too."),
-    "recipes": (Texts, "DIR", "More recipes; they win over the shipped ones."),
-    "jobs": (Text, "N", "The most compilers to run at once."),
-    "memory": (Text, "SIZE", "The most memory that a build may use, such as 16G."),
+    "recipes": (Texts, "DIR", "More recipes; they override the bundled ones."),
+    "jobs": (Text, "N", "The maximum number of compilers to run at once."),
+    "memory": (Text, "SIZE", "The memory limit of a build, such as 16G."),
     "time_limit": (
         Text,
         "DURATION",
@@ -65,8 +65,8 @@ _OPTIONS: dict[str, tuple[object, str | None, str]] = {
     "simulator": (Text, "PATH", "AMD's GPU simulator, librocjitsu.so, or none. Default: ROCm's."),
     "keep_failed": (Flag, None, "Keep a failed build's directory and the rejected environment."),
     "cache": (Text, "URL", "A shared cache: a directory, http(s)://... or s3://BUCKET/PREFIX."),
-    "cache_read_only": (Flag, None, "Take from the shared cache, and put nothing there."),
-    "locked": (Flag, None, "Take exactly what the locks say, and refuse stale ones."),
+    "cache_read_only": (Flag, None, "Read from the shared cache, and never write to it."),
+    "locked": (Flag, None, "Use exactly what the locks pin; fail if they are stale."),
     "bundle": (Text, "PATH", "A directory with all that a locked, offline install needs."),
     "offline": (Flag, None, "Use no network."),
     "yes": (Flag, None, "Ask no questions."),
@@ -76,7 +76,7 @@ _OPTIONS: dict[str, tuple[object, str | None, str]] = {
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """The first argument of every command."""
+    """The settings and the output of one invocation: the first argument of every command."""
 
     settings: Settings
     output: Output
@@ -84,7 +84,7 @@ class Call:
 
 def command(*shared: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command these shared options, which reach it inside `Call.settings`."""
-    names = [name for name in _OPTIONS if name in (*shared, *_EVERYWHERE)]
+    names = [name for name in _OPTIONS if name in (*shared, *_GLOBAL)]
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         def invoke(context: typer.Context, **arguments: Any) -> None:
@@ -118,9 +118,9 @@ def _parameter(name: str) -> inspect.Parameter:
     )
 
 
-# For commands that say what they would do, and then ask.
-
-
 def require_consent(call: Call, question: str) -> None:
+    """Raise UsageError unless --yes was given or the user answers yes."""
     if not (call.settings.yes or call.output.confirm(question)):
-        raise UsageError("nothing was changed, for lack of consent", hint="add --yes to go ahead")
+        raise UsageError(
+            "nothing was changed, as it was not confirmed", hint="add --yes to go ahead"
+        )

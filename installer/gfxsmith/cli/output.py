@@ -1,4 +1,4 @@
-"""Where a command's words go: results to standard output, and all else to standard error."""
+"""A command's output: results go to standard output, and all else to standard error."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from gfxsmith.cli.text import paint, say, wrapped
 
 
 class Output:
-    """With `json`, the result and any error make one object, which `close` prints."""
+    """Prints events, results and errors. With `json`, `close` prints them as one object."""
 
     def __init__(self, *, json: bool = False) -> None:
         self.json = json
@@ -31,6 +31,7 @@ class Output:
         self._progress: Progress | None = None
 
     def event(self, event: Event) -> None:
+        """Show a warning (only once), a note or progress."""
         if isinstance(event, WarningEvent):
             if (text := redact(event.text)) not in self._warnings:
                 self._warnings.append(text)
@@ -44,9 +45,9 @@ class Output:
     def result(
         self, document: Mapping[str, Any], lines: Iterable[str], *, verbatim: bool = False
     ) -> None:
-        """The same result twice: `document` for --json, and `lines` for people.
+        """Report a result: `document` with --json, and `lines` otherwise.
 
-        Secrets are hidden, unless it is for a program that needs them `verbatim`.
+        Secrets are redacted, unless it is for a program that needs them `verbatim`.
         """
         self._end_progress()
         self._document.update(document if verbatim else redacted(document))
@@ -55,13 +56,14 @@ class Output:
                 say(line if verbatim else redact(line))
 
     def confirm(self, question: str) -> bool:
-        """Without a terminal nobody is asked, and the answer is no."""
+        """Ask a yes/no question. Without a terminal, or with --json, the answer is no."""
         if self.json or not (sys.stdin.isatty() and sys.stderr.isatty()):
             return False
         self._end_progress()
         return typer.confirm(question, err=True)
 
     def error(self, error: GfxsmithError) -> None:
+        """Print an error with its hint, its log and any known cause."""
         self._end_progress()
         message, hint = redact(error.message), redact(error.hint)
         self._document["error"] = {"message": message, "hint": hint}
@@ -75,6 +77,7 @@ class Output:
             self._explain(error)
 
     def close(self) -> None:
+        """Stop the progress display, and print the JSON object if there is one."""
         self._end_progress()
         if self.json and self._document:
             document = {"schema": 1, **self._document}

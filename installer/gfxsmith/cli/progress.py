@@ -1,4 +1,4 @@
-"""Progress as plain lines, for logs."""
+"""The progress protocol, the text of progress events, and plain lines for logs."""
 
 import math
 import threading
@@ -20,6 +20,7 @@ class Progress(Protocol):
 
 
 def describe(work: Work) -> str:
+    """Format a progress event as one line."""
     match work:
         case Started():
             return f"{work.activity.capitalize()} {work.subject}"
@@ -40,7 +41,7 @@ def describe(work: Work) -> str:
 
 
 class PlainProgress:
-    """A line for each stage, and a heartbeat in between, so that CI sees that the job is alive."""
+    """Prints a line per stage, and a heartbeat in between, so that CI sees the job is alive."""
 
     def __init__(self, heartbeat_s: float | None = None) -> None:
         self._stage = self._latest = ""

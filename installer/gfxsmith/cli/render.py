@@ -1,4 +1,4 @@
-"""Plans and checks, as JSON, as text and as files for CI."""
+"""Output that commands share: plans and checks as JSON, as text and as files for CI."""
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -62,6 +62,7 @@ def plan_json(planned: "InstallPlan") -> dict[str, Any]:
 
 
 def plan_lines(planned: "InstallPlan", *, place: str | None = "Environment") -> Iterator[str]:
+    """Format a plan. `place` labels the environment's row; None leaves that row out."""
     from gfxsmith.catalog.recipe import option_text
     from gfxsmith.planner.plan import Action
 
@@ -94,7 +95,7 @@ def report_json(report: Report) -> dict[str, Any]:
 
 
 def report_lines(report: Report) -> Iterator[str]:
-    """Checks that were skipped for one reason share a line."""
+    """Format the checks as a table. Those skipped for the same reason share a line."""
     groups: dict[object, list[Check]] = {}
     for number, check in enumerate(report.checks):
         shared = (check.arch, check.level, check.detail)
@@ -126,11 +127,8 @@ def _step_json(step: "Step") -> dict[str, Any]:
     }
 
 
-# What the commands that validate share: the result is shown, and saved, also when it fails.
-
-
 def show_even_on_failure(work: Callable[[], Result], show: Callable[[Result, bool], None]) -> None:
-    """`show` gets the result, and whether all went well."""
+    """Run `work`, and call `show(result, passed)` even if validation fails."""
     try:
         result = work()
     except ValidationError as error:
@@ -141,6 +139,7 @@ def show_even_on_failure(work: Callable[[], Result], show: Callable[[Result, boo
 
 
 def save_reports(call: Call, report: Report, junit: Path | None, markdown: Path | None) -> None:
+    """Write the JUnit and Markdown reports that were asked for, and GitHub's step summary."""
     summary = call.settings.environ.get("GITHUB_STEP_SUMMARY")
     if junit or markdown or summary:
         from gfxsmith.operations.verify import save
@@ -148,10 +147,7 @@ def save_reports(call: Call, report: Report, junit: Path | None, markdown: Path 
         save(report, junit=junit, markdown=markdown, add_to=Path(summary) if summary else None)
 
 
-# Parts of the commands that gfxsmith suggests.
-
-
 def env_flag(settings: Settings, environment: Path) -> str:
-    """What makes a later command mean the same managed environment."""
+    """Return the --env flag that a suggested command needs for this managed environment, if any."""
     is_named = settings.env_was_named or settings.into
     return f" --env {shlex.quote(str(environment))}" if is_named else ""

@@ -1,4 +1,4 @@
-"""Lays out text for a terminal. Without one, lines are never folded, so that grep finds them."""
+"""Formats and prints text. Without a terminal, lines are never wrapped, so grep finds them."""
 
 import os
 import re
@@ -11,25 +11,26 @@ import typer
 
 from gfxsmith.base.errors import InstallError
 
-_NARROWEST = 30
+_MIN_WIDTH = 30
 
 
 def paint(text: str, colour: str | None = None, *, bold: bool = False) -> str:
+    """Colour the text, unless NO_COLOR is set."""
     return text if os.environ.get("NO_COLOR") else typer.style(text, fg=colour, bold=bold or None)
 
 
 def wrapped(text: str, *, lead: str = "") -> str:
-    """The text after `lead`, with further lines set under its start."""
+    """Wrap the text after `lead`, with a hanging indent."""
     indent = _width(lead)
     lines = text.splitlines() or [""]
     if sys.stdout.isatty() and sys.stderr.isatty():
-        width = max(shutil.get_terminal_size().columns - indent, _NARROWEST)
-        lines = [part for line in lines for part in _fold(line, width)]
+        width = max(shutil.get_terminal_size().columns - indent, _MIN_WIDTH)
+        lines = [part for line in lines for part in _wrap_line(line, width)]
     return (lead + f"\n{' ' * indent}".join(lines)).rstrip()
 
 
 def table(rows: Sequence[Sequence[str]], *, indent: str = "  ") -> Iterator[str]:
-    """Aligned columns. The last one folds."""
+    """Align rows in columns. Only the last column wraps."""
     widths = [max(_width(cell) for cell in column) for column in zip(*rows, strict=True)]
     for *cells, last in rows:
         padded = (
@@ -39,7 +40,7 @@ def table(rows: Sequence[Sequence[str]], *, indent: str = "  ") -> Iterator[str]
         yield wrapped(last, lead=indent + "".join(padded))
 
 
-def _fold(line: str, width: int) -> list[str]:
+def _wrap_line(line: str, width: int) -> list[str]:
     margin = " " * (len(line) - len(line.lstrip()))
     return textwrap.wrap(
         line, width, subsequent_indent=margin, break_long_words=False, break_on_hyphens=False
@@ -51,7 +52,7 @@ def _width(text: str) -> int:
 
 
 def say(text: str, *, err: bool = False) -> None:
-    """Print a line. A reader that has gone, as `head` does, changes neither outcome nor status."""
+    """Print a line. A closed pipe, as with `head`, changes neither outcome nor exit status."""
     try:
         typer.echo(text, err=err)
     except OSError as error:
@@ -64,7 +65,7 @@ def say(text: str, *, err: bool = False) -> None:
 
 
 def open_closed_streams() -> None:
-    """Give a closed standard stream /dev/null, or else the next open file would be it."""
+    """Open /dev/null for each closed standard stream, or the next file opened would become it."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115

@@ -1,4 +1,4 @@
-"""Whether a build would find ROCm, and whether its hipcc compiles. It is tried, not guessed."""
+"""Checks what builds need: a ROCm whose hipcc compiles, disk space, and system tools."""
 
 import os
 import re
@@ -24,8 +24,14 @@ STEERING = (
     *("HIP_PLATFORM", "HIPCC_COMPILE_FLAGS_APPEND"),
 )
 _SOURCE = "#include <hip/hip_runtime.h>\n__global__ void f(float* x) { *x = expf(*x); }\n"
-_SIGNS = (".info/version", "bin/hipcc", "include/hip", "lib*/libamdhip64*", "lib/*/libamdhip64*")
-_AMDS_HEADERS = {"apt": "hip-dev", "dnf": "hip-devel", "zypper": "hip-devel"}
+_ROCM_MARKERS = (
+    ".info/version",
+    "bin/hipcc",
+    "include/hip",
+    "lib*/libamdhip64*",
+    "lib/*/libamdhip64*",
+)
+_AMD_HEADER_PACKAGES = {"apt": "hip-dev", "dnf": "hip-devel", "zypper": "hip-devel"}
 MIN_FREE_BYTES = 256 * 2**20
 
 
@@ -52,13 +58,14 @@ _PACKAGES = {
 
 
 def check_compiler(context: DoctorContext) -> Iterator[Finding]:
+    """Check that the ROCm variables point at a ROCm, and that hipcc compiles a tiny kernel."""
     named = {name: context.environ[name] for name in PREFIX_VARIABLES if context.environ.get(name)}
     if wrong := [name for name, value in named.items() if not _is_rocm(context.rocms.place(value))]:
-        yield _no_rocm_there(context, wrong)
+        yield _bad_prefix_finding(context, wrong)
         return
-    steering = [name for name in STEERING if name in context.environ]
+    overrides = [name for name in STEERING if name in context.environ]
     # A recorded machine's compiler cannot be run, and this machine's says nothing about it.
-    if (context.machine.recorded and not steering) or not (hipcc := _hipcc(context, named)):
+    if (context.machine.recorded and not overrides) or not (hipcc := _hipcc(context, named)):
         return
     if (failed := _compile(hipcc, context, context.environ)).ok:
         return
@@ -69,16 +76,16 @@ def check_compiler(context: DoctorContext) -> Iterator[Finding]:
     known = diagnose_text([failed.output], load_archs(), lambda package: None).findings
     cause = known[0].cause if known else "broken-toolchain"
     evidence = f"{hipcc} fails on a tiny kernel: {first_error(failed.output)}"
-    bare = {name: value for name, value in context.environ.items() if name not in steering}
-    if steering and _compile(hipcc, context, bare).ok:
-        evidence += f"\nit compiles without {settings_of(context, *steering)}"
+    bare = {name: value for name, value in context.environ.items() if name not in overrides}
+    if overrides and _compile(hipcc, context, bare).ok:
+        evidence += f"\nit compiles without {settings_of(context, *overrides)}"
         fix = "Unset that, also in your shell's profile."
-        yield finding(cause, evidence, fix, f"unset {' '.join(steering)}")
+        yield finding(cause, evidence, fix, f"unset {' '.join(overrides)}")
         return
     what, packages = _PACKAGES.get(cause, ("", {}))
-    fix = f"Install {what}." if what else known[0].fix if known else "Install that ROCm again."
+    fix = f"Install {what}." if what else known[0].fix if known else "Reinstall that ROCm."
     if cause == "missing-hip-headers" and hipcc.resolve().is_relative_to("/opt"):
-        packages = packages | _AMDS_HEADERS
+        packages = packages | _AMD_HEADER_PACKAGES
     package = packages.get(context.machine.manager or "", "").format(_newest_gcc())
     yield finding(
         cause,
@@ -91,28 +98,30 @@ def check_compiler(context: DoctorContext) -> Iterator[Finding]:
 
 
 def _is_rocm(prefix: Path) -> bool:
-    """One that is only for running programs counts."""
-    return os.access(prefix, os.X_OK) and any(next(prefix.glob(sign), None) for sign in _SIGNS)
+    """A runtime-only installation counts too."""
+    return os.access(prefix, os.X_OK) and any(
+        next(prefix.glob(sign), None) for sign in _ROCM_MARKERS
+    )
 
 
-def _no_rocm_there(context: DoctorContext, names: list[str]) -> Finding:
-    faults = (
+def _bad_prefix_finding(context: DoctorContext, names: list[str]) -> Finding:
+    problems = (
         f"{settings_of(context, name)} "
         + (
-            "holds no ROCm"
+            "contains no ROCm"
             if os.path.lexists(context.rocms.place(context.environ[name]))
             else "does not exist"
         )
         for name in names
     )
-    if there := next(context.rocms.installed, None):
-        fix = f"Name the ROCm {there.version} that is installed, also in your shell's profile."
-        command = "export " + " ".join(f"{name}={shlex.quote(there.entry)}" for name in names)
+    if installed := next(context.rocms.installed, None):
+        fix = f"Point it at the installed ROCm {installed.version}, also in your shell's profile."
+        command = "export " + " ".join(f"{name}={shlex.quote(installed.entry)}" for name in names)
     else:
         is_packaged = not context.machine.recorded and _is_rocm(DISTRIBUTION)
         why = ": the distribution's ROCm needs no variable" if is_packaged else ""
         fix, command = f"Unset it, also in your shell's profile{why}.", f"unset {' '.join(names)}"
-    return finding("missing-hip-headers", "\n".join(faults), fix, command)
+    return finding("missing-hip-headers", "\n".join(problems), fix, command)
 
 
 def _hipcc(context: DoctorContext, named: Mapping[str, str]) -> Path | None:
@@ -141,10 +150,8 @@ def _newest_gcc() -> int:
     return max((int(match[0]) for name in names if (match := re.match(r"\d+", name))), default=0)
 
 
-# What builds and first runs use up or call on: disk space, and the system's tools.
-
-
 def check_disks(context: DoctorContext) -> Iterator[Finding]:
+    """Warn if a directory that builds write to is nearly full."""
     wanted = (next(filter(os.path.exists, (path, *path.parents)), path) for path in context.scratch)
     disks = {path.stat().st_dev: path for path in wanted if os.access(path, os.W_OK)}
     for path in disks.values():
@@ -161,6 +168,7 @@ def check_disks(context: DoctorContext) -> Iterator[Finding]:
 
 
 def check_tools(context: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
+    """Warn if Triton lacks the C compiler or the Python headers that it needs on first use."""
     absent = [each for each in environment.prerequisites if not each.present]
     if absent and environment.rocm_torch and environment.python.find(NAMES):
         yield finding(

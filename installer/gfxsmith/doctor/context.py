@@ -1,4 +1,4 @@
-"""What doctor is told about a machine and an environment, and how a check reports a fault."""
+"""What doctor's checks read: shared libraries, ROCm installations, the machine, the environment."""
 
 import os
 import re
@@ -40,7 +40,7 @@ _DT_NEEDED, _STB_WEAK = 1, 2
 
 @dataclass(frozen=True)
 class Library:
-    """One that is damaged, or is no ELF file, needs and defines nothing."""
+    """A shared library. One that is damaged, or is not ELF, needs and defines nothing."""
 
     path: Path
 
@@ -56,7 +56,7 @@ class Library:
 
     @cached_property
     def undefined(self) -> frozenset[str]:
-        """Less the weak symbols, which may stay so."""
+        """The undefined symbols, except the weak ones, which may stay undefined."""
         rows = self._rows(".dynsym", _SYMBOL)
         wanted = (at for at, info, section in rows if not section and info >> 4 != _STB_WEAK)
         return frozenset(self._names(wanted))
@@ -96,14 +96,16 @@ class InstalledPackage:
     libraries: tuple[Library, ...]
 
     def shown(self, library: Library) -> str:
+        """Return the library's path relative to `site`."""
         return str(library.path.relative_to(self.site))
 
     def named(self, start: str) -> list[Library]:
+        """Return the libraries whose file names begin with `start`."""
         return [library for library in self.libraries if library.path.name.startswith(start)]
 
 
 def packages_in(site: Iterable[Path]) -> dict[str, InstalledPackage]:
-    """Those that have libraries. One in an earlier directory hides a later one, as on import."""
+    """Find the packages that have libraries. An earlier directory shadows later ones."""
     seen: set[str] = set()
     found = {}
     for directory in site:
@@ -128,12 +130,12 @@ def _libraries(top: Path) -> Iterator[Path]:
     return filter(os.path.isfile, sorted(path for path in paths if _NAME.fullmatch(path.name)))
 
 
-# The ROCm installations that a program or a build would meet, also those without a compiler.
+# The ROCm installations that a program or a build would find, including those without a compiler.
 
 
 @dataclass(frozen=True, slots=True)
 class Rocm:
-    """`entry` is the directory as `source`, a variable or a file, spells it."""
+    """A ROCm installation. `entry` is its directory as written in `source`, a variable or file."""
 
     prefix: Path
     version: str
@@ -150,11 +152,13 @@ class Rocm:
 
 @dataclass(frozen=True, slots=True)
 class Rocms:
+    """Finds the ROCm installations under `root`, and those that variables point at."""
+
     root: Path
     environ: Mapping[str, str]
 
     def place(self, entry: str) -> Path:
-        """A variable may name a directory of the recorded machine, or one of this machine."""
+        """Resolve a variable's entry, a directory of either the recorded machine or this one."""
         under = self.root / entry.lstrip("/")
         is_recorded = entry.startswith("/") and any(map(os.path.exists, (under, under.parent)))
         return under if is_recorded and under.parent != self.root else Path(entry)
@@ -167,7 +171,7 @@ class Rocms:
 
     @property
     def chosen(self) -> list[Rocm]:
-        """Those that the user has named for tools and builds."""
+        """The installations that the user has selected for tools and builds."""
         named = (rocm for name in PREFIX_VARIABLES for rocm in self.listed_in(name))
         for entry in self.entries("PATH"):
             if rocm := self._at(entry, "PATH"):
@@ -185,7 +189,7 @@ class Rocms:
 
     @property
     def configured(self) -> Iterator[Rocm]:
-        """Those that the loader's own files list."""
+        """The installations listed in ld.so.conf.d."""
         for file in sorted(self.root.glob("etc/ld.so.conf.d/*.conf")):
             for entry in re.findall(r"^\s*(/\S+)", text_at(file), re.MULTILINE):
                 if rocm := self._at(entry, f"/{file.relative_to(self.root)}"):
@@ -193,7 +197,7 @@ class Rocms:
 
     @property
     def in_use(self) -> Rocm | None:
-        """The one whose runtime a program gets, unless it brings its own."""
+        """The installation whose runtime a program loads, unless it bundles its own."""
         return next(iter([*self.listed_in(LIBRARY_PATH), *self.chosen, *self.installed]), None)
 
     def _at(self, entry: str, source: str) -> Rocm | None:
@@ -205,7 +209,7 @@ class Rocms:
 
 
 def rocm_of(torch: Torch) -> str | None:
-    """Before torch recorded it, HIP had ROCm's major and minor number."""
+    """Return torch's ROCm version. Before torch recorded it, HIP had ROCm's major and minor."""
     texts = (torch.rocm, torch.version.partition("+rocm")[2], torch.hip)
     found = (re.match(r"\d+\.\d+(\.\d\d?\b)?", text or "") for text in texts)
     return next((match[0] for match in found if match), None)
@@ -230,8 +234,9 @@ class UnusedCards:
 
 @dataclass(frozen=True)
 class EnvironmentFacts:
-    """`archs` and `ours` are from gfxsmith's record there. `flag` names it in a command.
+    """What doctor knows about a Python environment.
 
+    `archs` and `ours` are from gfxsmith's record there. `flag` names it in a command.
     `component_of` gives the component that installs a distribution, if one does, and `stack_for`
     the stack that a new environment with this Python would get for some archs.
     """
@@ -267,11 +272,12 @@ class EnvironmentFacts:
         return core.version if (core := self.python.find([_PIP_ROCM])) else None
 
     def is_ours(self, name: str) -> bool:
+        """Say whether gfxsmith installed this version of the distribution."""
         found = self.python.find([name])
         return found is not None and self.ours.get(found.name) == found.version
 
     def inside(self, paths: Sequence[Path]) -> tuple[Path, ...] | None:
-        """As a repair names them. None if one belongs to another environment."""
+        """Make paths relative to the prefix, for a repair. None if one is outside it."""
         prefix = self.python.prefix.resolve()
         real = [path.parent.resolve() / path.name for path in paths]
         if all(path.is_relative_to(prefix) for path in real):
@@ -279,6 +285,7 @@ class EnvironmentFacts:
         return None
 
     def pip(self, *words: str) -> str:
+        """Format a pip command for this environment, with uv if it has no pip."""
         python = str(self.python.executable)
         if self.python.find(["pip"]):
             return shlex.join([python, "-m", "pip", *words])
@@ -288,8 +295,9 @@ class EnvironmentFacts:
 
 @dataclass(frozen=True)
 class DoctorContext:
-    """`root` holds the machine's sys/ and dev/. `environ` is what a program would run under.
+    """The input of every check.
 
+    `root` holds the machine's sys/ and dev/. `environ` is what a program would run under.
     `unmasked` is the detection without device masks. `withheld` says that there are GPUs which
     this container was not given. `named` has the archs of --arch. `installer` starts a line that
     installs system packages, and `scratch` lists the directories that builds write to.
@@ -326,7 +334,7 @@ class DoctorContext:
 
     @property
     def is_for_nvidia(self) -> bool:
-        """Most Ryzens have a GPU, which tells nothing of what their owner wants."""
+        """Whether the machine is set up for NVIDIA. An iGPU, which most Ryzens have, is ignored."""
         environment = self.environment
         wants_rocm = self.named or (environment and (environment.archs or environment.rocm))
         has_card = not all(gpu.integrated for gpu in self.detection.gpus)
@@ -334,7 +342,7 @@ class DoctorContext:
 
     @cached_property
     def gpus(self) -> Sequence[Gpu]:
-        """Those that programs are meant to run on, whatever a wrong mask makes of it."""
+        """The GPUs that programs are meant to run on, even if a wrong mask hides them."""
         built_for = self.environment.archs if self.environment else ()
 
         def is_meant(gpu: Gpu) -> bool:
@@ -347,22 +355,23 @@ class DoctorContext:
 
     @cached_property
     def archs(self) -> Sequence[str]:
-        """What there must be code for. Empty if nothing tells."""
+        """The archs that need device code. Empty if they are not known."""
         found = {gpu.runs_as if can_override(gpu) else gpu.arch for gpu in self.gpus}
         return self.named or sorted(found) or (self.environment.archs if self.environment else ())
 
     def install(self, *components: str) -> str:
+        """Format the command that installs these components for this environment and its archs."""
         arch = f" --arch {','.join(self.archs)}" if self.archs else ""
         flag = self.environment.flag if self.environment else ""
         return f"gfxsmith install {' '.join(components)}{flag}{arch}"
 
 
 def can_override(gpu: Gpu) -> bool:
-    """Whether it runs the code that it is presented as: of its family, or of a customary one."""
+    """Say whether the GPU can run its override's code: same family, or its usual override's."""
     table = load_archs()
-    own, posed = table.info(gpu.arch), table.info(gpu.runs_as)
-    customary = table.info(overridden_arch({OVERRIDE: own.override or ""}) or gpu.arch)
-    return own.family is None or posed.family in (own.family, customary.family)
+    own, override = table.info(gpu.arch), table.info(gpu.runs_as)
+    usual = table.info(overridden_arch({OVERRIDE: own.override or ""}) or gpu.arch)
+    return own.family is None or override.family in (own.family, usual.family)
 
 
 def finding(
@@ -373,7 +382,7 @@ def finding(
     severe: bool = True,
     repair: Repair | None = None,
 ) -> Finding:
-    """Empty commands are left out."""
+    """Make a finding with the cause's summary. Empty commands are left out."""
     severity = Severity.ERROR if severe else Severity.WARNING
     lines = tuple(map(redact, filter(None, commands)))
     summary = load_causes()[cause].summary

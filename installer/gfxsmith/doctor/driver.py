@@ -21,7 +21,7 @@ _DKMS_MODULES = ("updates/dkms", "updates", "extra", "weak-updates")
 _KEYS = ("var/lib/shim-signed/mok/MOK.der", "var/lib/dkms/mok.pub")
 _AMD, _AUDIO = "0x1002", "0x0403"
 _DEVICES = "--device=/dev/kfd --device=/dev/dri"
-_PASSING_IN = {
+_PASSTHROUGH_FIXES = {
     "apptainer": "Start it with --rocm, or with --bind /dev/kfd,/dev/dri.",
     "kubernetes": "Ask for amd.com/gpu in the pod's resource limits.",
     "lxc": "Add /dev/kfd and /dev/dri to its devices.",
@@ -36,6 +36,7 @@ _WSL_BUILD = b"libdxcore.so"
 
 
 def check_driver(context: DoctorContext) -> Iterator[Finding]:
+    """Report the AMD GPUs that the compute driver does not offer, and why."""
     if not context.idle.cards or context.withheld:
         return
     names = ", ".join(context.idle.cards)
@@ -45,7 +46,7 @@ def check_driver(context: DoctorContext) -> Iterator[Finding]:
         yield finding(
             "driver-not-loaded",
             "\n".join(f"{name} is bound to {by}, not to amdgpu" for name, by in others.items()),
-            "Unless the card is meant for a virtual machine, take out what gives it to that "
+            "Unless the card is meant for a virtual machine, remove what binds it to that "
             "driver, and reboot.",
             "grep -rE 'vfio|radeon|pci.stub' /etc/modprobe.d /proc/cmdline",
         )
@@ -62,7 +63,7 @@ def check_driver(context: DoctorContext) -> Iterator[Finding]:
     else:
         yield finding(
             "driver-mismatch",
-            f"{context.driver} is loaded, and has not taken {names}",
+            f"{context.driver} is loaded, but has not bound to {names}",
             "The driver is older than the card, or lacks its firmware. Update the kernel and "
             "linux-firmware, or install AMD's driver, and reboot.",
             log,
@@ -113,34 +114,38 @@ def _not_loaded(context: DoctorContext, evidence: str) -> Finding:
 
 
 def check_fit(context: DoctorContext) -> Iterator[Finding]:
-    """What AMD rules out, and firmware that is known to be bad. Its other doubts are `advice`."""
+    """Report a driver that AMD rules out, and known bad firmware. `advice` has lesser doubts."""
     doubts = advice(context)
-    if misfits := [misfit for misfit in _misfits(context, context.driver) if misfit not in doubts]:
+    if misfits := [
+        mismatch for mismatch in _mismatches(context, context.driver) if mismatch not in doubts
+    ]:
         where = " The driver and the kernel are the host's." if context.machine.container else ""
-        fixes = "; ".join(dict.fromkeys(misfit.fix for misfit in misfits))
+        fixes = "; ".join(dict.fromkeys(mismatch.fix for mismatch in misfits))
         yield finding(
             "driver-mismatch",
-            "\n".join([f"ROCm {context.rocm} meets {context.driver}", *(m.why for m in misfits)]),
+            "\n".join(
+                [f"ROCm {context.rocm} is used with {context.driver}", *(m.why for m in misfits)]
+            ),
             f"{fixes[:1].upper()}{fixes[1:]}.{where}",
             severe=misfits[0].fit is DriverFit.UNSUPPORTED,
         )
 
 
 def advice(context: DoctorContext) -> list[DriverMismatch]:
-    """Many machines work on a kernel that is older than AMD asks for."""
-    misfits = _misfits(context, replace(context.driver, firmware=()))
-    return [misfit for misfit in misfits if misfit.fit is DriverFit.DOUBTFUL]
+    """List the mismatches that are only advice: many machines work on an older kernel."""
+    misfits = _mismatches(context, replace(context.driver, firmware=()))
+    return [mismatch for mismatch in misfits if mismatch.fit is DriverFit.DOUBTFUL]
 
 
-def _misfits(context: DoctorContext, driver: Driver) -> list[DriverMismatch]:
+def _mismatches(context: DoctorContext, driver: Driver) -> list[DriverMismatch]:
     if not (context.rocm and context.gpus and driver.loaded):
         return []
     misfits = load_drivers().misfits(driver, context.rocm, [gpu.arch for gpu in context.gpus])
-    return [misfit for misfit in misfits if misfit.fit is not DriverFit.UNKNOWN]
+    return [mismatch for mismatch in misfits if mismatch.fit is not DriverFit.UNKNOWN]
 
 
 def check_bus(context: DoctorContext) -> Iterator[Finding]:
-    """A card's sound device is function 1, beside the GPU at function 0."""
+    """Report a card whose audio device (PCI function 1) is there without its GPU (function 0)."""
     for sound in sorted(context.root.glob("sys/bus/pci/devices/*.1")):
         gpu = sound.with_suffix(".0")
         vendor, kind = text_at(sound / "vendor"), text_at(sound / "class")
@@ -148,8 +153,8 @@ def check_bus(context: DoctorContext) -> Iterator[Finding]:
             yield finding(
                 "gpu-off-the-bus",
                 f"the PCI bus has an AMD card's sound device at {sound.name}, and no {gpu.name}",
-                "Unless it was removed on purpose, scan the bus again. If it stays away, turn "
-                "the machine off, and check the card's seat and power cables.",
+                "Unless it was removed on purpose, scan the bus again. If that fails, turn "
+                "the machine off, reseat the card, and check its power cables.",
                 f"echo 1 | {context.sudo}tee /sys/bus/pci/rescan",
                 severe=False,
             )
@@ -159,6 +164,7 @@ def check_bus(context: DoctorContext) -> Iterator[Finding]:
 
 
 def check_access(context: DoctorContext) -> Iterator[Finding]:
+    """Check that /dev/kfd and the render nodes exist, and that this user may open them."""
     served = [gpu for gpu in context.detection.gpus if gpu.reported]
     if context.machine.wsl or not (served or context.withheld):
         return
@@ -169,19 +175,21 @@ def check_access(context: DoctorContext) -> Iterator[Finding]:
     if not served or (minors and not render):
         absent.append("the GPU's /dev/dri/renderD*")
     if absent:
-        yield _missing(context, " and ".join(absent))
+        yield _missing_device_finding(context, " and ".join(absent))
         return
     # Where one GPU of several may be opened, the others were withheld on purpose.
-    shut = [path for path in render if not _opens(path, context)]
-    shut = [dev / "kfd"] * (not _opens(dev / "kfd", context)) + (shut if shut == render else [])
-    if shut:
-        yield _forbidden(context, shut)
+    denied = [path for path in render if not _can_open(path, context)]
+    denied = [dev / "kfd"] * (not _can_open(dev / "kfd", context)) + (
+        denied if denied == render else []
+    )
+    if denied:
+        yield _permission_finding(context, denied)
 
 
-def _missing(context: DoctorContext, absent: str) -> Finding:
+def _missing_device_finding(context: DoctorContext, absent: str) -> Finding:
     evidence = f"the driver has an AMD GPU, but this process lacks {absent}"
     if kind := context.machine.container:
-        how = _PASSING_IN.get(kind, f"Start it with {_DEVICES}.")
+        how = _PASSTHROUGH_FIXES.get(kind, f"Start it with {_DEVICES}.")
         how += " To build, it needs no GPU: name the arch with --arch."
         return finding(
             "kfd-missing-in-container", f"{evidence} ({kind})", how, severe=not context.named
@@ -190,13 +198,13 @@ def _missing(context: DoctorContext, absent: str) -> Finding:
         "kfd-missing-in-container",
         evidence,
         f"If this is a container or a sandbox, pass the devices in ({_DEVICES}). In a batch "
-        "job, ask for a GPU. Otherwise have udev make them again.",
+        "job, ask for a GPU. Otherwise have udev recreate them.",
         f"{context.sudo}udevadm trigger --action=add",
     )
 
 
-def _opens(path: Path, context: DoctorContext) -> bool:
-    """Opening it, unlike asking, also meets a container's list of allowed devices."""
+def _can_open(path: Path, context: DoctorContext) -> bool:
+    """Try to open it: unlike access(), that also tests a container's list of allowed devices."""
     if context.machine.recorded:
         status, group = path.stat(), _group(path, context)
         is_left_out = group.gid and not group.listed and context.machine.user != "root"
@@ -222,7 +230,7 @@ def _group(path: Path, context: DoctorContext) -> UserGroup:
     return UserGroup(str(gid), gid, listed=False, active=active)
 
 
-def _forbidden(context: DoctorContext, paths: Sequence[Path]) -> Finding:
+def _permission_finding(context: DoctorContext, paths: Sequence[Path]) -> Finding:
     machine, sudo = context.machine, context.sudo
     owners = {path: _group(path, context) for path in paths}
     evidence = "\n".join(
@@ -251,10 +259,11 @@ def _forbidden(context: DoctorContext, paths: Sequence[Path]) -> Finding:
         fix = "Join the group that owns it, and log in again."
         commands = [sudo + shlex.join(["usermod", "-aG", ",".join(absent), machine.user])]
     elif waiting := [group.name for group in groups if not group.active]:
-        fix = "You are in its group from the next login on. Log in again, or for one shell:"
+        fix = "Your group membership starts at the next login. Log in again, or for one shell:"
         commands = [shlex.join(["newgrp", waiting[0]])]
     else:
-        fix = "The groups are right, so a cgroup or SELinux refuses. In a batch job, ask for a GPU."
+        fix = "The groups are right, so a cgroup or SELinux denies it. "
+        fix += "In a batch job, ask for a GPU."
     return finding("kfd-permission", evidence, fix, *commands)
 
 
@@ -262,6 +271,7 @@ def _forbidden(context: DoctorContext, paths: Sequence[Path]) -> Finding:
 
 
 def check_wsl(context: DoctorContext) -> Iterator[Finding]:
+    """Check that WSL has /dev/dxg, and that the HSA runtime in use supports it."""
     if not context.machine.wsl:
         return
     if not os.path.lexists(context.root / "dev/dxg"):
@@ -275,7 +285,7 @@ def check_wsl(context: DoctorContext) -> Iterator[Finding]:
         return
     torch = environment and environment.rocm_torch
     version = rocm_of(torch) if torch and bundled else system and system.version
-    if _mentions(runtime, DETECTION.encode()):
+    if _contains(runtime, DETECTION.encode()):
         value = context.environ.get(DETECTION)
         if value == "0" or (not value and release_of(version or "0") < _ON_BY_DEFAULT):
             yield finding(
@@ -285,25 +295,27 @@ def check_wsl(context: DoctorContext) -> Iterator[Finding]:
                 f"export {DETECTION}=1",
                 repair=setting(context, {DETECTION: "1"}) if value is None else None,
             )
-    elif not _mentions(runtime, _WSL_BUILD):
-        stand_in = _mentions(installed, _WSL_BUILD) or _mentions(installed, DETECTION.encode())
-        yield _for_kfd(context, runtime, has_stand_in=stand_in)
+    elif not _contains(runtime, _WSL_BUILD):
+        replacement = _contains(installed, _WSL_BUILD) or _contains(installed, DETECTION.encode())
+        yield _kfd_only_finding(context, runtime, has_replacement=replacement)
 
 
-def _for_kfd(context: DoctorContext, runtime: Sequence[Path], *, has_stand_in: bool) -> Finding:
-    evidence = f"{runtime[0]} knows only /dev/kfd, which WSL does not have"
-    torchs = [path for path in runtime if path.parent.parts[-2:] == ("torch", "lib")]
-    if not (context.environment and torchs):
+def _kfd_only_finding(
+    context: DoctorContext, runtime: Sequence[Path], *, has_replacement: bool
+) -> Finding:
+    evidence = f"{runtime[0]} supports only /dev/kfd, which WSL does not have"
+    in_torch = [path for path in runtime if path.parent.parts[-2:] == ("torch", "lib")]
+    if not (context.environment and in_torch):
         fix = "Install a ROCm for WSL: a release that loads librocdxg, and that library."
         return finding("wsl-runtime-library", evidence, fix)
-    files = context.environment.inside(torchs) if has_stand_in else None
-    first = "Remove" if has_stand_in else "Install ROCm's runtime for WSL. Then remove"
+    files = context.environment.inside(in_torch) if has_replacement else None
+    first = "Remove" if has_replacement else "Install ROCm's runtime for WSL. Then remove"
     return finding(
         "wsl-runtime-library",
         evidence,
         f"{first} torch's copy, so that the system's is loaded.",
-        shlex.join(["rm", *map(str, torchs)]),
-        repair=Repair(f"take torch's own {_RUNTIME} away", delete=files) if files else None,
+        shlex.join(["rm", *map(str, in_torch)]),
+        repair=Repair(f"remove torch's own {_RUNTIME}", delete=files) if files else None,
     )
 
 
@@ -316,7 +328,7 @@ def _no_device(context: DoctorContext) -> Finding:
     return finding("driver-not-loaded", evidence, fix, "wsl.exe --update", "wsl.exe --shutdown")
 
 
-def _mentions(files: Sequence[Path], word: bytes) -> bool:
+def _contains(files: Sequence[Path], word: bytes) -> bool:
     with suppress(OSError):
         return any(word in file.read_bytes() for file in files[:1])
     return False

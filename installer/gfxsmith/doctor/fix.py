@@ -1,4 +1,4 @@
-"""`doctor --fix`: applies repairs all or not at all, and keeps the way back."""
+"""`doctor --fix` and `--undo`: applies repairs in one transaction, and reverts them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,13 +23,13 @@ from gfxsmith.scripts.journal import Journal
 VARIABLES_FILE = "gfxsmith-doctor.pth"
 # The journal of the last fix, with the files that it replaced, and a digest of what it left.
 UNDO = ".gfxsmith-undo"
-_LEFT = "left"
+_DIGEST_FILE = "left"
 
 
 def fix(
     target: Environment, repairs: Sequence[Repair], settings: Settings, emit: Sink = discard
 ) -> str:
-    """Returns the command that undoes it."""
+    """Apply the repairs, all or none, and return the command that undoes them."""
     seen = target.python
     with changing(replace(settings, into=seen.executable), emit, target) as now:
         if now.python.distributions != seen.distributions:
@@ -41,31 +41,31 @@ def fix(
             with now.transaction(uv, emit, ChangeOptions()) as transaction:
                 _apply(repairs, transaction, target)
             return f"gfxsmith rollback{flag_for(target)}"
-        kept = seen.prefix / UNDO
-        with external.journalled(seen, uv, while_in_use=True, keep_at=kept) as transaction:
+        undo_dir = seen.prefix / UNDO
+        with external.journalled(seen, uv, while_in_use=True, keep_at=undo_dir) as transaction:
             _apply(repairs, transaction, target)
-        (kept / _LEFT).write_text(external.packages_digest(seen))
+        (undo_dir / _DIGEST_FILE).write_text(external.packages_digest(seen))
     return f"gfxsmith doctor --undo{flag_for(target)}"
 
 
 def undo(settings: Settings, emit: Sink = discard) -> Path:
-    """Puts back what the last fix replaced in an environment that has no generations."""
+    """Restore what the last fix replaced, in an environment that has no generations."""
     if not (target := chosen_target(settings, emit)):
         raise UsageError("there is no environment to undo a fix in", hint="name one with --into")
     if target.managed:
-        message = f"a fix in {target.path} is a generation of its own"
+        message = f"--undo does not apply to {target.path}, where each fix is a new generation"
         raise UsageError(message, hint=f"run gfxsmith rollback{flag_for(target)}")
-    kept = target.path / UNDO
+    undo_dir = target.path / UNDO
     with external.locked_environment(target.python, emit, settings.limits.deadline):
-        if not Journal(kept).is_open:
+        if not Journal(undo_dir).is_open:
             hint = "only the last gfxsmith doctor --fix is kept"
             raise UsageError(f"there is no fix to undo in {target.path}", hint=hint)
-        if text_at(kept / _LEFT) != external.packages_digest(target.python):
+        if text_at(undo_dir / _DIGEST_FILE) != external.packages_digest(target.python):
             raise UsageError(
                 f"the packages in {target.path} have changed since the fix",
-                hint=f"undoing it could damage them; delete {kept} to free its space",
+                hint=f"undoing it could damage them; delete {undo_dir} to free its space",
             )
-        external.undo(target.python, kept)
+        external.undo(target.python, undo_dir)
     return target.path
 
 
@@ -87,5 +87,5 @@ def _apply(repairs: Sequence[Repair], transaction: Transaction, target: Environm
             earlier = path.read_text() if path.exists() else ""
             transaction.write(path, earlier + variables_pth(repair.variables))
         if wanted := repair.download:
-            order = InstallSpec([str(wanted)], wanted.index, owned=frozenset([wanted.name]))
-            transaction.install(order, Changes({wanted.name: wanted.version}, {}))
+            spec = InstallSpec([str(wanted)], wanted.index, owned=frozenset([wanted.name]))
+            transaction.install(spec, Changes({wanted.name: wanted.version}, {}))

@@ -1,4 +1,4 @@
-"""The facts that a bug report needs, as Markdown."""
+"""Writes the facts that a bug report needs as Markdown, and scrubs private data from them."""
 
 import re
 import socket
@@ -44,7 +44,7 @@ _UUID = re.compile(r"GPU-[0-9a-f]{8,}", re.IGNORECASE)
 
 
 def report(context: DoctorContext, findings: Sequence[Finding]) -> str:
-    """It has yet to be scrubbed."""
+    """Format the bug report. The caller must still scrub it."""
     lines = [f"## gfxsmith {version('gfxsmith')} doctor", "", "```"]
     lines += [f"{title + ':':13}{text}" for title, text in facts(context)]
     if environment := context.environment:
@@ -64,7 +64,7 @@ def report(context: DoctorContext, findings: Sequence[Finding]) -> str:
 
 
 def facts(context: DoctorContext) -> Iterator[tuple[str, str]]:
-    """What was examined, by title."""
+    """List what was examined, as (title, text)."""
     machine, rocm = context.machine, context.rocms.in_use
     guest = [machine.container and f"{machine.container} container", "WSL" * machine.wsl]
     yield "System", ", ".join(filter(None, [machine.name, *guest]))
@@ -84,14 +84,16 @@ def facts(context: DoctorContext) -> Iterator[tuple[str, str]]:
         yield "Advice", "; ".join(f"{doubt.why}: {doubt.fix}" for doubt in doubts)
 
 
-# Takes the person and the site out of text that is meant for a public bug report.
-
-
 def scrubber(context: DoctorContext) -> Callable[[str], str]:
-    """Directories and URLs are hidden unless they are known to be public; names wherever they are."""
+    """Return a function that hides user names, host names and secrets in text.
+
+    Directories and URLs are hidden too, unless they are known to be public.
+    """
     environ = context.environ
-    marks = dict.fromkeys(_hosts(context), "<host>") | dict.fromkeys(_users(context), "<user>")
-    names = sorted(marks.keys() - {"", "root", "localhost"}, key=len, reverse=True)
+    placeholders = dict.fromkeys(_hosts(context), "<host>") | dict.fromkeys(
+        _users(context), "<user>"
+    )
+    names = sorted(placeholders.keys() - {"", "root", "localhost"}, key=len, reverse=True)
     secrets = [
         value
         for name, value in environ.items()
@@ -118,7 +120,7 @@ def scrubber(context: DoctorContext) -> Callable[[str], str]:
         for name in names:
             edge = "" if len(name) >= _SHORTEST_INSIDE_WORDS else "[a-z0-9<>]"
             word = rf"(?<!{edge}){re.escape(name)}(?!{edge})" if edge else re.escape(name)
-            text = re.sub(word, marks[name], text, flags=re.IGNORECASE)
+            text = re.sub(word, placeholders[name], text, flags=re.IGNORECASE)
         return text
 
     return scrub
@@ -139,8 +141,8 @@ def _users(context: DoctorContext) -> Iterator[str]:
 
 
 def _hosts(context: DoctorContext) -> Iterator[str]:
-    told = (context.environ.get(name, "") for name in _HOSTS)
+    from_variables = (context.environ.get(name, "") for name in _HOSTS)
     for name in map(
-        str.strip, (socket.gethostname(), text_at(context.root / "etc/hostname"), *told)
+        str.strip, (socket.gethostname(), text_at(context.root / "etc/hostname"), *from_variables)
     ):
         yield from (name, name.partition(".")[0])

@@ -37,7 +37,7 @@ _TIMEOUT_S = 60
 
 @dataclass(frozen=True, slots=True)
 class Examination:
-    """`target` is None if the machine alone was examined. The likeliest cause is first."""
+    """Doctor's findings, likeliest first. `target` is None if only the machine was examined."""
 
     case: DoctorContext
     target: Environment | None
@@ -48,7 +48,7 @@ class Examination:
         return dict(facts(self.case))
 
     def anonymous(self) -> tuple[str, list[Finding]]:
-        """A report, and the findings, without user names, host names or tokens."""
+        """Return a report and the findings, without user names, host names or tokens."""
         scrub = scrubber(self.case)
         findings = [
             replace(
@@ -60,9 +60,10 @@ class Examination:
 
 
 def doctor(settings: Settings, emit: Sink = discard) -> Examination:
+    """Examine the machine, and the selected environment if there is one."""
     target = chosen_target(settings, emit)
     if target and not target.managed and external.has_open_journal(target.path):
-        context = _case(settings, None)  # half of an install would show faults that are none
+        context = _gather_context(settings, None)  # a partial install would give false findings
         unfinished = finding(
             "unfinished-install",
             f"{target.path} has the journal of an install, so its packages were not examined",
@@ -70,12 +71,12 @@ def doctor(settings: Settings, emit: Sink = discard) -> Examination:
             f"gfxsmith verify{flag_for(target)}",
         )
         return Examination(context, None, (unfinished, *examine(context)))
-    context = _case(settings, target)
+    context = _gather_context(settings, target)
     return Examination(context, target, tuple(examine(context)))
 
 
 def chosen_target(settings: Settings, emit: Sink) -> Environment | None:
-    """The named environment, else the active one, else gfxsmith's own if it has been made."""
+    """Pick the named environment, else the active one, else gfxsmith's own if it exists."""
     if settings.into or settings.env_was_named:
         return find_environment(replace(settings, into=settings.into or settings.env))
     own = settings.env if (settings.env / "bin").exists() else None
@@ -96,10 +97,11 @@ def chosen_target(settings: Settings, emit: Sink) -> Environment | None:
 
 
 def flag_for(target: Environment) -> str:
+    """Return the flag that names the environment in a command, with a leading space."""
     return f" {target.flag}"
 
 
-def _case(settings: Settings, target: Environment | None) -> DoctorContext:
+def _gather_context(settings: Settings, target: Environment | None) -> DoctorContext:
     site = site_for(settings)
     named = detect(settings).build_for if settings.arch else ()
     environ = _variables(target, settings) if target else settings.environ
@@ -116,18 +118,18 @@ def _case(settings: Settings, target: Environment | None) -> DoctorContext:
         driver=driver_of(settings),
         detection=detection,
         unmasked=detect(replace(here, environ=bare)) if detection.masked else detection,
-        idle=_idle(site, installer),
+        idle=_unused_cards(site, installer),
         withheld=read_topology(site.root).withheld > 0,
         has_nvidia=_has_nvidia(site.root),
         named=named,
         installer=installer,
         scratch=() if settings.sysroot else (temporary, settings.cache_dir),
-        environment=_environment(target, settings) if target else None,
+        environment=_environment_facts(target, settings) if target else None,
     )
 
 
 def _variables(target: Environment, settings: Settings) -> Mapping[str, str]:
-    """Those of a program there: after gfxsmith's activation, and after Python's .pth files."""
+    """Return a program's variables there: after gfxsmith's activation and Python's .pth files."""
     environ = dict(target.environ)
     argv: proc.Argv = [target.python.executable, "-B", SCRIPTS_DIR / "variables.py"]
     with suppress(IndexError, ValueError):
@@ -146,7 +148,7 @@ def _has_nvidia(root: Path) -> bool:
     return is_on_the_bus or any(root.glob("usr/lib/wsl/lib/libcuda.so*"))
 
 
-def _idle(site: Site, installer: str) -> UnusedCards:
+def _unused_cards(site: Site, installer: str) -> UnusedCards:
     cards = cards_of(site.root)
     # Firmware may turn an integrated GPU off beside a card, and that is no fault.
     has_served = any(card.served for card in cards)
@@ -160,21 +162,21 @@ def _idle(site: Site, installer: str) -> UnusedCards:
     return UnusedCards(idle, install="gfxsmith system driver" if need.sources else by_hand)
 
 
-def _environment(target: Environment, settings: Settings) -> EnvironmentFacts:
+def _environment_facts(target: Environment, settings: Settings) -> EnvironmentFacts:
     known, record = catalog(settings, target.record), target.record
 
     def component_of(distribution: str) -> str | None:
         recorded = record.components.items() if record else ()
         recipe = known.recipes.named(distribution)
-        names = (name for name, kept in recorded if kept.distribution == distribution)
+        names = (name for name, installed in recorded if installed.distribution == distribution)
         return next(names, recipe.name if recipe else None)
 
     def stack_for(archs: Sequence[str]) -> str | None:
-        wish = replace(settings, components=(TORCH,), arch=tuple(archs), into=None, offline=True)
-        wish = replace(wish, python=target.python.version, packages=(), requirements=())
+        request = replace(settings, components=(TORCH,), arch=tuple(archs), into=None, offline=True)
+        request = replace(request, python=target.python.version, packages=(), requirements=())
         with suppress(GfxsmithError):  # the install will say why there is none
             stack = plan_for(
-                ManagedEnvironment(target.path, target.environ), wish, discard
+                ManagedEnvironment(target.path, target.environ), request, discard
             ).plan.stack
             return stack.name if stack else None
         return None
@@ -193,11 +195,8 @@ def _environment(target: Environment, settings: Settings) -> EnvironmentFacts:
     )
 
 
-# Runs every check, in the order in which a program would meet the faults.
-
-
 def examine(context: DoctorContext) -> list[Finding]:
-    """Errors come before warnings."""
+    """Run every check, in the order a program would hit the problems. Errors sort first."""
     found = dict.fromkeys(_findings(context))
     return sorted(found, key=lambda finding: finding.severity is not Severity.ERROR)
 

@@ -1,4 +1,4 @@
-"""Checks what a program meets when it runs: variables, the loader, and device code."""
+"""Checks what a program depends on at run time: variables, the loader, and device code."""
 
 import os
 import re
@@ -28,7 +28,7 @@ from gfxsmith.hardware.host import HIP_MASK, MASKS, OVERRIDE, ROCR_MASK, overrid
 
 _EVERYWHERE = "also in shell profiles, service units and images"
 HIP = "libamdhip64.so"
-SYSTEM_FOLDERS = (f"usr/lib/{os.uname().machine}-linux-gnu", "usr/lib64", "usr/lib")
+_SYSTEM_LIB_DIRS = (f"usr/lib/{os.uname().machine}-linux-gnu", "usr/lib64", "usr/lib")
 _LIBSTDCXX = "libstdc++.so.6"
 _RUNTIMES = (HIP, "libhsa-runtime64.so", "libamd_comgr.so")
 # ROCm's own packages and Triton hold compilers and tools. `check_rocblas` judges the former.
@@ -37,34 +37,36 @@ _SONAME = re.compile(rf"{re.escape(HIP)}\.\d+")
 
 
 def check_override(context: DoctorContext) -> Iterator[Finding]:
+    """Report an HSA_OVERRIDE_GFX_VERSION that is malformed, or that the GPU cannot run."""
     table = load_archs()
     names = sorted(name for name in context.environ if name.startswith(OVERRIDE))
-    posing = [gpu for gpu in context.gpus if not can_override(gpu)]
-    faults = [
+    incompatible = [gpu for gpu in context.gpus if not can_override(gpu)]
+    problems = [
         f"{gpu.name} is a {gpu.arch} ({table.info(gpu.arch).family}), and cannot run code for "
         f"{gpu.runs_as} ({table.info(gpu.runs_as).family})"
-        for gpu in posing
+        for gpu in incompatible
     ]
     is_in_force = any(gpu.runs_as != gpu.arch for gpu in context.detection.gpus)
     for name in () if is_in_force else names:
-        posed = overridden_arch({OVERRIDE: context.environ[name].lstrip()})
-        if not (posed and table.exists(posed)):
-            faults.append("it must be the three numbers of an arch, or the runtime finds no GPU")
-    if not (names and faults):
+        override = overridden_arch({OVERRIDE: context.environ[name].lstrip()})
+        if not (override and table.exists(override)):
+            problems.append("it must be the three numbers of an arch, or the runtime finds no GPU")
+    if not (names and problems):
         return
     fix = f"Unset it, {_EVERYWHERE}, and use software that has code for the card's own arch."
-    customary = {table.info(gpu.arch).override for gpu in context.gpus}
-    if len(customary) == 1 and (value := customary.pop()):
-        fix += f" Where there is none, {OVERRIDE}={value} is the one for this card."
-    evidence = "\n".join(dict.fromkeys([settings_of(context, *names), *faults]))
+    usual = {table.info(gpu.arch).override for gpu in context.gpus}
+    if len(usual) == 1 and (value := usual.pop()):
+        fix += f" If there is none, use {OVERRIDE}={value} for this card."
+    evidence = "\n".join(dict.fromkeys([settings_of(context, *names), *problems]))
     yield finding("wrong-hsa-override", evidence, fix, f"unset {' '.join(names)}")
 
 
 def check_masks(context: DoctorContext) -> Iterator[Finding]:
+    """Report device masks that hide every GPU, or name one that does not exist."""
     masks = [name for name in MASKS if name in context.environ]
-    if not (masks and _numbered(context)):
+    if not (masks and _device_list(context)):
         return
-    fix = f"Without masks the devices are {_numbered(context)}. {HIP_MASK} counts from 0 within "
+    fix = f"Without masks the devices are {_device_list(context)}. {HIP_MASK} counts from 0 within "
     fix += f"what {ROCR_MASK} leaves, and an empty mask hides every GPU."
     if not any(gpu.visible for gpu in context.detection.gpus):
         evidence = f"{settings_of(context, *masks)} leaves no GPU visible"
@@ -74,6 +76,7 @@ def check_masks(context: DoctorContext) -> Iterator[Finding]:
 
 
 def check_integrated(context: DoctorContext) -> Iterator[Finding]:
+    """Report an integrated GPU that is device 0 ahead of the discrete card."""
     first = next((gpu for gpu in context.detection.gpus if gpu.hip_index == 0), None)
     if not first or first in context.gpus:
         return
@@ -86,8 +89,8 @@ def check_integrated(context: DoctorContext) -> Iterator[Finding]:
     yield finding(
         "igpu-selected",
         f"device 0 is the integrated {first.name} ({first.arch}){under}\n"
-        f"without masks the devices are {_numbered(context)}",
-        "Show programs the discrete card alone, or turn the integrated GPU off in the firmware."
+        f"without masks the devices are {_device_list(context)}",
+        "Make only the discrete card visible, or turn the integrated GPU off in the firmware."
         + f" If you mean to use it, give doctor --arch {first.arch}." * bool(masks),
         f"unset {ROCR_MASK}" if ROCR_MASK in masks else "",
         f"export {HIP_MASK}={mask}",
@@ -96,17 +99,18 @@ def check_integrated(context: DoctorContext) -> Iterator[Finding]:
 
 
 def setting(context: DoctorContext, variables: Mapping[str, str]) -> Repair | None:
-    """The repair that has the environment's Python set variables which the user has not."""
+    """Make a repair that sets these variables when Python starts, unless the user has."""
     words = " ".join(f"{name}={value}" for name, value in variables.items())
     repair = Repair(f"set {words} when its Python starts", variables=variables)
     return repair if context.environment else None
 
 
 def settings_of(context: DoctorContext, *names: str) -> str:
+    """Format variables with their values, for a finding's evidence."""
     return " and ".join(f"{name}={context.environ[name]!r}" for name in names)
 
 
-def _numbered(context: DoctorContext) -> str:
+def _device_list(context: DoctorContext) -> str:
     gpus = (gpu for gpu in context.unmasked.gpus if gpu.hip_index is not None)
     return ", ".join(f"{g.hip_index} ({'integrated ' * g.integrated}{g.arch})" for g in gpus)
 
@@ -115,6 +119,7 @@ def _numbered(context: DoctorContext) -> str:
 
 
 def check_releases(context: DoctorContext) -> Iterator[Finding]:
+    """Report different ROCm releases that are mixed in variables or the loader's files."""
     rocms = context.rocms
     loaded = rocms.listed_in(LIBRARY_PATH)
     named = [*rocms.chosen, *loaded]
@@ -126,20 +131,22 @@ def check_releases(context: DoctorContext) -> Iterator[Finding]:
         kept = next(
             fitting, next((r for r in named if default and r.release == default.release), named[0])
         )
-        yield _mixed(context, named, kept.version)
+        yield _skew_finding(context, named, kept.version)
     elif environment and version and loaded and loaded[0].release != release_of(version):
         # A torch that brings its own libraries mostly gets them.
         has_own = any(package.named(HIP) for package in environment.packages.values())
-        yield _mixed(context, loaded, version, f"the environment has {version}", severe=not has_own)
+        yield _skew_finding(
+            context, loaded, version, f"the environment has {version}", severe=not has_own
+        )
     elif default and not (rocms.chosen or version) and _are_mixed([default, *loaded]):
-        yield _mixed(
+        yield _skew_finding(
             context, loaded, default.version, f"its default is {default.entry}", severe=False
         )
     elif not loaded and _are_mixed(configured := list(rocms.configured)):
         yield finding(
             "rocm-version-skew",
             "\n".join(map(str, configured)),
-            "Keep one release in the loader's files, and refresh its cache.",
+            "Keep one release in /etc/ld.so.conf.d, and refresh the loader's cache.",
             f"{context.sudo}ldconfig",
             severe=False,
         )
@@ -149,7 +156,7 @@ def _are_mixed(rocms: Sequence[Rocm]) -> bool:
     return len({rocm.release for rocm in rocms}) > 1
 
 
-def _mixed(
+def _skew_finding(
     context: DoctorContext, rocms: Sequence[Rocm], kept: str, *more: str, severe: bool = True
 ) -> Finding:
     commands = []
@@ -166,7 +173,10 @@ def _mixed(
 
 
 def check_conda(context: DoctorContext) -> Iterator[Finding]:
-    """Conda's Python finds its own lib directory first, also as the base of a venv."""
+    """Report a conda libstdc++ that is too old for ROCm.
+
+    Conda's Python finds its own lib directory first, also as the base of a venv.
+    """
     environment = context.environment
     bases = [environment.python.base_executable.parent.parent / "lib"] if environment else []
     directories = [*bases, *map(Path, context.rocms.entries(LIBRARY_PATH))]
@@ -180,7 +190,9 @@ def check_conda(context: DoctorContext) -> Iterator[Finding]:
     users = [
         Library(path)
         for name in _RUNTIMES
-        for path in (rocm.prefix.glob(f"lib/{name}*") if rocm else _of_system(context, f"{name}*"))
+        for path in (
+            rocm.prefix.glob(f"lib/{name}*") if rocm else _system_files(context, f"{name}*")
+        )
     ]
     libraries = [
         library
@@ -189,30 +201,30 @@ def check_conda(context: DoctorContext) -> Iterator[Finding]:
     ]
     own = [library for library in libraries if library.path.name.startswith(_RUNTIMES)]
     linked = [each for each in libraries if any(name.startswith(HIP) for name in each.needed)]
-    neediest = max([*(own or users), *linked], key=lambda each: each.glibcxx, default=None)
-    if not neediest or neediest.glibcxx <= has:
+    strictest = max([*(own or users), *linked], key=lambda each: each.glibcxx, default=None)
+    if not strictest or strictest.glibcxx <= has:
         return
-    systems = (Library(path).glibcxx for path in _of_system(context, _LIBSTDCXX))
-    can_stand_in = max(systems, default=0) >= neediest.glibcxx
+    systems = (Library(path).glibcxx for path in _system_files(context, _LIBSTDCXX))
+    system_suffices = max(systems, default=0) >= strictest.glibcxx
     links = sorted(found.parent.glob("libstdc++.so*"))
-    files = environment.inside(links) if environment and can_stand_in else None
+    files = environment.inside(links) if environment and system_suffices else None
     prefix = shlex.quote(str(found.parent.parent))
     yield finding(
         "conda-glibcxx",
-        f"{neediest.path} needs GLIBCXX_3.4.{neediest.glibcxx}\n{found} ends at 3.4.{has}",
+        f"{strictest.path} needs GLIBCXX_3.4.{strictest.glibcxx}\n{found} ends at 3.4.{has}",
         "Update it"
-        + f", or take conda's directory off {LIBRARY_PATH}" * (found.parent not in bases)
+        + f", or remove conda's directory from {LIBRARY_PATH}" * (found.parent not in bases)
         + ".",
         f"conda install -p {prefix} -c conda-forge libstdcxx-ng",
-        repair=Repair("take conda's libstdc++ away, as the system's is newer", delete=files)
+        repair=Repair("remove conda's libstdc++, as the system's is newer", delete=files)
         if files
         else None,
     )
 
 
-def _of_system(context: DoctorContext, pattern: str) -> list[Path]:
+def _system_files(context: DoctorContext, pattern: str) -> list[Path]:
     return [
-        path for directory in SYSTEM_FOLDERS for path in (context.root / directory).glob(pattern)
+        path for directory in _SYSTEM_LIB_DIRS for path in (context.root / directory).glob(pattern)
     ]
 
 
@@ -220,12 +232,12 @@ def _of_system(context: DoctorContext, pattern: str) -> list[Path]:
 
 
 def check_code(context: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
-    """A package is at fault if none of its libraries has code: some serve a few archs only."""
-    if hiding := [
+    """Report packages in which no library has code for the GPU. One library may cover few archs."""
+    if shadowing := [
         path.name for path in environment.harmful if any(a in path.name for a in context.archs)
     ]:
-        evidence = f"torch loads {hiding[0]} in place of the archive that has its kernels"
-        yield finding("no-code-object", evidence, "Set that file aside.", context.install("torch"))
+        evidence = f"torch loads {shadowing[0]} in place of the archive that has its kernels"
+        yield finding("no-code-object", evidence, "Move that file away.", context.install("torch"))
     for package in environment.packages.values() if context.archs else ():
         if package.name.startswith(_NOT_PROGRAMS):
             continue
@@ -240,7 +252,7 @@ def check_code(context: DoctorContext, environment: EnvironmentFacts) -> Iterato
             fix = f"It has code for the card's own {', '.join(sorted(own))}, so unset the override."
             yield finding("wrong-hsa-override", evidence, fix, f"unset {OVERRIDE}")
             continue
-        fix = f"Install a build for {', '.join(context.archs)}.{_stopgap(lacking, code.targets)}"
+        fix = f"Install a build for {', '.join(context.archs)}.{_workaround(lacking, code.targets)}"
         if is_torch and code.files[0].reference:  # its code for each arch is a package of its own
             commands = [context.install("torch")]
         else:
@@ -254,14 +266,15 @@ def _lacks(code: Inspection, arch: str) -> bool:
     return code.verdict(arch).fit in (CodeFit.NO, CodeFit.EXTERNAL)
 
 
-def _stopgap(lacking: Sequence[str], shipped: Iterable[str]) -> str:
+def _workaround(lacking: Sequence[str], shipped: Iterable[str]) -> str:
     value = load_archs().info(lacking[0]).override
     if not value or f"gfx{value.replace('.', '')}" not in shipped:
         return ""
-    return f" As a stopgap, {OVERRIDE}={value} runs the code of a close relative."
+    return f" As a workaround, {OVERRIDE}={value} runs the code of a similar GPU."
 
 
 def check_rocblas(context: DoctorContext) -> Iterator[Finding]:
+    """Report archs for which rocBLAS has no Tensile files."""
     environment, system = context.environment, context.rocms.in_use
     packages = environment.packages.values() if environment else ()
     directories = {
@@ -281,19 +294,24 @@ def check_rocblas(context: DoctorContext) -> Iterator[Finding]:
         yield finding(
             "missing-tensile-library",
             f"{files[0].parent} has nothing for {', '.join(lacking)} (it has {', '.join(shipped)})",
-            f"Use a ROCm whose rocBLAS covers the card.{_stopgap(lacking, shipped)}",
+            f"Use a ROCm whose rocBLAS covers the card.{_workaround(lacking, shipped)}",
             context.install("torch" if is_needed else "rocm"),
             severe=is_needed and len(lacking) == len(context.archs),
         )
 
 
 def check_runtime(context: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
-    """HIP's soname changes with each major release, and one process has room for one HIP."""
+    """Report packages that link a HIP runtime which is missing, or is not torch's.
+
+    HIP's soname changes with each major release, and a process can load only one HIP.
+    """
     torch, packages = environment.rocm_torch, environment.packages.values()
     rocms = [*context.rocms.chosen, *context.rocms.installed]
     directories = [rocm.prefix / "lib" for rocm in rocms]
     directories += map(context.rocms.place, context.rocms.entries(LIBRARY_PATH))
-    directories += (Path("/", directory) for directory in SYSTEM_FOLDERS)  # where this Python runs
+    directories += (
+        Path("/", directory) for directory in _SYSTEM_LIB_DIRS
+    )  # where this Python runs
     directories.append(environment.python.prefix / "lib")
     files = [
         path
@@ -302,21 +320,23 @@ def check_runtime(context: DoctorContext, environment: EnvironmentFacts) -> Iter
         for path in directory.glob(f"{HIP}*")
     ]
     files += (library.path for package in packages for library in package.named(HIP))
-    there = {match[0] for path in files if (match := _SONAME.match(path.name))}
-    torchs = None
+    available = {match[0] for path in files if (match := _SONAME.match(path.name))}
+    torch_soname = None
     if torch and torch.hip:  # a wheel that holds its own HIP may link it with no number
         linked = _sonames(own) if (own := environment.packages.get("torch")) else ()
-        torchs = min(linked, default=f"{HIP}.{torch.hip.partition('.')[0]}")
+        torch_soname = min(linked, default=f"{HIP}.{torch.hip.partition('.')[0]}")
     for package in packages:
         wanted = _sonames(package)
         if not wanted or package.named(HIP) or package.name.startswith(_NOT_PROGRAMS):
             continue
-        is_extension = torchs and package.name != "torch"
-        if not wanted.isdisjoint([torchs] if is_extension else there):
+        is_extension = torch_soname and package.name != "torch"
+        if not wanted.isdisjoint([torch_soname] if is_extension else available):
             continue
         needs = f"{package.name} links {' or '.join(sorted(wanted))}"
-        if is_extension or there:
-            has = f"torch uses {torchs}" if is_extension else f"there is only {min(there)}"
+        if is_extension or available:
+            has = (
+                f"torch uses {torch_soname}" if is_extension else f"there is only {min(available)}"
+            )
             fix = "Install a build for the ROCm that is in use."
             commands = rebuild(package, environment, context)
             yield finding("rocm-version-skew", f"{needs}, and {has}", fix, *commands)

@@ -1,4 +1,4 @@
-"""Whether torch is a ROCm build, and whether its extensions were built for it."""
+"""Checks that torch is a ROCm build and that its extensions match it; suggests rebuilds."""
 
 import json
 import re
@@ -26,13 +26,14 @@ from gfxsmith.packages.interpreter import Distribution
 TORCH_HIP = "libtorch_hip.so"
 _COMPANIONS = ("torchvision", "torchaudio")
 # Functions, variables, vtables and type information in torch's namespaces; and its C interface.
-_OF_TORCH = re.compile(r"_Z(?:T[VISTH]|GV)?N[KRO]*(?:3c10|2at|5torch|6caffe2)|aoti_torch_")
-_OF_ITS_GPU_SIDE = re.compile(r"4cuda|3hip|_cuda|_hip")
+_TORCH_SYMBOL = re.compile(r"_Z(?:T[VISTH]|GV)?N[KRO]*(?:3c10|2at|5torch|6caffe2)|aoti_torch_")
+_GPU_SYMBOL = re.compile(r"4cuda|3hip|_cuda|_hip")
 _CUDA = ("libc10_cuda.so", "libtorch_cuda.so")
 _FROM_SOURCE = ("--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir")
 
 
 def check_torch(context: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
+    """Report a torch that is a CUDA or CPU build."""
     python = environment.python
     if not python.torch or python.torch.hip:
         return
@@ -51,26 +52,29 @@ def check_torch(context: DoctorContext, environment: EnvironmentFacts) -> Iterat
 
 
 def check_extensions(context: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
+    """Report extensions that were built for another torch."""
     if not (installed := environment.python.torch):
         return
-    faults = {}
+    problems = {}
     for package in environment.packages.values():
-        if package.name != "torch" and (fault := _misfit(package, environment)):
-            faults[package.name] = fault, rebuild(package, environment, context)
+        if package.name != "torch" and (problem := _abi_mismatch(package, environment)):
+            problems[package.name] = problem, rebuild(package, environment, context)
     for name in _COMPANIONS:
-        if name not in faults and (fault := _other_pin(name, installed.version, environment)):
-            faults[name] = fault, reinstall(name, environment, context)
-    for fault, commands in faults.values():
+        if name not in problems and (
+            problem := _pin_mismatch(name, installed.version, environment)
+        ):
+            problems[name] = problem, reinstall(name, environment, context)
+    for problem, commands in problems.values():
         yield finding(
             "torch-abi-skew",
-            f"{fault}\nthe installed torch is {installed.version}",
-            "Build it again against this torch, without build isolation or cached wheels.",
+            f"{problem}\nthe installed torch is {installed.version}",
+            "Rebuild it against this torch, without build isolation or cached wheels.",
             *commands,
         )
 
 
 def requirement_of(distribution: Distribution, names: Sequence[str]) -> Requirement | None:
-    """The first of its requirements that is for one of these names, and not for an extra."""
+    """Return the distribution's first requirement for one of `names`, ignoring extras."""
     for text in PathDistribution(distribution.metadata).requires or ():
         try:
             requirement = Requirement(text)
@@ -87,8 +91,8 @@ def pinned_version(requirement: Requirement | None) -> str | None:
     return next((c.version for c in clauses if c.operator == "==" and "*" not in c.version), None)
 
 
-def _other_pin(name: str, torch: str, environment: EnvironmentFacts) -> str | None:
-    """These register their operators by name, which no symbol shows."""
+def _pin_mismatch(name: str, torch: str, environment: EnvironmentFacts) -> str | None:
+    """Compare the pin on torch: these register their operators by name, which no symbol shows."""
     if not (found := environment.python.find([name])) or environment.is_ours(name):
         return None
     pin = pinned_version(requirement_of(found, ["torch"]))
@@ -96,7 +100,7 @@ def _other_pin(name: str, torch: str, environment: EnvironmentFacts) -> str | No
     return f"{name} {found.version} requires torch=={pin}" if is_other else None
 
 
-def _misfit(package: InstalledPackage, environment: EnvironmentFacts) -> str | None:
+def _abi_mismatch(package: InstalledPackage, environment: EnvironmentFacts) -> str | None:
     """A package may hold one library for each torch, or for each kind of GPU, and pick."""
     linked = [library for library in package.libraries if _links(library, ("libtorch", "libc10."))]
     fitting = [library for library in linked if not _links(library, _CUDA)]
@@ -119,10 +123,10 @@ def _links(library: Library, starts: tuple[str, ...]) -> bool:
 
 
 def _unresolved(library: Library, environment: EnvironmentFacts) -> list[str]:
-    """Other packages define symbols in torch's namespaces too, so all of them may answer."""
+    """Other packages define symbols in torch's namespaces too, so all of them are searched."""
     if not (torch := environment.packages.get("torch")) or not torch.named("libc10.so"):
         return []  # its libraries are elsewhere, as a distribution's are
-    wanted = set(filter(_OF_TORCH.match, library.undefined))
+    wanted = set(filter(_TORCH_SYMBOL.match, library.undefined))
     others = (each for package in environment.packages.values() for each in package.libraries)
     related = (each for each in others if _links(each, ("libtorch", "libc10.")))
     for group in (torch.named("libc10"), torch.named("libtorch"), related):
@@ -132,7 +136,7 @@ def _unresolved(library: Library, environment: EnvironmentFacts) -> list[str]:
             wanted -= each.defined
     # What a torch without kernels lacks of the GPU's side is no fault of the extension.
     if wanted and not scan_files(each.path for each in torch.named(TORCH_HIP)).files:
-        wanted = {name for name in wanted if not _OF_ITS_GPU_SIDE.search(name)}
+        wanted = {name for name in wanted if not _GPU_SYMBOL.search(name)}
     return sorted(wanted)
 
 
@@ -152,7 +156,7 @@ def _owner(package: InstalledPackage, environment: EnvironmentFacts) -> Distribu
 def rebuild(
     package: InstalledPackage, environment: EnvironmentFacts, context: DoctorContext
 ) -> list[str]:
-    """Empty if it is not known where its source is."""
+    """Suggest commands that rebuild the package. Empty if its source is not known."""
     if not (owner := _owner(package, environment)):
         return []
     if environment.component_of(owner.name):
@@ -166,7 +170,7 @@ def rebuild(
 def reinstall(
     distribution: str, environment: EnvironmentFacts, context: DoctorContext
 ) -> list[str]:
-    """gfxsmith keeps what somebody else installed, so that must go first."""
+    """Suggest reinstall commands. Another installer's copy must go first, or gfxsmith keeps it."""
     install = context.install(environment.component_of(distribution) or distribution)
     if environment.is_ours(distribution):
         return [install]
@@ -174,7 +178,7 @@ def reinstall(
 
 
 def _source(owner: Distribution) -> list[str]:
-    """One that came from a directory or a URL may share its name with a stranger's on PyPI."""
+    """One that came from a directory or a URL may share its name with another on PyPI."""
     if not (text := PathDistribution(owner.metadata).read_text("direct_url.json")):
         return ["--no-binary", owner.name, f"{owner.name}=={owner.version.partition('+')[0]}"]
     with suppress(ValueError, KeyError, TypeError):

@@ -1,4 +1,4 @@
-"""Triton, which several distributions install into one directory."""
+"""Checks Triton, which several distributions install into the same directory."""
 
 import base64
 import csv
@@ -24,6 +24,7 @@ NAMES = (
 
 
 def check_tritons(context: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:
+    """Report Tritons that conflict, are damaged, or are not the version that torch requires."""
     if not (tritons := next(filter(None, map(_tritons_in, environment.python.site)), None)):
         return
     torch = environment.python.find(["torch"])
@@ -36,9 +37,11 @@ def check_tritons(context: DoctorContext, environment: EnvironmentFacts) -> Iter
         evidence = f"{names} share {directory}"
     elif directory / "__init__.py" in listed and not (directory / "__init__.py").exists():
         evidence = f"{names} has lost its files, as happens when another Triton is uninstalled"
-    elif directory / "__init__.py" in listed and (strays := backends - {p.parent for p in listed}):
-        evidence = f"{min(strays)} is left from another Triton, and is no part of {names}"
-    elif wanted and environment.rocm_torch and not _meets(tritons[0], wanted):
+    elif directory / "__init__.py" in listed and (
+        leftovers := backends - {p.parent for p in listed}
+    ):
+        evidence = f"{min(leftovers)} is left from another Triton, and is no part of {names}"
+    elif wanted and environment.rocm_torch and not _satisfies(tritons[0], wanted):
         if environment.is_ours(tritons[0].name):  # a component asked for it
             return
         evidence, severe = f"the installed one is {names}", False
@@ -67,13 +70,13 @@ def _tritons_in(site: Path) -> list[Distribution]:
     return [each for each in found if each.name in NAMES]
 
 
-def _meets(triton: Distribution, wanted: Requirement) -> bool:
+def _satisfies(triton: Distribution, wanted: Requirement) -> bool:
     is_named = triton.name == canonicalize_name(wanted.name)
     return is_named and wanted.specifier.contains(triton.version, prereleases=True)
 
 
 def _files(triton: Distribution) -> dict[Path, str]:
-    """With the sha256 that each had when it was installed."""
+    """Map its files to the sha256 that each had when it was installed."""
     rows = csv.reader(text_at(triton.metadata / "RECORD").splitlines())
     return {
         Path(os.path.normpath(triton.metadata.parent / row[0])): row[1].partition("sha256=")[2]
@@ -82,8 +85,8 @@ def _files(triton: Distribution) -> dict[Path, str]:
     }
 
 
-def _is_whole(triton: Distribution) -> bool:
-    """So it is if it was installed last."""
+def _is_intact(triton: Distribution) -> bool:
+    """Say whether its files are unchanged, as they are if it was installed last."""
 
     def digest(path: Path) -> str:
         return base64.urlsafe_b64encode(bytes.fromhex(file_digest(path))).decode().rstrip("=")
@@ -113,8 +116,8 @@ def _repair(
     download: Download | None,
     environment: EnvironmentFacts,
 ) -> Repair | None:
-    candidates = [each for each in tritons if not wanted or _meets(each, wanted)]
-    kept = next(filter(_is_whole, candidates), None)
+    candidates = [each for each in tritons if not wanted or _satisfies(each, wanted)]
+    kept = next(filter(_is_intact, candidates), None)
     if not (kept or download):
         return None
     directories = [
@@ -124,9 +127,9 @@ def _repair(
     files = {path for directory in directories for path in directory.rglob("*")}
     files |= {path for each in tritons for path in _files(each)}
     files -= _files(kept).keys() if kept else set()
-    if not (going := environment.inside(sorted(path for path in files if path.is_file()))):
+    if not (to_delete := environment.inside(sorted(path for path in files if path.is_file()))):
         return None
     if kept:
-        summary = f"keep {kept.name} {kept.version}, and take away what other Tritons left"
-        return Repair(summary, delete=going)
-    return Repair(f"take every Triton away, and install {download}", going, download=download)
+        summary = f"keep {kept.name} {kept.version}, and remove what other Tritons left"
+        return Repair(summary, delete=to_delete)
+    return Repair(f"remove every Triton, and install {download}", to_delete, download=download)

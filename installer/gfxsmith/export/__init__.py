@@ -1,1 +1,1 @@
-"""What an environment, or a project, looks like to other tools."""
+"""Exports an environment as an SBOM, and a project as a Dockerfile."""

@@ -1,4 +1,4 @@
-"""What an install inside an image needs from here: the project's files, and the flags."""
+"""What an image's build needs from here: the project's files, the flags, and gfxsmith itself."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -25,15 +25,18 @@ from gfxsmith.packages.requirements import read_requirements
 from gfxsmith.toolchain.tarball import is_archive
 
 # All that is read of a model's directory. Its weights stay behind.
-_OF_A_MODEL = ("*config.json", "params.json", "model_index.json", "*/config.json")
+_MODEL_FILES = ("*config.json", "params.json", "model_index.json", "*/config.json")
 _PACKAGE = Path(__file__).parents[1]
-_FOLDER = "gfxsmith-wheel"
+_WHEEL_DIR = "gfxsmith-wheel"
 _WHEEL = "Wheel-Version: 1.0\nGenerator: gfxsmith\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """Paths are from the project's directory. `recipes` are those that `verify` reads later."""
+    """The files, arguments and secret of an install in an image.
+
+    Paths are relative to the project. `recipes` are those that `verify` reads later.
+    """
 
     files: tuple[str, ...]
     recipes: tuple[str, ...]
@@ -42,12 +45,13 @@ class Context:
 
 
 def context_of(planned: InstallPlan, settings: Settings, emit: Sink) -> Context:
+    """Collect the build context of a plan, and warn of settings that cannot reach the image."""
     project = settings.project
     # What the image's gfxsmith will read by itself: the project's file, and no more.
-    there = load_settings(environ={"GFXSMITH_HOME": os.devnull}, cwd=project)
+    in_image = load_settings(environ={"GFXSMITH_HOME": os.devnull}, cwd=project)
     kinds = ("mirrors", "stacks", "packages")
-    if mine := [kind for kind in kinds if getattr(settings, kind) != getattr(there, kind)]:
-        text = f"Your own {' and '.join(mine)} stay out of the Dockerfile. Give them to the build"
+    if private := [kind for kind in kinds if getattr(settings, kind) != getattr(in_image, kind)]:
+        text = f"Your own {' and '.join(private)} are not in the Dockerfile. Pass them to the build"
         emit(Note(f"{text} in a {MANIFEST}: --secret id=settings,src=FILE."))
     remote = settings.cache if settings.cache and _is_remote(settings.cache) else None
     if settings.cache and not remote:
@@ -64,13 +68,13 @@ def context_of(planned: InstallPlan, settings: Settings, emit: Sink) -> Context:
     return Context(
         tuple(sorted(f for f in files if files.isdisjoint(map(str, Path(f).parents)))),
         tuple(sorted({inside(directory, project) for directory in own})),
-        tuple(_arguments(planned, settings, there)),
+        tuple(_arguments(planned, settings, in_image)),
         remote and ("aws" if remote.lower().startswith("s3:") else "cache-token"),
     )
 
 
 def inside(path: Path, project: Path) -> str:
-    """COPY sees only the project's directory, also where a link leads out of it."""
+    """Make a path relative to the project. COPY sees nothing outside, even through a link."""
     real, root = path.resolve(), project.resolve()
     if not real.is_relative_to(root):
         message = f"{path} is outside {project}, so an image's build cannot see it"
@@ -80,7 +84,7 @@ def inside(path: Path, project: Path) -> str:
 
 
 def without_secrets(url: str) -> str:
-    """A login is for the secret `netrc`, and a token has no place at all."""
+    """Strip a URL's login, which belongs in the secret `netrc`. Reject a URL with a token."""
     bare = without_login(url)
     if _has_secrets(bare):
         message = f"{redact(url)} holds a secret, which must not go into a Dockerfile"
@@ -104,15 +108,15 @@ def _files(planned: InstallPlan, given: Settings) -> Iterator[Path]:
         if locks and not path.is_relative_to(settings.project):
             continue  # the lock has what it needs
         directory = path.parent if path.name == "model_index.json" else path
-        found = [file for pattern in _OF_A_MODEL for file in directory.glob(pattern)]
+        found = [file for pattern in _MODEL_FILES for file in directory.glob(pattern)]
         yield from found or [path]
 
 
-def _arguments(planned: InstallPlan, settings: Settings, there: Settings) -> Iterator[str]:
-    """Whatever the image would else decide in another way."""
+def _arguments(planned: InstallPlan, settings: Settings, in_image: Settings) -> Iterator[str]:
+    """List the arguments for whatever the image would otherwise decide differently."""
 
     def differs(name: str) -> bool:
-        return bool(getattr(settings, name) != getattr(there, name))
+        return bool(getattr(settings, name) != getattr(in_image, name))
 
     def place(text: str | Path) -> str:
         is_path = Path(text).is_absolute()
@@ -128,13 +132,13 @@ def _arguments(planned: InstallPlan, settings: Settings, there: Settings) -> Ite
         yield from [f"--stack={plan.stack.name}"] if plan.stack and has_its_stack else ()
         for name, table in settings.options.items():
             for option, value in table.items():
-                if there.options.get(name, {}).get(option) != value:
+                if in_image.options.get(name, {}).get(option) != value:
                     parts: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
                     yield f"--set={name}.{option}={','.join(map(option_text, parts))}"
         if differs("for_model"):
             yield from (f"--for-model={place(text)}" for text in settings.for_model)
         yield from ["--training"] if settings.training and differs("training") else ()
-    yield from (f"--recipes={place(p)}" for p in settings.recipes if p not in there.recipes)
+    yield from (f"--recipes={place(p)}" for p in settings.recipes if p not in in_image.recipes)
     if differs("requirements"):
         yield from (f"--requirements={place(path)}" for path in settings.requirements)
     if differs("rocm"):  # a directory is one in the image
@@ -161,20 +165,21 @@ def _is_remote(cache: str) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    """`requirement` is for pip, and `files` are what that needs from the project."""
+    """gfxsmith as pip installs it: a requirement, and the project's files that it needs."""
 
     requirement: str
     files: tuple[str, ...] = ()
 
 
 def tool_for(named: str | None, project: Path, *, with_s3: bool) -> Tool:
+    """Resolve --gfxsmith: a wheel, a clone, a URL or a requirement. Default: its own wheel."""
     extras, text = "[s3]" if with_s3 else "", (named or "").strip()
     if not named:
-        file = f"{_FOLDER}/{_stem()}-py3-none-any.whl"
+        file = f"{_WHEEL_DIR}/{_stem()}-py3-none-any.whl"
         return Tool(f"./{file}{extras}", (file,))
     if "://" not in text and ("/" in text or text.endswith(".whl")):
         if not (path := project / Path(text).expanduser()).exists():
-            raise UsageError(f"there is no {path}", hint="give --gfxsmith a wheel or a clone")
+            raise UsageError(f"{path} does not exist", hint="give --gfxsmith a wheel or a clone")
         file = inside(path, project)
         return Tool(f"./{file}{extras}", (file,))
     is_bare_url = "://" in text and "@" not in text.partition("://")[0]
@@ -192,7 +197,7 @@ def tool_for(named: str | None, project: Path, *, with_s3: bool) -> Tool:
 
 
 def write_own_wheel(path: Path) -> Path:
-    """Of the files that are running now, so the image has the very recipes of the locks."""
+    """Pack the running gfxsmith as a wheel, so that the image has the locks' exact recipes."""
     own, info = distribution("gfxsmith"), f"{_stem()}.dist-info"
     members = {
         f"{top}/{file.relative_to(directory)}": file

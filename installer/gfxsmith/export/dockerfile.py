@@ -1,4 +1,4 @@
-"""Plans an install for an image that has no GPU and no ROCm, and describes that image."""
+"""Plans an install for an image that has no GPU and no ROCm, and writes its Dockerfile."""
 
 import json
 import re
@@ -59,8 +59,9 @@ RUN find {ENVIRONMENT} -type f \( -name '*.so*' -o -perm -u+x \) -exec ldd {{}} 
 
 @dataclass(frozen=True, slots=True)
 class Image:
-    """`running` and `building` are Debian packages, and `arguments` those of `gfxsmith install`.
+    """Everything that goes into a Dockerfile.
 
+    `running` and `building` are Debian packages, and `arguments` those of `gfxsmith install`.
     `tool` is gfxsmith as pip takes it. `tool_files` and `files` are copied from the project for
     the build, and `recipes` stay in the image. `cache_secret` is "aws" or "cache-token".
     """
@@ -79,6 +80,7 @@ class Image:
 
 
 def dockerfile(image: Image) -> str:
+    """Render the image's three stages: base, build and final."""
     lines = [f"{HEADING} Building it needs no GPU.", *_base(image), *_build(image), *_final(image)]
     return "\n".join(lines) + "\n"
 
@@ -128,7 +130,7 @@ def _final(image: Image) -> Iterator[str]:
     for path in (ROOT, *[f"{_CACHE}/toolchains"] * image.keeps_toolchain):
         yield f"COPY --from=build {path} {path}"
     for path in image.recipes:
-        yield f"COPY --from=build {_listed([f'{PROJECT}/{_plain(path)}'] * 2)}"
+        yield f"COPY --from=build {_exec_form([f'{PROJECT}/{_copyable(path)}'] * 2)}"
     yield f"ENV VIRTUAL_ENV={ENVIRONMENT} PATH={ENVIRONMENT}/bin:$PATH"
     if image.constraints:
         yield f"ENV UV_CONSTRAINT={ENVIRONMENT}/{image.constraints}"
@@ -144,21 +146,23 @@ def _apt(packages: Sequence[str]) -> str:
 
 
 def _run(mounts: Iterable[str], argv: Sequence[str]) -> str:
-    return "RUN " + " \\\n    ".join([*(f"--mount={mount}" for mount in mounts), _listed(argv)])
+    return "RUN " + " \\\n    ".join([*(f"--mount={mount}" for mount in mounts), _exec_form(argv)])
 
 
 def _copy(path: str) -> str:
-    return f"COPY {_listed([f'./{_plain(path)}'] * 2)}"
+    return f"COPY {_exec_form([f'./{_copyable(path)}'] * 2)}"
 
 
-def _plain(path: str) -> str:
-    """Even in its JSON form, COPY takes quotes, variables and patterns for what they look like."""
+def _copyable(path: str) -> str:
+    """Reject quotes, variables and patterns, which COPY interprets even in its JSON form."""
     if found := re.search(r"""["'$\\*?[]""", path):
-        raise UsageError(f"a Dockerfile cannot copy {path!r}, for its {found[0]}", hint="rename it")
+        raise UsageError(
+            f"a Dockerfile cannot copy {path!r}, as it contains {found[0]}", hint="rename it"
+        )
     return path
 
 
-def _listed(words: Sequence[str]) -> str:
+def _exec_form(words: Sequence[str]) -> str:
     for word in words:
         if not word.isprintable():
             raise UsageError(
@@ -170,6 +174,8 @@ def _listed(words: Sequence[str]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Exported:
+    """A Dockerfile's text, its image, and the files that were written."""
+
     text: str
     image: Image
     written: tuple[Path, ...]
@@ -183,10 +189,10 @@ def export_dockerfile(
     gfxsmith: str | None = None,
     out: Path | None = None,
 ) -> Exported:
-    """The build context is the project's directory. Nothing is written unless all is well."""
+    """Make the project's Dockerfile, with its directory as context. On error, write nothing."""
     if out and out.exists() and read_text(out).strip() and not read_text(out).startswith(HEADING):
         raise UsageError(
-            f"{out} is not gfxsmith's, and would be lost", hint="give --out a new name"
+            f"{out} was not written by gfxsmith, and would be lost", hint="give --out a new name"
         )
     locks = read_locks(settings.project) if has_locks(settings.project) else None
     if locks and locks.lock.kept:
@@ -203,7 +209,7 @@ def export_dockerfile(
         found = archs_for(settings, None, emit, installing=True)
         archs = ("default",) if isinstance(found.arch, Default) else found.build_for
         settings = replace(settings, arch=archs)
-    planned = _planned(settings, locks, base, emit)
+    planned = _plan_image(settings, locks, base, emit)
     context = context_of(planned, settings, emit)
     tool = tool_for(gfxsmith, settings.project, with_s3=context.cache_secret == "aws")
     running, building = _packages(planned, settings, needs_git="git+" in tool.requirement)
@@ -231,19 +237,21 @@ def export_dockerfile(
     return Exported(text, image, tuple(written))
 
 
-def _planned(settings: Settings, locks: Locks | None, base: str | None, emit: Sink) -> InstallPlan:
-    """Only where a ROCm on the machine is asked for does this machine's stand for the image's."""
+def _plan_image(
+    settings: Settings, locks: Locks | None, base: str | None, emit: Sink
+) -> InstallPlan:
+    """Plan the image's install. This machine's ROCm counts only if a system ROCm is asked for."""
     blank, stack = ManagedEnvironment(settings.env, settings.environ), locks and locks.lock.stack
     rocm = (locks and settings.rocm == "auto" and locks.lock.toolchain.rocm) or settings.rocm
     is_local = (settings.stack or stack or "").startswith(LOCAL) or rocm not in ROCM_WORDS
     on_machine = rocm == "system" or (is_local and not is_archive(rocm))
-    hint = "give --base an image that has that ROCm, or take a stack that brings its own"
+    hint = "give --base an image that has that ROCm, or use a stack that includes ROCm"
     if on_machine and not base:
         raise ResolveError("this asks for a ROCm on the machine, and Debian's has none", hint=hint)
-    with TemporaryDirectory(prefix="gfxsmith-") as nothing:
+    with TemporaryDirectory(prefix="gfxsmith-") as empty_root:
         if not on_machine:
             environ = {k: v for k, v in settings.environ.items() if not k.startswith("ROCM_")}
-            settings = replace(settings, sysroot=Path(nothing), environ=environ)
+            settings = replace(settings, sysroot=Path(empty_root), environ=environ)
         planned = plan_for(blank, settings, emit, locks)
     compiler = planned.plan.compiler
     if compiler and compiler.provider == "none" and not base:
@@ -254,7 +262,7 @@ def _planned(settings: Settings, locks: Locks | None, base: str | None, emit: Si
 def _packages(
     planned: InstallPlan, settings: Settings, *, needs_git: bool
 ) -> tuple[Sequence[str], Sequence[str]]:
-    """Debian's, for running and for building. ROCm's own parts come with ROCm."""
+    """List the Debian packages for running and for building. ROCm's own parts come with ROCm."""
     built = [step for step in planned.plan.steps if step.variant.source]
     names = [step.name for step in built]
     system.missing_prerequisites(planned, settings, names)  # refuses a name that nothing defines
@@ -266,19 +274,21 @@ def _packages(
     if needs_git or any(step.variant.source and step.variant.source.patches for step in built):
         to_build.append("git")
 
-    def debians(wanted: Iterable[str]) -> set[str]:
+    def apt_packages(wanted: Iterable[str]) -> set[str]:
         rows = filter(None, map(site.facts.prerequisites.get, wanted))
         return {p for row in rows if row.part_of != "rocm" for p in packages_of(row, "apt", "3")}
 
-    running = debians([*to_run, "ca-certificates", *(_ROCM_LOADS if planned.plan.stack else ())])
-    building = {"python3-venv", *debians(to_build)} - running
+    running = apt_packages(
+        [*to_run, "ca-certificates", *(_ROCM_LOADS if planned.plan.stack else ())]
+    )
+    building = {"python3-venv", *apt_packages(to_build)} - running
     if any(s.variant.build.compiler == "hip" and not s.variant.build.hook for s in built):
         building.add("ccache")
     return sorted({"python3", *running}), sorted(building)
 
 
 def _base_image(plan: Plan) -> str:
-    """One whose own Python is the environment's saves a download."""
+    """Pick the base image. One that has the environment's Python saves a download."""
     pinned = (step.wheel.glibc for step in plan.steps if step.wheel and step.wheel.glibc)
     needed = max(map(Version, pinned), default=Version("0"))
     fitting = [name for name, (_, glibc) in _BASES.items() if Version(glibc) >= needed]
@@ -289,7 +299,7 @@ def _base_image(plan: Plan) -> str:
 
 
 def _keeps_toolchain(plan: Plan) -> bool:
-    """For what compiles on first use, or takes ROCm's libraries from it."""
+    """Keep it if something compiles on first use, or takes ROCm's libraries from it."""
     if not (plan.compiler and plan.compiler.provider in ("pip", "tarball")):
         return False
     is_the_runtime = plan.compiler.whole and not (plan.stack and ROCM in plan.stack.packages)
@@ -299,7 +309,5 @@ def _keeps_toolchain(plan: Plan) -> bool:
 def _warn_of_pins(plan: Plan, context: Context, emit: Sink) -> None:
     names = [step.name for step in plan.steps if step.wheel and step.wheel.glibc]
     if names and not context.cache_secret:
-        text = (
-            f"the image must build {', '.join(names)} again, to the very bytes that the lock pins"
-        )
+        text = f"the image must build {', '.join(names)} again, and match the lock's hashes"
         emit(WarningEvent(f"{text}; give --cache an HTTP or S3 cache that has them"))

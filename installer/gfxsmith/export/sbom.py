@@ -1,4 +1,4 @@
-"""Gathers what is known of each package in an environment, for an SBOM."""
+"""Describes an environment's packages, and where each came from, as a CycloneDX 1.6 SBOM."""
 
 import json
 import re
@@ -44,13 +44,12 @@ _ROOT, _PYTHON = "environment", "python"
 _LONGEST_NAME = 100
 
 
-# An environment's contents as a CycloneDX 1.6 document.
-
-
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """`sha256` is that of the installed wheel. `url` is where it, or else its source, came from:
-    a repository if there is a `commit`, and a source archive if there is a `source_sha256`.
+    """Where an installed package came from.
+
+    `sha256` is that of the installed wheel. `url` is the wheel's, or else its source's: a
+    repository if there is a `commit`, and a source archive if there is a `source_sha256`.
     """
 
     sha256: str | None = None
@@ -62,7 +61,7 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class SbomPackage:
-    """`needs` has canonical names, and `licence` is the recipe's word on it."""
+    """One package of the SBOM. `needs` has canonical names, and `licence` is from the recipe."""
 
     name: str
     version: str
@@ -81,6 +80,7 @@ class SbomPackage:
 
 
 def cyclonedx(packages: Sequence[SbomPackage], python: str, facts: Facts, now: datetime) -> Json:
+    """Build the CycloneDX document. Its serial number is derived from its contents."""
     purls = {package.name: package.purl for package in packages}
     needed = {name for package in packages for name in package.needs - {package.name}}
     top = [p.purl for p in packages if p.asked or p.name not in needed]
@@ -96,7 +96,7 @@ def cyclonedx(packages: Sequence[SbomPackage], python: str, facts: Facts, now: d
         "metadata": {
             "timestamp": now.strftime("%Y-%m-%dT%H:%M:%SZ"),
             "tools": {"components": [tool]},
-            "component": _filled(whole | {"properties": _properties(facts)}),
+            "component": _without_empty(whole | {"properties": _properties(facts)}),
         },
         "components": [interpreter, *map(_component, packages)],
         "dependencies": [{"ref": ref, "dependsOn": others} for ref, others in edges.items()],
@@ -107,7 +107,7 @@ def cyclonedx(packages: Sequence[SbomPackage], python: str, facts: Facts, now: d
 
 def _component(package: SbomPackage) -> Json:
     origin = package.origin
-    return _filled(
+    return _without_empty(
         {
             "bom-ref": package.purl,
             "type": "library",
@@ -142,7 +142,9 @@ def _references(origin: Origin) -> Iterator[Json]:
     if url := public_url(origin.url):
         kind = "source-distribution" if origin.source_sha256 else "distribution"
         hashes = _hashes(origin.source_sha256)
-        yield _filled({"type": "vcs" if origin.commit else kind, "url": url, "hashes": hashes})
+        yield _without_empty(
+            {"type": "vcs" if origin.commit else kind, "url": url, "hashes": hashes}
+        )
 
 
 def _hashes(sha256: str | None) -> list[Json]:
@@ -153,12 +155,12 @@ def _properties(facts: Iterable[tuple[str, str]]) -> list[Json]:
     return [{"name": f"gfxsmith:{name}", "value": value} for name, value in facts]
 
 
-def _filled(table: Json) -> Json:
+def _without_empty(table: Json) -> Json:
     return {key: value for key, value in table.items() if value}
 
 
 def sbom(settings: Settings, emit: Sink = discard) -> Json:
-    """It lists what is there now. The record speaks only for packages that are still its own."""
+    """List what is installed now. The record is used only for packages that still match it."""
     target = open_environment(settings, emit)
     python, record = target.python, target.record or Record(archs=())
     known, pins = catalog(settings, target.record), _pins(settings, record)
@@ -190,36 +192,39 @@ def _package(
         origin = replace(origin, index=origin.index or stack.index)
     facts = [("arch", arch) for arch in sorted(archs)]
     asked, licence = found.name in map(name_of, record.packages), ""
-    for name, kept in record.components.items():
-        if (kept.distribution, kept.version) != (found.name, found.version):
+    for name, component in record.components.items():
+        if (component.distribution, component.version) != (found.name, found.version):
             continue
         recipe = known.recipes.get(name)
-        asked, licence = asked or bool(kept.asked), recipe.heading.license if recipe else ""
-        needed = (record.components.get(other) for other in kept.needs or ())
+        asked, licence = asked or bool(component.asked), recipe.heading.license if recipe else ""
+        needed = (record.components.get(other) for other in component.needs or ())
         needs |= {each.distribution for each in needed if each and each.distribution}
-        needs |= set(map(name_of, kept.listed or ()))
-        facts += [("component", name), *([("variant", kept.variant)] if kept.variant else [])]
-        facts += [(f"option:{key}", option_text(value)) for key, value in kept.options.items()]
-        origin = _built(kept, recipe) if kept.key else origin
+        needs |= set(map(name_of, component.listed or ()))
+        facts += [
+            ("component", name),
+            *([("variant", component.variant)] if component.variant else []),
+        ]
+        facts += [(f"option:{key}", option_text(value)) for key, value in component.options.items()]
+        origin = _built_origin(component, recipe) if component.key else origin
     metadata, edges = cast(Message, installed.metadata), frozenset(needs)
     return SbomPackage(found.name, found.version, metadata, origin, edges, asked, licence, facts)
 
 
-def _built(kept: Installed, recipe: Recipe | None) -> Origin:
+def _built_origin(component: Installed, recipe: Recipe | None) -> Origin:
     """The recipe tells the source only if it has not changed since the build."""
-    origin = Origin(kept.sha256, commit=kept.commit)
+    origin = Origin(component.sha256, commit=component.commit)
     for variant in recipe.variants if recipe else ():
         assert recipe is not None
-        step = Step(recipe, variant, None, Action.BUILT, "", options=kept.options)
-        inputs = made_from(replace(step, commit=kept.commit))
-        if (source := variant.source) and json_digest(inputs) == kept.made_from:
+        step = Step(recipe, variant, None, Action.BUILT, "", options=component.options)
+        inputs = made_from(replace(step, commit=component.commit))
+        if (source := variant.source) and json_digest(inputs) == component.made_from:
             url = source.git or source.url or (source.sdist and f"{PYPI}/{source.sdist}/")
-            return Origin(kept.sha256, url, source.commit or kept.commit, source.sha256)
+            return Origin(component.sha256, url, source.commit or component.commit, source.sha256)
     return origin
 
 
 def _needs(python: Interpreter, found: Distribution) -> Iterator[str]:
-    """No installer notes the extras that it was asked for, so one counts if all of it is there."""
+    """List its dependencies. No installer records extras, so one counts if fully installed."""
     yield from (name for name, _ in needs_of(python, found))
     for extra in PathDistribution(found.metadata).metadata.get_all("Provides-Extra") or ():
         names = {name for name, _ in needs_of(python, found, extra)}
@@ -228,7 +233,7 @@ def _needs(python: Interpreter, found: Distribution) -> Iterator[str]:
 
 
 def _pins(settings: Settings, record: Record) -> dict[str, Pin]:
-    """Those of the project's lock that the environment was installed from."""
+    """Return the pins of the project's lock that the environment was installed from."""
     locks = read_earlier(settings.project) if record.pins else None
     pins = {pin["name"]: pin for pin in locks.pins} if locks else {}
     return {
@@ -237,7 +242,7 @@ def _pins(settings: Settings, record: Record) -> dict[str, Pin]:
 
 
 def _archs(python: Interpreter, emit: Sink) -> Mapping[str, set[str]]:
-    """By the device code in each distribution's own files."""
+    """Find each distribution's archs from the device code in its own files."""
     archs: defaultdict[str, set[str]] = defaultdict(set)
     for site in {found.metadata.parent for found in python.distributions.values()}:
         inspection = scan(site)
@@ -263,7 +268,7 @@ def _facts(target: Environment, record: Record) -> Iterator[tuple[str, str]]:
 
 
 def noted_by_installer(installed: PathDistribution) -> Origin:
-    """From direct_url.json, which only a package that did not come from an index has."""
+    """Read the origin from direct_url.json, which packages from an index do not have."""
     try:
         noted = json.loads(installed.read_text("direct_url.json") or "{}")
         url, commit = noted.get("url", ""), noted.get("vcs_info", {}).get("commit_id")
@@ -276,7 +281,7 @@ def noted_by_installer(installed: PathDistribution) -> Origin:
 
 
 def pinned_by_lock(installed: PathDistribution, pin: Pin) -> Origin:
-    """A pin lists several files. The installed wheel is known by its tags."""
+    """Read the origin from a pin. Of its files, the installed wheel is identified by its tags."""
     if "vcs" in pin:
         return Origin(url=pin["vcs"].get("url"), commit=pin["vcs"]["commit-id"])
     texts = re.findall(r"^Tag: *(\S+-\S+-\S+)", installed.read_text("WHEEL") or "", re.MULTILINE)

@@ -34,7 +34,7 @@ _AS_ROOT = 'as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }'
 
 
 def fix_for(needs: Sequence[Need], site: Site, places: Places, *, script: bool) -> SystemFix:
-    """A `script` fetches keys with curl, where gfxsmith would do so itself."""
+    """Order the commands that meet the needs. A `script` also needs curl, to download keys."""
     sources = list(dict.fromkeys(source for need in needs for source in need.sources))
     packages = [package for need in needs for package in need.packages]
     commands: list[SystemCommand] = []
@@ -61,7 +61,7 @@ def _install(
 
 
 def _add(sources: Sequence[PackageSource], site: Site) -> Iterator[SystemCommand]:
-    """A repository that cannot be read is taken out again, or every later update would fail."""
+    """A repository that cannot be read is removed again, or every later update would fail."""
     for key in dict.fromkeys(source.key for source in sources):
         yield from key_commands(key, site)
     files = [command for source in sources for command in file_commands(source, site)]
@@ -75,22 +75,20 @@ def _add(sources: Sequence[PackageSource], site: Site) -> Iterator[SystemCommand
     )
 
 
-# Runs a remedy's commands. The caller has the user's consent.
-
-
-def apply(remedy: SystemFix, net: Net, environ: Mapping[str, str], emit: Sink) -> None:
-    assert not remedy.machine.recorded
+def apply(fix: SystemFix, net: Net, environ: Mapping[str, str], emit: Sink) -> None:
+    """Run the commands as root. The caller must have the user's consent."""
+    assert not fix.machine.recorded
     env = admin_environ(environ)
-    sudo = () if remedy.machine.is_root else ("sudo",)
+    sudo = () if fix.machine.is_root else ("sudo",)
     if sudo and not shutil.which("sudo", path=env["PATH"]):
         raise InstallError(
-            "these commands need root, and there is no sudo",
+            "these commands need root, and sudo is not installed",
             hint="have root run what gfxsmith system --script prints",
         )
     keys: dict[SigningKey, str] = {}
-    for command in remedy.commands:
+    for command in fix.commands:
         if command.key and not keys:  # all of them before the first is trusted; gpg is there now
-            wanted = (each.key for each in remedy.commands if each.key)
+            wanted = (each.key for each in fix.commands if each.key)
             keys = {key: checked_key(key, net, env) for key in wanted}
         argv = (*sudo, *command.argv)
         emit(Note(f"$ {shlex.join(argv)}"))
@@ -98,7 +96,7 @@ def apply(remedy: SystemFix, net: Net, environ: Mapping[str, str], emit: Sink) -
         if status := proc.run_attended(argv, env=env, stdin=given.encode()):
             message = f"{shlex.join(argv)} failed with status {status}"
             if command.undo and not proc.run_attended((*sudo, *command.undo), env=env):
-                message += "; the new repositories were taken out again"
+                message += "; the new repositories were removed again"
             again = "its own messages are above; it is safe to run gfxsmith again"
             raise InstallError(message, hint="; ".join(filter(None, [command.advice, again])))
 
@@ -126,10 +124,10 @@ checked_key() (
 )"""
 
 
-def shown(remedy: SystemFix, mirrored: Mirrored) -> Iterator[str]:
-    """The commands as they will be run."""
-    sudo = "" if remedy.machine.is_root else "sudo "
-    for command in remedy.commands:
+def shown(fix: SystemFix, mirrored: Mirrored) -> Iterator[str]:
+    """Format the commands as they will be run."""
+    sudo = "" if fix.machine.is_root else "sudo "
+    for command in fix.commands:
         if key := command.key:
             yield f"# KEY is {without_credentials(mirrored(key.url))},"
             yield f"# and is refused unless its fingerprint is {' or '.join(key.fingerprints)}"
@@ -138,27 +136,28 @@ def shown(remedy: SystemFix, mirrored: Mirrored) -> Iterator[str]:
             yield from _lines(command, sudo, stop="false")
 
 
-def script(remedy: SystemFix, mirrored: Mirrored) -> str:
-    lines = ["#!/bin/sh", _comment(f"From gfxsmith, for {remedy.machine.name}.")]
-    lines += [_comment(f"{need.name} ({need.status}): {need.detail}") for need in remedy.needs]
+def script(fix: SystemFix, mirrored: Mirrored) -> str:
+    """Format the commands as a shell script for an administrator."""
+    lines = ["#!/bin/sh", _comment(f"From gfxsmith, for {fix.machine.name}.")]
+    lines += [_comment(f"{need.name} ({need.status}): {need.detail}") for need in fix.needs]
     lines += ["set -eu", "", _AS_ROOT]
-    if any(command.key for command in remedy.commands):
+    if any(command.key for command in fix.commands):
         lines += ["", _CHECKED_KEY]
     # One block with no input: piped into sh, the rest would otherwise be read by apt.
     lines += ["", "{"]
-    for command in remedy.commands:
+    for command in fix.commands:
         if key := command.key:
             url = without_credentials(mirrored(key.url))
             lines.append(f"key=$(checked_key {shlex.join([url, ' '.join(key.fingerprints)])})")
             lines.append(f"printf '%s\\n' \"$key\" | as_root {shlex.join(command.argv)}")
         else:
             lines += _lines(command, "as_root ", stop="exit 5")
-    said = [
-        *(f"to fix by hand: {n}" for n in remedy.having(NeedStatus.BLOCKED)),
-        *remedy.reminders,
+    messages = [
+        *(f"to fix by hand: {n}" for n in fix.having(NeedStatus.BLOCKED)),
+        *fix.reminders,
     ]
-    said = said or ["done" if remedy.having(NeedStatus.MISSING) else "nothing to do"]
-    lines += [shlex.join(["printf", "%s\\n", text]) for text in said]
+    messages = messages or ["done" if fix.having(NeedStatus.MISSING) else "nothing to do"]
+    lines += [shlex.join(["printf", "%s\\n", text]) for text in messages]
     return "\n".join([*lines, "} </dev/null"])
 
 

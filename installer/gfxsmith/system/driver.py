@@ -18,15 +18,15 @@ from gfxsmith.system.repositories import sources_for
 
 DRIVER, DKMS = "driver", "amdgpu-dkms"
 _SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
-_BARRED_BY_FILE = re.compile(r"^\s*(blacklist amdgpu|install amdgpu \S*(false|true))\s*$", re.M)
-_BARRED_AT_BOOT = re.compile(r"(?<!\S)(nomodeset|\S*blacklist=(\S*,)?amdgpu(,\S*)?)(?!\S)")
-_WITHOUT_ROOT = "gfxsmith install rocm takes AMD's pip packages, which need no root"
+_BLACKLIST_IN_FILE = re.compile(r"^\s*(blacklist amdgpu|install amdgpu \S*(false|true))\s*$", re.M)
+_BLACKLIST_AT_BOOT = re.compile(r"(?<!\S)(nomodeset|\S*blacklist=(\S*,)?amdgpu(,\S*)?)(?!\S)")
+_WITHOUT_ROOT = "gfxsmith install rocm uses AMD's pip packages, which need no root"
 _WSL = "under WSL, ROCm also needs librocdxg, from https://github.com/ROCm/librocdxg"
 
 
 @dataclass(frozen=True, slots=True)
 class Card:
-    """An AMD GPU that the driver `serves`, or else one on the bus, `bound_to` a driver or none."""
+    """An AMD GPU: `served` by the driver, or else on the bus and `bound_to` a driver or none."""
 
     name: str
     integrated: bool
@@ -35,21 +35,23 @@ class Card:
 
 
 def driver_need(name: str, site: Site, cards: Sequence[Card]) -> Need:
-    """`name` is DRIVER for whichever suits the cards, or DKMS for AMD's own."""
+    """Plan the driver. `name` is DRIVER for whichever suits the cards, or DKMS for AMD's own."""
     machine = site.machine
     if machine.container or machine.wsl:
-        return _as_guest(name, site)
+        return _guest_need(name, site)
     served = [card for card in cards if card.served]
     idle = [card for card in cards if not card.served and card.bound_to in (None, "amdgpu")]
     # Firmware may turn an integrated GPU off beside a card, and that is no fault.
     idle = [card for card in idle if not (served and card.integrated)]
     loaded = text_at(site.root / "sys/module/amdgpu/version").strip()  # only AMD's has one
     releases = [*site.facts.drivers.items()]
-    release, module = next((each for each in releases if _suits(each[0], site)), releases[0])
+    release, module = next(
+        (each for each in releases if _supports_rocm(each[0], site)), releases[0]
+    )
     if name == DKMS and loaded and not _is_older(loaded, module):
-        if _suits(loaded, site):
+        if _supports_rocm(loaded, site):
             return Need(name, NeedStatus.PRESENT, f"AMD's amdgpu {loaded} is loaded")
-        how = f"remove {DKMS} and its repository, and reboot; or take a newer stack"
+        how = f"remove {DKMS} and its repository, and reboot; or use a newer stack"
         return Need(
             name, NeedStatus.BLOCKED, f"amdgpu {loaded} is too new for ROCm {site.rocm}; {how}"
         )
@@ -63,13 +65,15 @@ def driver_need(name: str, site: Site, cards: Sequence[Card]) -> Need:
             )
         how = f"gfxsmith system {DKMS} installs AMD's driver regardless"
         return Need(name, NeedStatus.SKIPPED, f"there is no AMD GPU on the PCI bus; {how}")
-    if not served and (bar := next(_bars(site), None)):
+    if not served and (blacklisting := next(_blacklistings(site), None)):
         return Need(
-            name, NeedStatus.BLOCKED, f"amdgpu is turned off by {bar}; remove that and reboot"
+            name,
+            NeedStatus.BLOCKED,
+            f"amdgpu is turned off by {blacklisting}; remove that and reboot",
         )
     own = name == DKMS or (site.distribution.dkms and not all(card.integrated for card in idle))
     try:
-        need = _amds(name, site, release) if own else _kernels(name, site, idle)
+        need = _dkms_need(name, site, release) if own else _inbox_need(name, site, idle)
     except Unpublished:
         return Need(name, NeedStatus.BLOCKED, _no_packages(name, site))
     built = [directory.name for directory in site.root.glob("usr/src/amdgpu-*")]
@@ -80,7 +84,7 @@ def driver_need(name: str, site: Site, cards: Sequence[Card]) -> Need:
     return replace(need, status=NeedStatus.WAITING, detail=detail, packages=(), sources=())
 
 
-def _as_guest(name: str, site: Site) -> Need:
+def _guest_need(name: str, site: Site) -> Need:
     if exists(site.root / "dev/dxg"):
         return Need(name, NeedStatus.PRESENT, "Windows drives the GPU, through /dev/dxg")
     if exists(site.root / "dev/kfd"):
@@ -93,16 +97,16 @@ def _as_guest(name: str, site: Site) -> Need:
     return Need(name, NeedStatus.SKIPPED, f"no driver is installed here, as {how}")
 
 
-def _suits(version: str, site: Site) -> bool:
+def _supports_rocm(version: str, site: Site) -> bool:
     misfits = load_drivers().misfits(Driver(version), site.rocm) if site.rocm else []
     return all(misfit.fit is not DriverFit.UNSUPPORTED for misfit in misfits)
 
 
-def _amds(name: str, site: Site, release: str) -> Need:
+def _dkms_need(name: str, site: Site, release: str) -> Need:
     row = site.distribution
     if not row.dkms:
         raise Unpublished
-    packages = (*_if_old(row.modules, site), *map(site.fill, row.dkms))
+    packages = (*_for_old_kernel(row.modules, site), *map(site.fill, row.dkms))
     note = ""
     if text_at(site.root / _SECURE_BOOT).endswith("\x01"):
         note = "Secure Boot is on: the driver loads only once mokutil has enrolled DKMS's key"
@@ -111,16 +115,19 @@ def _amds(name: str, site: Site, release: str) -> Need:
     return Need(name, NeedStatus.MISSING, detail, packages, sources, due="reboot", note=note)
 
 
-def _kernels(name: str, site: Site, idle: Sequence[Card]) -> Need:
+def _inbox_need(name: str, site: Site, idle: Sequence[Card]) -> Need:
     row = site.distribution
     if not row.inbox:
         raise Unpublished
-    packages = (*(_if_old(row.apu_kernel, site) or _if_old(row.modules, site)), *row.inbox)
+    packages = (
+        *(_for_old_kernel(row.apu_kernel, site) or _for_old_kernel(row.modules, site)),
+        *row.inbox,
+    )
     detail = f"the kernel's own amdgpu and its firmware, for {_names(idle)}"
     return Need(name, NeedStatus.MISSING, detail, packages, due="reboot")
 
 
-def _if_old(extra: ForOldKernels | None, site: Site) -> tuple[str, ...]:
+def _for_old_kernel(extra: ForOldKernels | None, site: Site) -> tuple[str, ...]:
     if extra and _is_older(site.machine.kernel, extra.before_kernel):
         return (site.fill(extra.package),)
     return ()
@@ -131,28 +138,26 @@ def _is_older(text: str, than: str) -> bool:
     return number is not None and Version(number[0]) < Version(than)
 
 
-def _bars(site: Site) -> Iterator[str]:
-    if found := _BARRED_AT_BOOT.search(text_at(site.root / "proc/cmdline")):
+def _blacklistings(site: Site) -> Iterator[str]:
+    if found := _BLACKLIST_AT_BOOT.search(text_at(site.root / "proc/cmdline")):
         yield f"{found[1]} on the kernel's command line"
     for file in sorted(site.root.glob("etc/modprobe.d/*.conf")):
-        if found := _BARRED_BY_FILE.search(text_at(file)):
+        if found := _BLACKLIST_IN_FILE.search(text_at(file)):
             yield f"'{found[1]}' in /{file.relative_to(site.root)}"
 
 
 def _no_packages(name: str, site: Site) -> str:
     if name == DKMS:
-        return f"AMD publishes no driver for {site.machine.name}; take the kernel's own"
-    return f"install a recent kernel and amdgpu's firmware the way of {site.machine.name}"
+        return f"AMD publishes no driver for {site.machine.name}; use the kernel's own"
+    return f"install a recent kernel and amdgpu's firmware as is usual on {site.machine.name}"
 
 
 def _names(cards: Sequence[Card]) -> str:
     return ", ".join(dict.fromkeys(card.name for card in cards))
 
 
-# ROCm as system packages, from whichever packaging line has the release.
-
-
 def rocm_need(release: str, archs: Sequence[str], site: Site) -> Need:
+    """Plan ROCm as system packages: the distribution's, or AMD's line that has the release."""
     row = site.distribution
     if row.rocm:
         if site.has(row.rocm):
@@ -163,7 +168,7 @@ def rocm_need(release: str, archs: Sequence[str], site: Site) -> Need:
     lines = site.facts.lines.values()
     try:
         if line := next((line for line in lines if release in SpecifierSet(line.rocm)), None):
-            return _from_amd(line, _words(line, Version(release)), archs, site)
+            return _from_amd(line, _placeholders(line, Version(release)), archs, site)
     except Unpublished:
         pass
     lack = f"no packages of ROCm {release} are known for {site.machine.name}"
@@ -181,13 +186,13 @@ def _from_amd(line: PackagingLine, words: dict[str, str], archs: Sequence[str], 
     if line.clash and site.has([line.clash]):
         if exists(site.root / prefix.lstrip("/") / "bin/hipcc"):
             return Need(ROCM, NeedStatus.PRESENT, detail)
-        clash = f"{line.clash} is installed, and no second release can stand beside it"
+        clash = f"{line.clash} is installed, and conflicts with a second release"
         return Need(ROCM, NeedStatus.BLOCKED, f"{clash}; remove it, or else {_WITHOUT_ROOT}")
     note = _WSL if site.machine.wsl else site.distribution.rocm_note
     return Need(ROCM, NeedStatus.MISSING, detail, packages, sources, note=note)
 
 
-def _words(line: PackagingLine, asked: Version) -> dict[str, str]:
+def _placeholders(line: PackagingLine, asked: Version) -> dict[str, str]:
     minor = f"{asked.major}.{asked.minor}"
     release = f"{minor}.{asked.micro}"
     if len(asked.release) < 3:

@@ -1,4 +1,4 @@
-"""The schema of system.toml, and the user's additions to it."""
+"""Types that describe a machine's operating system, and the schema and loader of system.toml."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -26,9 +26,6 @@ Fingerprint = Annotated[
 Manager = Literal["apt", "dnf", "zypper", "pacman"]
 
 
-# A machine's operating system, as far as installing on it goes.
-
-
 @dataclass(frozen=True, slots=True)
 class UserGroup:
     """A group that opens the GPU. `gid` is None if a recorded machine does not tell it.
@@ -44,11 +41,12 @@ class UserGroup:
 
 @dataclass(frozen=True, slots=True)
 class Machine:
-    """`ids` are ID and ID_LIKE of os-release, and `codename` is Ubuntu's on a derivative of it.
+    """A machine's operating system and user, as far as an install depends on them.
 
+    `ids` are ID and ID_LIKE of os-release, and `codename` is Ubuntu's on a derivative of it.
     `manager` is None on a distribution that is unknown, or whose system is a read-only image.
     `container` is a word such as "docker". `user` is the person, also under sudo, and `is_root`
-    speaks of this process. `device_gids` own the GPU's device files, which in a container need
+    is about this process. `device_gids` own the GPU's device files, which in a container need
     not be groups that it has names for. A `recorded` machine comes from --sysroot.
     """
 
@@ -111,7 +109,7 @@ class ForOldKernels(Table):
 
 
 class Distro(Table):
-    """`enable` names, by the distribution's id, a repository of its own that is off by default."""
+    """A distribution. `enable` names, by its id, a repository of its own that is off by default."""
 
     ids: Many[str]
     version: str = ""
@@ -138,7 +136,10 @@ class Key(Table):
 
 
 class Repository(Table):
-    """`prefer` is the origin that apt ranks higher. A file that matches `unless` stands for it."""
+    """A package repository.
+
+    `prefer` is the origin that apt ranks higher. A file that matches `unless` replaces it.
+    """
 
     key: str
     url: Mapping[Managers, str]
@@ -148,7 +149,10 @@ class Repository(Table):
 
 
 class PackagingLine(Table):
-    """`latest` completes a release that has no patch number. `clash` may not be installed."""
+    """A range of ROCm releases that AMD packages alike.
+
+    `latest` completes a release that has no patch number. `clash` is a conflicting package.
+    """
 
     rocm: Specifier
     repositories: Many[str]
@@ -178,6 +182,8 @@ class SystemPackage(Table):
 
 
 class Facts(Table):
+    """The contents of system.toml."""
+
     format: Literal[1] = Field(alias="schema")
     defaults: Defaults
     drivers: Mapping[VersionText, VersionText]
@@ -190,7 +196,7 @@ class Facts(Table):
 
 
 def load_facts(directories: Iterable[Path] = ()) -> Facts:
-    """A row of an earlier directory's file wins over, and is tried before, those of later ones."""
+    """Load system.toml and the user's. Earlier directories' rows override, and are tried first."""
     path = BUNDLED / SYSTEM_FILE
     data = read_toml(path)
     facts = validate_toml(Facts, data, path)

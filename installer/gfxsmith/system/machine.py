@@ -1,4 +1,4 @@
-"""Reads which system this is, whom it runs for, and whether it is somebody's guest."""
+"""Detects the distribution, the user and any container or WSL, and finds their system.toml rows."""
 
 import getpass
 import grp
@@ -28,6 +28,7 @@ _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def read_machine(facts: Facts, environ: Mapping[str, str], sysroot: Path | None) -> Machine:
+    """Describe this machine, or the one recorded under `sysroot`."""
     root = sysroot or Path("/")
     text = text_at(root / "etc/os-release") or text_at(root / "usr/lib/os-release")
     release = dict(re.findall(r"""^\s*(\w+)=["']?(.*?)["']?\s*$""", text, re.MULTILINE))
@@ -60,8 +61,8 @@ def exists(path: Path) -> bool:
 
 def _container(root: Path, environ: Mapping[str, str]) -> str | None:
     marked = (kind for name, kind in _CONTAINER_FILES.items() if exists(root / name))
-    told = text_at(root / "run/systemd/container").strip() or environ.get("container", "")
-    if kind := next(marked, told):
+    declared = text_at(root / "run/systemd/container").strip() or environ.get("container", "")
+    if kind := next(marked, declared):
         return None if kind == "wsl" else kind  # systemd counts WSL as a container
     # An image build has no marker file, but its root is an overlay in the engine's own directory.
     mounts = text_at(root / "proc/self/mountinfo").splitlines()
@@ -105,17 +106,15 @@ def _device_gids() -> tuple[int, ...]:
     return tuple(sorted({device.stat().st_gid for device in devices if exists(device)}))
 
 
-# One machine together with the facts that apply to it.
-
-
 class Unpublished(Exception):
-    """An address or a package name needs a word that this distribution does not have."""
+    """A URL or package name needs a placeholder that this distribution does not define."""
 
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """`root` holds the machine's etc/ and sys/. `rocm` is the release to be run, if known, and
-    `archs` are what it is run on.
+    """A machine, with the facts that apply to it.
+
+    `root` holds its etc/ and sys/. `rocm` is the release to be run, if known, on `archs`.
     """
 
     facts: Facts
@@ -139,6 +138,7 @@ class Site:
         return next(rows, unknown) if self.machine.manager else unknown
 
     def fill(self, text: str, **more: str) -> str:
+        """Fill in placeholders from the machine, its distribution and `more`."""
         machine = self.machine
         words = {"kernel": machine.kernel, "version": machine.version}
         words["major"] = machine.version.partition(".")[0]
@@ -146,7 +146,7 @@ class Site:
         return filled(text, words | more)
 
     def has(self, packages: Iterable[str]) -> bool:
-        """Nothing is run for a recorded machine, which therefore counts as having none."""
+        """Say whether all the packages are installed. A recorded machine counts as having none."""
         if self.machine.recorded:
             return False
         manager, env = self.manager, admin_environ(self.environ)
@@ -155,17 +155,19 @@ class Site:
 
 
 def filled(text: str, words: Mapping[str, str]) -> str:
+    """Fill in {placeholders}. Raise Unpublished if one has no value."""
     if not all(words.get(name) for name in _WORD.findall(text)):
         raise Unpublished
     return _WORD.sub(lambda match: words[match[1]], text)
 
 
 def under(manager: Manager | None, choices: Mapping[Managers, T]) -> T | None:
+    """Pick the entry for this package manager, or else that for "any"."""
     return choices.get(manager, choices.get("any")) if manager else None
 
 
 def admin_environ(environ: Mapping[str, str]) -> dict[str, str]:
-    """The system's own programs come first, and its Python (dnf's) sees no environment of ours."""
+    """Put system programs first on the PATH, and drop variables that would affect dnf's Python."""
     foreign = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
     kept = {name: value for name, value in environ.items() if name not in foreign}
     return kept | {"PATH": os.pathsep.join(filter(None, [_ADMIN_PATH, environ.get("PATH")]))}

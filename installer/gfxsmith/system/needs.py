@@ -1,4 +1,4 @@
-"""What was asked of the system, how it stands, and the commands that fix it."""
+"""What an install needs from the system, and the checks of GPU groups and prerequisites."""
 
 import os
 import shutil
@@ -22,8 +22,8 @@ class NeedStatus(StrEnum):
     PRESENT = "present"
     MISSING = "missing"  # and the commands fix it
     BLOCKED = "blocked"  # missing, and no command of ours fixes it
-    SKIPPED = "skipped"  # not this machine's to have, as a driver is not a container's
-    WAITING = "waiting"  # installed, and in effect after what is due
+    SKIPPED = "skipped"  # does not apply here, such as a driver in a container
+    WAITING = "waiting"  # installed, and in effect after a reboot or a login
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ class PackageSource:
 
 @dataclass(frozen=True, slots=True)
 class SystemCommand:
-    """Runs as root. Its input is `text`, or `key` once that has been checked.
+    """A command to run as root. Its input is `text`, or `key` once that has been checked.
 
     If it fails, `undo` is run, and `advice` is given.
     """
@@ -60,7 +60,7 @@ class SystemCommand:
 
 @dataclass(frozen=True, slots=True)
 class Need:
-    """`due` is "reboot" or "login", and `note` is worth saying whatever the status."""
+    """A requirement and its status. `due` is "reboot" or "login"; `note` is always shown."""
 
     name: str
     status: NeedStatus
@@ -82,6 +82,8 @@ class Need:
 
 @dataclass(frozen=True, slots=True)
 class SystemFix:
+    """A machine's needs, and the commands that fix the missing ones."""
+
     machine: Machine
     needs: tuple[Need, ...] = ()
     commands: tuple[SystemCommand, ...] = ()
@@ -95,7 +97,7 @@ class SystemFix:
 
     @property
     def due(self) -> str:
-        """A reboot brings a new login with it."""
+        """What must follow: "reboot", which includes a new login, "login" or ""."""
         return max((need.due for need in self.needs), key=["", "login", "reboot"].index, default="")
 
     @property
@@ -104,11 +106,11 @@ class SystemFix:
         if self.due == "reboot":
             yield "reboot to load the driver; gfxsmith detect then shows the GPU"
         elif self.due:
-            yield f"{self.machine.user} must log out and in again before the new groups count"
+            yield f"{self.machine.user} must log out and in again for the new groups to take effect"
 
     @property
     def warnings(self) -> list[str]:
-        """For a plan, which changes nothing."""
+        """The warnings to show with a plan, which changes nothing."""
         texts = [f"install would stop here: {need}" for need in self.having(NeedStatus.BLOCKED)]
         if missing := self.having(NeedStatus.MISSING):
             names = " ".join(need.name for need in missing)
@@ -119,10 +121,8 @@ class SystemFix:
         return texts + list(map(str, self.having(NeedStatus.SKIPPED, NeedStatus.WAITING)))
 
 
-# The groups that let a user open the GPU.
-
-
 def groups_need(site: Site, *, gpu_expected: bool) -> Need:
+    """Check that the user is in the groups that may open the GPU."""
     machine, user = site.machine, site.machine.user
     device = site.root / ("dev/dxg" if machine.wsl else "dev/kfd")
     if user == "root":
@@ -154,8 +154,10 @@ def groups_need(site: Site, *, gpu_expected: bool) -> Need:
 
 @dataclass(frozen=True, slots=True)
 class Places:
-    """Where to look. `includes` has the include directory of "python" and of "rocm", unless that is
-    still to be downloaded, and so will be whole.
+    """Where to look for prerequisites.
+
+    `includes` has the include directory of "python" and of "rocm", unless that is still to be
+    downloaded, and so will be complete.
     """
 
     root: Path
@@ -170,6 +172,7 @@ class Places:
 
 
 def prerequisite_need(name: str, site: Site, places: Places) -> Need:
+    """Check one prerequisite, and name the packages that install it if it is missing."""
     wanted = site.facts.prerequisites[name]
     if is_there(wanted, places):
         return Need(name, NeedStatus.PRESENT, wanted.summary)
@@ -178,7 +181,7 @@ def prerequisite_need(name: str, site: Site, places: Places) -> Need:
             how = f"load its module, or add {directory} to the PATH"
             return Need(name, NeedStatus.BLOCKED, f"{wanted.summary} is installed; {how}")
     include = places.includes.get(wanted.part_of or "")
-    if include and not _is_the_distributions(include, site, places):
+    if include and not _belongs_to_distro(include, site, places):
         other = "--python" if wanted.part_of == "python" else "--rocm, such as pip"
         how = f"add that to it, or choose another {other}"
         return Need(name, NeedStatus.BLOCKED, f"{include} has no {wanted.headers[0]}; {how}")
@@ -191,6 +194,7 @@ def prerequisite_need(name: str, site: Site, places: Places) -> Need:
 
 
 def packages_of(wanted: SystemPackage, manager: Manager | None, python: str) -> tuple[str, ...]:
+    """List the packages that provide a prerequisite. Empty if none is known."""
     words = {"python": python, "python_digits": python.replace(".", "")}
     try:
         return tuple(filled(name, words) for name in under(manager, wanted.packages) or ())
@@ -224,6 +228,6 @@ def _has_library(name: str, places: Places) -> bool:
     return f"/{name}\0" in text_at(places.root / "etc/ld.so.cache")
 
 
-def _is_the_distributions(include: Path, site: Site, places: Places) -> bool:
+def _belongs_to_distro(include: Path, site: Site, places: Places) -> bool:
     arch_rocm = site.machine.manager == "pacman" and include == Path("/opt/rocm/include")
     return arch_rocm or include.is_relative_to(places.root / "usr/include")

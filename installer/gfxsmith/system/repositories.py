@@ -1,4 +1,4 @@
-"""Package repositories: their addresses for this machine, and the files that add them."""
+"""Package repositories: their URLs for this machine, the files that add them, and their keys."""
 
 import re
 import tempfile
@@ -25,8 +25,9 @@ QUIETLY = ("--batch", "--quiet", "--no-autostart")
 
 
 def sources_for(names: Iterable[str], site: Site, **words: str) -> tuple[PackageSource, ...]:
-    """With those that the distribution needs beside them, and without any that the user has added:
-    apt refuses one address under two keys.
+    """Resolve the named repositories, and those that the distribution needs beside them.
+
+    Any that the user has added are left out: apt rejects one URL under two keys.
     """
     sources = []
     for name in (*site.distribution.repositories, *names):
@@ -46,7 +47,7 @@ def sources_for(names: Iterable[str], site: Site, **words: str) -> tuple[Package
             key=SigningKey(key_name, key.url, key.fingerprints),
             prefer=row.prefer,
         )
-        _refuse_odd_text(source, site)
+        _reject_unsafe_text(source, site)
         files = _users_files(site)
         if not any(_adds(file, source.url) or file.match(row.unless or "/") for file in files):
             sources.append(source)
@@ -58,7 +59,7 @@ def mirrored(url: str, site: Site) -> str:
 
 
 def without_credentials(url: str) -> str:
-    """Everyone on the machine can read a repository's file, and a script gets passed on."""
+    """Strip credentials: everyone can read a repository's file, and a script gets passed on."""
     return redact_query(without_login(url))
 
 
@@ -109,22 +110,22 @@ def _adds(file: Path, url: str) -> bool:
     return any(naming.search(entry) and not turned_off.search(entry) for entry in entries)
 
 
-def _refuse_odd_text(source: PackageSource, site: Site) -> None:
+def _reject_unsafe_text(source: PackageSource, site: Site) -> None:
     """A space or a line break would add a setting of its own to a file that root acts on."""
-    odd = [name for name in (source.name, source.key.name) if not _FILE_NAME.fullmatch(name)]
+    unsafe = [name for name in (source.name, source.key.name) if not _FILE_NAME.fullmatch(name)]
     texts = (source.url, source.suite, mirrored(source.key.url, site))
-    if odd := odd + [text for text in texts if not _PLAIN.fullmatch(text)]:
+    if unsafe := unsafe + [text for text in texts if not _PLAIN.fullmatch(text)]:
         raise UsageError(
-            f"{odd[0]!r} cannot be part of a package repository's file",
+            f"{unsafe[0]!r} cannot be part of a package repository's file",
             hint=f"fix it under [mirrors] or in {SYSTEM_FILE}; write a space in a URL as %20",
         )
 
 
-# Fetches a repository's key, and holds it against its fingerprint.
-
-
 def checked_key(key: SigningKey, net: Net, env: Mapping[str, str]) -> str:
-    """The key as gpg writes it out again, so that what is installed is just what was checked."""
+    """Download a signing key, and verify its fingerprint.
+
+    Return it as gpg exports it again, so that what is installed is just what was checked.
+    """
     with tempfile.TemporaryDirectory() as home:
         served, clean = Path(home, "served"), Path(home, "clean")
         served.write_bytes(net.get(key.url)[0])
@@ -133,9 +134,11 @@ def checked_key(key: SigningKey, net: Net, env: Mapping[str, str]) -> str:
         found = _PRIMARY.findall(proc.run([*gpg, *SHOW, clean], env=env, timeout_s=60).stdout)
         if found and set(found) <= set(key.fingerprints):
             return clean.read_text()
-    holds = f"has the fingerprint {' and '.join(found)}" if found else "is no key that gpg can read"
+    problem = (
+        f"has the fingerprint {' and '.join(found)}" if found else "is not a key that gpg can read"
+    )
     raise FetchError(
-        f"{net.mirrored(key.url)} {holds}, where {' or '.join(key.fingerprints)} is expected; "
+        f"{net.mirrored(key.url)} {problem}, where {' or '.join(key.fingerprints)} is expected; "
         "it was not trusted, and no repository was added",
         hint=f"check the mirror or proxy; if the publisher has announced a new key, put it under "
         f"[keys.{key.name}] in a {SYSTEM_FILE} of your own, and name its directory with --recipes",

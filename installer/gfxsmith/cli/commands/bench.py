@@ -27,7 +27,7 @@ def main(
         bool, typer.Option("--quick", help="Tiny sizes, to see that it runs.")
     ] = False,
     warmup: Annotated[
-        int, typer.Option(min=0, max=1000, metavar="N", help="Samples to throw away first.")
+        int, typer.Option(min=0, max=1000, metavar="N", help="Warm-up samples to discard.")
     ] = 5,
     repeats: Annotated[
         int, typer.Option(min=2, max=1000, metavar="N", help="Samples to keep.")
@@ -39,7 +39,7 @@ def main(
         Path | None, typer.Option(metavar="FILE", help="Fail if slower than this saved run.")
     ] = None,
     threshold: Annotated[
-        int, typer.Option(min=0, max=99, metavar="PERCENT", help="The fall that is a regression.")
+        int, typer.Option(min=0, max=99, metavar="PERCENT", help="The slowdown that fails.")
     ] = 10,
 ) -> None:
     """Time memory bandwidth, GEMM and attention on a GPU."""
@@ -78,20 +78,20 @@ def _lines(benched: "BenchResult") -> Iterator[str]:
     for row in run.results:
         figures, notes = [paint(row.status, "yellow"), ""], [row.detail]
         if row.rate:
-            figures = [f"{_figure(row.rate.median)} {row.unit}", f"{row.rate.spread:.1%}"]
+            figures = [f"{_format_rate(row.rate.median)} {row.unit}", f"{row.rate.spread:.1%}"]
             name, median = first_of_case.setdefault(row.case, (row.name, row.rate.median))
             notes = [f"backend {row.backend}"] if row.backend else []
             notes += [f"{row.rate.median / median:.2f}x {name}"] if name != row.name else []
-        against = [_against(changes.get((row.name, row.case)))] if changes else []
+        against = [_format_change(changes.get((row.name, row.case)))] if changes else []
         rows.append([row.name, row.case, *figures, *against, ", ".join(notes)])
     yield from table(rows, indent="")
 
 
-def _figure(value: float) -> str:
+def _format_rate(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _against(change: "BenchChange | None") -> str:
+def _format_change(change: "BenchChange | None") -> str:
     if change is None:
         return ""
     text = "lost" if change.ratio is None else f"{change.ratio - 1:+.1%}"

@@ -59,7 +59,7 @@ def main(
 
 
 def _for_pip(built: "BuildResult") -> list[str]:
-    """With whole versions, or pip would choose among the archs by the order of their names."""
+    """Suggest a pip command. It pins full versions, or pip would pick an arch by name order."""
     from gfxsmith.catalog.catalog import SMOKE
 
     if not (built.index and built.outcome.wheels):

@@ -26,9 +26,9 @@ _KINDS = {
     "wheels": "built wheels",
     "objects": "compiled batches of kernels",
     "sources": "downloads and git checkouts",
-    "logs": "of builds",
-    "leftovers": "of failed or running builds",
-    "packages": "uv's cache, less what environments share",
+    "logs": "build logs",
+    "leftovers": "files of failed or running builds",
+    "packages": "uv's cache, excluding files shared with environments",
     "compiled": "ccache and byte code",
     "toolchains": "compilers and ROCm; never pruned",
 }
@@ -41,12 +41,12 @@ def info(call: Call) -> None:
 
     settings = call.settings
     found = info(settings, call.output.event)
-    lines = [f"This machine: {settings.cache_dir}", *_amounts(found.local)]
+    lines = [f"This machine: {settings.cache_dir}", *_usage_lines(found.local)]
     shared = None
     if found.url:
         mode = " (read-only)" if settings.cache_read_only else ""
         lines += ["", f"Shared: {found.url}{mode}"]
-        lines += ["  It cannot be read."] if found.shared is None else _amounts(found.shared)
+        lines += ["  It cannot be read."] if found.shared is None else _usage_lines(found.shared)
         shared = {"url": found.url, "read_only": settings.cache_read_only}
         shared |= {"reachable": found.shared is not None, "kinds": _json(found.shared or {})}
     if found.wheels:
@@ -68,13 +68,13 @@ def key(call: Call) -> None:
 def push(
     call: Call,
     names: Names = None,
-    force: Annotated[bool, typer.Option("--force", help="Also send what is there.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite existing entries.")] = False,
 ) -> None:
     """Copy wheels and objects to the shared cache."""
     from gfxsmith.operations.cache import push
 
     moved = push(call.settings, names or (), again=force, emit=call.output.event)
-    _show(call, moved, "Sent", "to")
+    _show(call, moved, "Pushed", "to")
 
 
 @command(*CACHE, "recipes")
@@ -82,21 +82,23 @@ def pull(call: Call, names: Names = None) -> None:
     """Copy wheels and objects from the shared cache."""
     from gfxsmith.operations.cache import pull
 
-    _show(call, pull(call.settings, names or (), call.output.event), "Took", "from")
+    _show(call, pull(call.settings, names or (), call.output.event), "Pulled", "from")
 
 
 @command(*CACHE)
 def prune(
     call: Call,
     older_than: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Unused for so long, such as 30d.")
+        str | None, typer.Option(metavar="DURATION", help="Unused for this long, such as 30d.")
     ] = None,
     max_size: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="The least used, down to a size such as 20G.")
+        str | None, typer.Option(metavar="SIZE", help="Shrink to a size such as 20G, oldest first.")
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="All, and uv's cache too.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Everything, and uv's cache.")] = False,
     shared: Annotated[bool, typer.Option("--shared", help="In the shared cache.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List it, and delete nothing.")
+    ] = False,
 ) -> None:
     """Delete cached files, by age or size."""
     from gfxsmith.cache.prune import PruneRule
@@ -104,27 +106,28 @@ def prune(
 
     if not (older_than or max_size or everything):
         raise UsageError(
-            "say what to delete", hint="give --older-than 30d, --max-size 20G or --all"
+            "cache prune needs to be told what to delete",
+            hint="give --older-than 30d, --max-size 20G or --all",
         )
-    age_s = _read("--older-than", older_than, duration_s)
-    rule = PruneRule(age_s, _read("--max-size", max_size, size_bytes), everything, dry_run)
+    age_s = _parse_limit("--older-than", older_than, duration_s)
+    rule = PruneRule(age_s, _parse_limit("--max-size", max_size, size_bytes), everything, dry_run)
     settings, emit = call.settings, call.output.event
     if shared and not (dry_run or settings.yes):
         count = len(prune(settings, replace(rule, dry_run=True), shared=True, emit=emit).removed)
         what = f"{_count(count, 'entry', 'entries')} of {redact(settings.cache or '')}"
         if count and not call.output.confirm(f"Delete {what}, for all who share it?"):
-            raise UsageError(f"{what} would go, for all who share it", hint="add --yes")
+            raise UsageError(f"{what} would be deleted, for all who share it", hint="add --yes")
     pruned = prune(settings, rule, shared=shared, emit=emit)
     removed, freed = amounts(pruned.removed), sum(entry.size_bytes for entry in pruned.removed)
     done = f"{'Would free' if dry_run else 'Freed'} {_size(freed)}:"
-    lines = [done, *_amounts(removed)] if removed else ["Nothing was deleted."]
+    lines = [done, *_usage_lines(removed)] if removed else ["Nothing was deleted."]
     if pruned.spared:
-        lines += [f"Spared {_count(len(pruned.spared), 'entry', 'entries')} in use right now."]
+        lines += [f"Kept {_count(len(pruned.spared), 'entry', 'entries')} in use right now."]
     document = {"removed": _json(removed), "freed_bytes": freed, "left_bytes": pruned.left_bytes}
     call.output.result(document | {"spared": len(pruned.spared), "dry_run": dry_run}, lines)
 
 
-def _read(flag: str, text: str | None, reader: Callable[[str], Value]) -> Value | None:
+def _parse_limit(flag: str, text: str | None, reader: Callable[[str], Value]) -> Value | None:
     if text and text.strip().replace(".", "").isdecimal():  # 30 days must not become 30 seconds
         raise UsageError(f"{flag} {text} has no unit", hint="write it as 30d, 12h, 20G or 500M")
     try:
@@ -139,7 +142,7 @@ def _show(call: Call, moved: "CacheTransfer", verb: str, direction: str) -> None
     call.output.result(asdict(moved), lines)
 
 
-def _amounts(amounts: Mapping[str, "CacheUsage"]) -> Iterator[str]:
+def _usage_lines(amounts: Mapping[str, "CacheUsage"]) -> Iterator[str]:
     rows = [
         (kind, f"{each.entries:>5}", f"{_size(each.size_bytes):>7}", meaning)
         for kind, meaning in _KINDS.items()

@@ -21,9 +21,9 @@ File = Annotated[
     Path | None, typer.Argument(metavar="[FILE]", help="Where --report writes. Default: print it.")
 ]
 Fix = Annotated[bool, typer.Option("--fix", help="Show the safe repairs, ask, and apply them.")]
-Undo = Annotated[bool, typer.Option("--undo", help="Take back the last --fix of a venv or conda.")]
+Undo = Annotated[bool, typer.Option("--undo", help="Undo the last --fix in a venv or conda env.")]
 Report = Annotated[
-    bool, typer.Option("--report", help="Sum up for a bug report, without names or tokens.")
+    bool, typer.Option("--report", help="Write a bug report, without names or tokens.")
 ]
 
 
@@ -36,9 +36,9 @@ def main(
 
     if file and not report:
         hint = "name an environment with --into, or a report's file after --report"
-        raise UsageError(f"doctor does not know what to do with {file}", hint=hint)
+        raise UsageError(f"unexpected argument {file}", hint=hint)
     if fix + undo + report > 1:
-        raise UsageError("--fix, --undo and --report do not go together", hint="give one of them")
+        raise UsageError("--fix, --undo and --report cannot be combined", hint="give one of them")
     if undo:
         _undo(call)
         return

@@ -15,7 +15,7 @@ def main(
     call: Call,
     shell: Annotated[
         Literal["sh", "bash", "zsh", "fish"] | None,
-        typer.Option(case_sensitive=False, help="Whose syntax to print. Default: that of $SHELL."),
+        typer.Option(case_sensitive=False, help="The shell syntax to print. Default: $SHELL."),
     ] = None,
     startup: Annotated[
         Literal["add", "remove"] | None,
@@ -35,7 +35,7 @@ def main(
 
     syntax = shell or Path(call.settings.environ.get("SHELL", "sh")).name
     if startup:
-        return _edit(call, syntax, adding=startup == "add")
+        return _edit_startup(call, syntax, adding=startup == "add")
     active = activate(call.settings, call.output.event)
     document = {"environment": active.target.path, "variables": active.variables}
     return call.output.result(
@@ -43,7 +43,7 @@ def main(
     )
 
 
-def _edit(call: Call, shell: str, *, adding: bool) -> None:
+def _edit_startup(call: Call, shell: str, *, adding: bool) -> None:
     from gfxsmith.operations.activate import add_to_startup, remove_from_startup
 
     if adding:
@@ -51,7 +51,7 @@ def _edit(call: Call, shell: str, *, adding: bool) -> None:
         lines = [
             f"{edit.file} {'now has' if edit.changed else 'already has'} this line:",
             f"  {edit.line}",
-            f"It holds from the next shell on. Undo: gfxsmith env --shell {shell} --startup remove",
+            f"It takes effect in new shells. Undo: gfxsmith env --shell {shell} --startup remove",
         ]
     else:
         edit = remove_from_startup(call.settings, shell)

@@ -21,7 +21,7 @@ def main(
         ),
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Change the components in a file that is there.")
+        bool, typer.Option("--force", help="Change the components in an existing file.")
     ] = False,
 ) -> None:
     """Write a gfxsmith.toml for this directory."""
@@ -43,7 +43,7 @@ def main(
     written = init.write_manifest(names, offers, settings, change=force)
     lines = [
         wrapped(f"Wrote {path}, with {', '.join(written)}."),
-        "See what that takes with gfxsmith plan, and get it with gfxsmith install.",
+        "Preview the install with gfxsmith plan, and run it with gfxsmith install.",
     ]
     output.result({"file": path, "components": written}, lines)
 

@@ -1,4 +1,4 @@
-"""The `inspect` command."""
+"""gfxsmith inspect"""
 
 from collections.abc import Iterator
 from pathlib import Path

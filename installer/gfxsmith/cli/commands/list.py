@@ -52,7 +52,7 @@ def _lines(known: "Catalog") -> Iterator[str]:
     used = levels_of(variant for recipe in recipes for variant in recipe.variants)
     legend = [LEVELS[level] for level in used]
     if any(len(levels_of(recipe.variants)) > 1 for recipe in recipes):
-        legend.append(("*", "its best variant; gfxsmith show NAME tells of each"))
+        legend.append(("*", "its best variant; gfxsmith show NAME lists each"))
     yield from [paint("How far each was tried", bold=True), *table(legend), ""]
     yield paint("Stacks", bold=True) + ", in the order that they are tried"
     yield from table(
@@ -60,7 +60,7 @@ def _lines(known: "Catalog") -> Iterator[str]:
             (
                 name,
                 f"torch {stack.version_of('torch') or '-'}",
-                "brings its compiler" if stack.toolchain else "builds need a system ROCm",
+                "includes a compiler" if stack.toolchain else "builds need a system ROCm",
             )
             for name, stack in known.stacks.items()
         ]

@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 def main(
     call: Call,
     build: Annotated[
-        bool, typer.Option("--build", help="Build the wheels too, and pin their bytes.")
+        bool, typer.Option("--build", help="Build the wheels too, and pin their hashes.")
     ] = False,
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; fail (3) if the locks are stale.")
     ] = False,
     upgrade: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Move this package or component to its newest."),
+        typer.Option(metavar="NAME", help="Upgrade this package or component."),
     ] = None,
     upgrade_all: Annotated[
-        bool, typer.Option("--upgrade-all", help="Move everything, the stack included.")
+        bool, typer.Option("--upgrade-all", help="Upgrade everything, including the stack.")
     ] = False,
 ) -> None:
     """Pin every version, file and commit, for install --locked."""

@@ -67,12 +67,12 @@ def check(
     for fault in checked.faults:
         lines += [str(fault), *([wrapped(fault.hint, lead="    ")] if fault.hint else [])]
     count = len(checked.files)
-    sound = f"{count} files are sound" if count != 1 else f"{checked.files[0]} is sound"
+    valid = f"{count} files are valid" if count != 1 else f"{checked.files[0]} is valid"
     document = {"files": checked.files, "errors": list(map(asdict, checked.faults))}
-    call.output.result(document, lines or [paint(sound, "green")])
-    if wrong := len(checked.faults):
+    call.output.result(document, lines or [paint(valid, "green")])
+    if errors := len(checked.faults):
         raise UsageError(
-            f"{wrong} fault{'s' * (wrong > 1)} found", hint="docs/recipes.md explains every key"
+            f"{errors} error{'s' * (errors > 1)} found", hint="docs/recipes.md explains every key"
         )
 
 

@@ -15,14 +15,14 @@ def main(
     call: Call,
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[COMPONENT]...", help="Default: all of the --env that is named."),
+        typer.Argument(metavar="[COMPONENT]...", help="Default: the whole environment, if named."),
     ] = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Delete the whole environment, after asking.")
     ] = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Take components away, or a whole environment."""
+    """Remove components, or a whole environment."""
     if names and everything:
         raise UsageError("--all removes every component", hint="leave out either it or the names")
     if names:
@@ -37,7 +37,7 @@ def main(
 
 
 def _is_named_by_flag(call: Call) -> bool:
-    """A variable names it for every command, and does not say that all of it is to go."""
+    """A variable names the environment for every command, so it is no request to delete it."""
     settings = call.settings
     by_variable = any(settings.environ.get(name) for name in ("GFXSMITH_ENV", "GFXSMITH_INTO"))
     return bool(settings.env_was_named or settings.into) and not by_variable

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def main(
     call: Call,
     to: Annotated[
-        int | None, typer.Option(metavar="N", help="This kept generation, also a later one.")
+        int | None, typer.Option(metavar="N", help="Switch to this generation, older or newer.")
     ] = None,
 ) -> None:
     """Go back to the environment as it was before the last install."""

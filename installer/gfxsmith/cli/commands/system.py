@@ -38,65 +38,65 @@ def main(call: Call, what: What = None, script: Script = False) -> None:
     from gfxsmith.system.needs import NeedStatus
 
     settings, output = call.settings, call.output
-    remedy = plan_system(settings, what or (), output.event, for_script=script)
-    document = remedy_json(remedy)
+    fix = plan_system(settings, what or (), output.event, for_script=script)
+    document = _fix_json(fix)
     if script:
-        text = as_script(remedy, settings)
+        text = as_script(fix, settings)
         output.result(document | {"script": text + "\n"}, [text], verbatim=True)
-    elif remedy.machine.recorded and remedy.commands:
+    elif fix.machine.recorded and fix.commands:
         caveat = "Nothing is run under --sysroot, and what is not recorded counts as missing."
-        lines = ["", caveat, "", *as_text(remedy, settings)]
-        output.result(document, [*_lines(remedy), *lines, *_closing(remedy)])
-    elif remedy.commands:
-        output.result(document, [*_lines(remedy), ""])
-        run_with_consent(remedy, settings, output.event, output.confirm)
-        done, remedy = remedy, plan_system(settings, what or ())
-        changed = {"ran": True, "needs": remedy_json(remedy)["needs"]}
-        output.result(changed, ["", *_lines(remedy), *_closing(done)])
-        if remedy.lacking:
+        lines = ["", caveat, "", *as_text(fix, settings)]
+        output.result(document, [*_lines(fix), *lines, *_reminder_lines(fix)])
+    elif fix.commands:
+        output.result(document, [*_lines(fix), ""])
+        run_with_consent(fix, settings, output.event, output.confirm)
+        done, fix = fix, plan_system(settings, what or ())
+        changed = {"ran": True, "needs": _fix_json(fix)["needs"]}
+        output.result(changed, ["", *_lines(fix), *_reminder_lines(done)])
+        if fix.lacking:
             raise InstallError(
-                f"the commands ran, and this machine still lacks {remedy.lacking}",
+                f"the commands ran, and this machine still lacks {fix.lacking}",
                 hint="check that the PATH has /usr/bin, and see the messages above",
             )
     else:
-        output.result(document, [*_lines(remedy), "", "Nothing to run.", *_closing(remedy)])
-    for need in remedy.having(NeedStatus.SKIPPED) if script else ():
+        output.result(document, [*_lines(fix), "", "Nothing to run.", *_reminder_lines(fix)])
+    for need in fix.having(NeedStatus.SKIPPED) if script else ():
         output.event(WarningEvent(str(need)))
-    if blocked := remedy.having(NeedStatus.BLOCKED):
+    if blocked := fix.having(NeedStatus.BLOCKED):
         raise ResolveError(
             "\n".join(map(str, blocked)), hint="fix that by hand, and run gfxsmith system again"
         )
 
 
-def remedy_json(remedy: "SystemFix") -> dict[str, Any]:
-    machine = remedy.machine
+def _fix_json(fix: "SystemFix") -> dict[str, Any]:
+    machine = fix.machine
     keys = ("name", "manager", "kernel", "container", "wsl", "user", "recorded")
     shown = ("name", "status", "detail", "packages", "needed_by")
     return {
         "machine": {key: getattr(machine, key) for key in keys},
-        "needs": [{key: getattr(need, key) for key in shown} for need in remedy.needs],
+        "needs": [{key: getattr(need, key) for key in shown} for need in fix.needs],
         "commands": [
             {"argv": each.argv, "input": each.text or None}
             | ({"key": {"name": k.name, "fingerprints": k.fingerprints}} if (k := each.key) else {})
-            for each in remedy.commands
+            for each in fix.commands
         ],
         "ran": False,
-        "due": remedy.due or None,
-        "notes": list(remedy.reminders),
+        "due": fix.due or None,
+        "notes": list(fix.reminders),
     }
 
 
-def _lines(remedy: "SystemFix") -> Iterator[str]:
-    machine = remedy.machine
+def _lines(fix: "SystemFix") -> Iterator[str]:
+    machine = fix.machine
     marks = [machine.manager, machine.container and f"{machine.container} container"]
     traits = ", ".join(filter(None, [*marks, "WSL" if machine.wsl else None]))
     yield paint(machine.name, bold=True) + (f" ({traits})" if traits else "")
     yield from table(
-        [(n.name, paint(n.status, _COLOURS.get(n.status)), n.detail) for n in remedy.needs]
+        [(n.name, paint(n.status, _COLOURS.get(n.status)), n.detail) for n in fix.needs]
     )
 
 
-def _closing(remedy: "SystemFix") -> Iterator[str]:
-    if reminders := list(remedy.reminders):
+def _reminder_lines(fix: "SystemFix") -> Iterator[str]:
+    if reminders := list(fix.reminders):
         yield ""
         yield from (wrapped(text, lead=paint("next:", "cyan") + " ") for text in reminders)

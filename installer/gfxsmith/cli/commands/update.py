@@ -34,7 +34,7 @@ def main(
     ] = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Show what is newer, and with consent move to it."""
+    """Show the available updates, ask, and install them."""
     from gfxsmith.operations.update import update
 
     output = call.output
@@ -61,9 +61,7 @@ def main(
         document = plan_json(outcome.planned) | report_json(outcome.report) | {"updated": passed}
         output.result(document, ["", *report_lines(outcome.report), "", end])
         if passed and (call.settings.project / "gfxsmith.lock").exists():
-            output.event(
-                Note("The locks are as they were: gfxsmith lock --upgrade-all moves them.")
-            )
+            output.event(Note("The locks are unchanged: gfxsmith lock --upgrade-all updates them."))
 
     show_even_on_failure(
         lambda: update(names or (), call.settings, agree, output.event, output.confirm), show
