@@ -1,4 +1,4 @@
-"""All that can be installed."""
+"""The catalog: every recipe, stack and arch that gfxsmith knows, and lookups by name."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -47,23 +47,25 @@ class ComponentSpec:
 
 
 class Recipes(Mapping[str, Recipe]):
-    """By name, in order. Names are free, but each value costs a millisecond or two to read."""
+    """Recipes by name, sorted. Listing names is free; reading a recipe takes 1 or 2 ms."""
 
     @abstractmethod
     def named(self, spelling: str) -> Recipe | None:
-        """The one with this name, or else with this alias."""
+        """Return the recipe with this name, or else with this alias."""
 
     @abstractmethod
     def mentioning(self, word: str) -> Iterator[Recipe]:
-        """At least those that have this key or value, without reading all of the others."""
+        """Yield at least the recipes that have this key or value, without reading all others."""
 
     @abstractmethod
     def replacing(self, recipes: Mapping[str, Recipe]) -> "Recipes":
-        """The same, with these in place of those of their names."""
+        """Return a copy in which these recipes replace those of the same names."""
 
 
 @dataclass(frozen=True, slots=True)
 class Catalog:
+    """The recipes, stacks and archs that can be installed, shipped or the user's own."""
+
     recipes: Recipes
     stacks: Mapping[str, Stack]
     archs: ArchTable
@@ -81,7 +83,7 @@ class Catalog:
         )
 
     def conflicts_of(self, recipe: Recipe) -> dict[str, str]:
-        """The reason for each component that it cannot be beside, whichever of the two says so."""
+        """Map each component that conflicts with this one to the reason, whichever declares it."""
         found = {
             other.name: reason
             for other in self.recipes.mentioning("conflicts")
@@ -109,14 +111,17 @@ class Catalog:
         )
 
     def wanted(self, text: str) -> ComponentSpec:
-        """An alias that ends in a variant's name, such as flash-attention-ck, asks for it."""
+        """Parse a component argument, such as `flash-attention[ck]>=2.8`.
+
+        An alias that ends in a variant's name, such as flash-attention-ck, selects that variant.
+        """
         form = "write NAME, NAME[VARIANT] or NAME>=VERSION, with one word for each component"
         try:
             requirement = Requirement(text.strip())
         except InvalidRequirement as error:
             raise UsageError(f"{text!r} does not name a component", hint=form) from error
         if requirement.url or requirement.marker or len(requirement.extras) > 1:
-            raise UsageError(f"{text!r} has more than one variant and a version", hint=form)
+            raise UsageError(f"{text!r} may have only a name, one variant and a version", hint=form)
         recipe = self.recipe(requirement.name)
         names = recipe.variant_names
         implied = (v for v in names if key_name(requirement.name) == f"{recipe.name}-{v}")
@@ -132,17 +137,14 @@ class Catalog:
         return ComponentSpec(recipe.name, variant, str(requirement.specifier))
 
 
-# What the catalog tells users of a recipe as a whole.
-
-
 def levels_of(variants: Iterable["Variant"]) -> list[str]:
-    """The furthest first."""
+    """List the levels to which these variants have been tried, highest first."""
     found = {variant.tried for variant in variants}
     return [level for level in reversed(LEVELS) if level in found]
 
 
 def is_profile(recipe: "Recipe") -> bool:
-    """It is only a choice of other components, with no files or checks of its own."""
+    """Tell whether a recipe only selects other components, with no files or checks of its own."""
     return all(
         not (v.has_files or v.checks.ops or v.checks.imports) and len(v.needs + v.wants) > 1
         for v in recipe.variants

@@ -1,4 +1,4 @@
-"""A recipe.toml as it is written, which may be wrong in many places at once."""
+"""An unvalidated recipe.toml: its merged variants, the line of each key, and its JSON Schema."""
 
 import re
 import tomllib
@@ -22,7 +22,7 @@ _WHOLE = ("Rewrite", "Cost")
 
 @dataclass(frozen=True, slots=True)
 class Draft:
-    """One variant: its `own` table over the `top` level. `place` is the key of the former."""
+    """One unvalidated variant: its `own` table, at the key `place`, over the `top` level."""
 
     top: dict[str, Any]
     own: dict[str, Any]
@@ -33,7 +33,7 @@ class Draft:
         return _merged(self.top, self.own)
 
     def placed(self, problem: Problem) -> Problem:
-        """With its key in the file, where `problem` has one in the merged table."""
+        """Translate a problem's key in the merged table to its key in the file."""
         own, top = _depth(self.own, problem.key), _depth(self.top, problem.key)
         lacking = problem.what == "Field required"
         key = problem.key if lacking else problem.key[: max(own, top)]
@@ -41,16 +41,18 @@ class Draft:
         return replace(problem, key=self.place + key if own >= top else key, what=what)
 
     def texts(self, dotted: str) -> Iterator[tuple[Key, str]]:
-        """The strings at a key, through lists. `*` is any key, and `?` the keys themselves."""
+        """Yield the strings at a key, through lists. `*` is any key, `?` the keys themselves."""
         return _texts(self.merged, dotted.split("."), ())
 
     def strangers(self, dotted: str, kind: str, known: Collection[str]) -> Iterator[Problem]:
+        """Yield a problem for each name at a key that is not among the `known` ones."""
         for key, text in self.texts(dotted):
             if (name := text.strip().lower()) not in known:
                 yield no_such(key, kind, name, known)
 
 
 def no_such(key: Key, kind: str, name: str, known: Collection[str]) -> Problem:
+    """Describe an unknown name, with a hint at the known ones."""
     few = 0 < len(known) <= _LISTED_AT_MOST
     otherwise = f"choose from {', '.join(sorted(known))}" if few else "remove it"
     hint = did_you_mean(name, known, otherwise=otherwise)
@@ -68,7 +70,7 @@ def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 
 def _depth(value: Any, key: Key) -> int:
-    """How many of a key's parts are written."""
+    """Count how many of a key's parts are present."""
     for depth, part in enumerate(key):
         if isinstance(value, dict):
             value = next((v for k, v in value.items() if key_name(k) == key_name(str(part))), None)
@@ -94,11 +96,14 @@ def _texts(value: Any, parts: list[str], above: Key) -> Iterator[tuple[Key, str]
         yield above, value
 
 
-# The line of each key in a TOML text, which tomllib does not tell.
+# The line of each key in a TOML text, which tomllib does not report.
 
 
 class Lines:
-    """Of a valid text. A key that is not written has the line of the nearest table that is."""
+    """The line number of each key in a valid TOML text.
+
+    A key that is absent gets the line of the nearest table that is present.
+    """
 
     def __init__(self, text: str) -> None:
         self._lines: dict[Key, int] = {(): 1}
@@ -181,7 +186,10 @@ class _ForToml(GenerateJsonSchema):
 
 
 def recipe_schema() -> dict[str, Any]:
-    """Keys and types. What depends on the merging of variants is left to `recipe check`."""
+    """Return the JSON Schema of recipe.toml, which checks keys and types.
+
+    What depends on the merging of variants is left to `recipe check`.
+    """
     heading, variant = (m.model_json_schema(schema_generator=_ForToml) for m in (Heading, Variant))
     tables = variant.pop("$defs")
     for name, table in tables.items():

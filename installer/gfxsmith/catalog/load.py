@@ -1,4 +1,4 @@
-"""Gathers the shipped recipes and stacks, and the user's own."""
+"""Loads and validates recipes and stacks, both the shipped ones and the user's own."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -38,6 +38,8 @@ HEADING_KEYS = {field.alias or name for name, field in Heading.model_fields.item
 
 
 class StacksFile(Table):
+    """The schema of stacks.toml."""
+
     format: Literal[1] = Field(default=1, alias="schema")
     stacks: Mapping[Name, Stack] = Field(default_factory=dict)
     publishers: tuple[Publisher, ...] = ()
@@ -47,7 +49,10 @@ class StacksFile(Table):
 def load_catalog(
     directories: Sequence[Path] = (), stacks: Mapping[str, Stack] | None = None
 ) -> Catalog:
-    """Earlier directories win over later ones and the shipped. The user's stacks are tried first."""
+    """Load the recipes and stacks in these directories, and the shipped ones.
+
+    Earlier directories override later ones and the shipped. The user's stacks are tried first.
+    """
     archs = load_archs()
     own: dict[str, Recipe] = {}
     for path in (
@@ -71,6 +76,7 @@ def load_catalog(
 
 
 def recipe_folders(directory: Path) -> Iterator[Path]:
+    """List the recipe directories at or directly below `directory`."""
     files = [*directory.glob(RECIPE_FILE), *sorted(directory.glob(f"*/{RECIPE_FILE}"))]
     if not files and not any((directory / name).is_file() for name in (STACKS_FILE, "system.toml")):
         raise UsageError(
@@ -80,11 +86,11 @@ def recipe_folders(directory: Path) -> Iterator[Path]:
     return (path.parent for path in files)
 
 
-# Recipes that are read when they are first wanted, so that a plan costs what it uses.
-
-
 class LazyRecipes(Recipes):
-    """The user's `own` are read already. A `shipped` one has the name of its directory."""
+    """Recipes that are read on first use, so that a plan pays only for those that it needs.
+
+    The user's `own` are read already. A `shipped` one has the name of its directory.
+    """
 
     def __init__(
         self, own: Mapping[str, Recipe], shipped: Mapping[str, Path], archs: ArchTable
@@ -125,7 +131,7 @@ class LazyRecipes(Recipes):
         return LazyRecipes(own | dict(recipes), self._shipped, self._archs)
 
     def _without_aliases(self, recipe: Recipe) -> Recipe:
-        """So that all who read `needs`, `wants` and `conflicts` can compare names."""
+        """Replace aliases in `needs`, `wants` and `conflicts`, so that names can be compared."""
 
         def name_of(spelling: str) -> str:
             found = None if spelling in self else self.named(spelling)
@@ -147,12 +153,12 @@ class LazyRecipes(Recipes):
         return {name: key_name(read_text(path)) for name, path in files.items()}
 
 
-# Reads one recipe directory.
+# Reading one recipe directory.
 
 
 @dataclass(frozen=True, slots=True)
 class RecipeReading:
-    """All that could be made of a recipe's file. There is a `recipe` if its keys and types hold."""
+    """The result of parsing a recipe. `recipe` is set if its keys and types are valid."""
 
     drafts: tuple[Draft, ...]
     recipe: Recipe | None
@@ -161,7 +167,7 @@ class RecipeReading:
 
 @dataclass(frozen=True, slots=True, order=True)
 class RecipeError:
-    """A problem, and where it stands."""
+    """A problem in a recipe, with its file and line."""
 
     file: Path
     line: int
@@ -176,7 +182,10 @@ class RecipeError:
 def read_recipe(
     directory: Path, archs: ArchTable, *, bundled: bool = False, lacks_source: bool = False
 ) -> Recipe:
-    """A recipe that a lock carries `lacks_source`, which only a build would miss."""
+    """Read a recipe directory, or raise a UsageError that lists its problems.
+
+    A recipe embedded in a lock `lacks_source`, which only a build would miss.
+    """
     reading = examine(directory, archs, bundled=bundled)
     if reading.recipe and (lacks_source or not reading.problems):
         return reading.recipe
@@ -186,7 +195,7 @@ def read_recipe(
 
 
 def examine(directory: Path, archs: ArchTable, *, bundled: bool = False) -> RecipeReading:
-    """Goes on past each problem. Only a file that is not TOML is an error."""
+    """Parse a recipe and collect all its problems. Only a file that is not TOML raises."""
     top = read_toml(directory / RECIPE_FILE)
     head = Draft({key: top.pop(key) for key in list(top) if key_name(key) in HEADING_KEYS}, {})
     problems: list[Problem] = []
@@ -207,15 +216,22 @@ def examine(directory: Path, archs: ArchTable, *, bundled: bool = False) -> Reci
         try:
             variants.append(Variant.model_validate(draft.merged))
         except ValidationError as error:
-            problems += (draft.placed(_of_heading(p)) for p in problems_of(Variant, error))
-        problems += map(draft.placed, (*_names(draft, archs), *_files(draft, directory)))
-    is_whole = heading and len(variants) == len(drafts)
-    recipe = Recipe(heading, tuple(variants), directory, bundled) if heading and is_whole else None
+            problems += (draft.placed(_with_heading_hint(p)) for p in problems_of(Variant, error))
+        problems += map(
+            draft.placed, (*_unknown_names(draft, archs), *_missing_files(draft, directory))
+        )
+    is_complete = heading and len(variants) == len(drafts)
+    recipe = (
+        Recipe(heading, tuple(variants), directory, bundled) if heading and is_complete else None
+    )
     return RecipeReading(tuple(drafts), recipe, tuple(problems))
 
 
 def located(path: Path, problems: Iterable[Problem]) -> list[RecipeError]:
-    """In the file's order. What variants share is told once, and so is each wrong value."""
+    """Give each problem its line, and sort them in the file's order.
+
+    A problem that variants share is reported once, and so is each wrong value.
+    """
     from gfxsmith.catalog.draft import Lines
 
     lines = Lines(read_text(path))
@@ -229,7 +245,7 @@ def located(path: Path, problems: Iterable[Problem]) -> list[RecipeError]:
 
 
 def build_inputs(recipe: Recipe, variant: Variant) -> dict[str, object]:
-    """All that the recipe puts into a wheel. Its checks, help and estimates stay out."""
+    """Return all in a recipe that affects its wheel, but not its checks, help or estimates."""
     source = Path(variant.source.path) if variant.source and variant.source.path else None
     script = variant.checks.script or ""
     left_out = {RECIPE_FILE, "" if source and Path(script).is_relative_to(source) else script}
@@ -246,8 +262,8 @@ def build_inputs(recipe: Recipe, variant: Variant) -> dict[str, object]:
     }
 
 
-def _of_heading(problem: Problem) -> Problem:
-    """A misspelt key of the heading is met among the variant's, which cannot suggest it."""
+def _with_heading_hint(problem: Problem) -> Problem:
+    """Fix the hint for a misspelt heading key, which is reported among the variant's keys."""
     if len(problem.key) != 1 or problem.what != "unknown key" or " belongs " in problem.hint:
         return problem
     if problem.key[0] in HEADING_KEYS:
@@ -257,7 +273,7 @@ def _of_heading(problem: Problem) -> Problem:
     return Problem(problem.key, problem.what, hint)
 
 
-def _names(draft: Draft, archs: ArchTable) -> Iterator[Problem]:
+def _unknown_names(draft: Draft, archs: ArchTable) -> Iterator[Problem]:
     for when in ("when", "build.rewrite.when"):
         yield from draft.strangers(f"{when}.family", "family", archs.families)
         yield from draft.strangers(f"{when}.features", "feature", FEATURE_NAMES)
@@ -267,7 +283,7 @@ def _names(draft: Draft, archs: ArchTable) -> Iterator[Problem]:
         yield from (no_such(key, "option", name, options) for name in used if name not in options)
 
 
-def _files(draft: Draft, directory: Path) -> Iterator[Problem]:
+def _missing_files(draft: Draft, directory: Path) -> Iterator[Problem]:
     for dotted in ("build.hook", "source.path", "source.patches"):
         for key, name in draft.texts(dotted):
             path = directory / name

@@ -1,4 +1,7 @@
-"""The schema of recipe.toml. Unknown keys are errors: an ignored condition picks a wrong build."""
+"""The schema of recipe.toml, and the placeholders in its variables.
+
+Unknown keys are errors, because an ignored condition would select the wrong build.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -32,9 +35,6 @@ Need = Literal["head-dims", "dtypes", "training", "window", "softcap", "alibi", 
 _PLACEHOLDERS = ("python", "source", "data")
 
 
-# The `[app]` table of a recipe: a program that is started, not imported.
-
-
 def _template(text: str) -> str:
     for name in PLACEHOLDER.findall(text):
         if name not in _PLACEHOLDERS:
@@ -55,10 +55,13 @@ class BuildStep(Table):
 
 
 class App(Table):
-    """`command` gets the user's arguments, and the commands `beside` it run for as long as it does.
+    """The `[app]` table: a program that is started, not imported.
 
-    They start in `cwd`, or else where the user is. `data` names the directories of {data}; each starts
-    as a copy of the source's directory of that name. `leave_out` has paths that are not installed.
+    `command` gets the user's arguments, and the commands `beside` it run for as long as it does.
+
+    They start in `cwd`, or else where the user is. `data` names the directories of {data}; each
+    starts as a copy of the source's directory of that name. `leave_out` has paths that are not
+    installed.
     """
 
     command: Command
@@ -71,7 +74,10 @@ class App(Table):
 
 
 class When(Table):
-    """What must hold for every target arch. `arch` and `family` mean any of, `features` all of."""
+    """The conditions that must hold for every target arch.
+
+    `arch` and `family` match any of their items; `features` requires all of them.
+    """
 
     arch: Many[Name] = ()
     family: Many[Name] = ()
@@ -82,9 +88,10 @@ class When(Table):
 
 
 class Source(Table):
-    """One of `sdist` or `url` (with `sha256`), `git` (with `commit` or `ref`) or `path`.
+    """The `[source]` table: where a component's source comes from.
 
-    `copies` maps a file of the source to the one that is to take its place.
+    It is one of `sdist` or `url` (with `sha256`), `git` (with `commit` or `ref`) or `path`.
+    `copies` maps a file of the source to the one that replaces it.
     """
 
     sdist: Name | None = None
@@ -114,7 +121,7 @@ class Source(Table):
 
 
 class Rewrite(Table):
-    """Replace text in one source file, where `when` holds. Text that is not there is an error."""
+    """A text replacement in one source file, made where `when` holds. Absent text is an error."""
 
     file: str
     old: str
@@ -123,7 +130,10 @@ class Rewrite(Table):
 
 
 class Build(Table):
-    """`compiler` is "hip" for a full ROCm, or "clang" for any clang that emits gfx code."""
+    """The `[build]` table: how the source is built.
+
+    `compiler` is "hip" for a full ROCm, or "clang" for any clang that emits gfx code.
+    """
 
     requires: Many[RequirementText] = ()
     env: Mapping[Variable, Template] = Field(default_factory=dict)
@@ -136,10 +146,11 @@ class Build(Table):
 
 
 class Run(Table):
-    """`requires_from` names files of the source that list further requirements. Of those, and of
-    its own metadata's, the ones in `ignore` are not followed.
+    """The `[run]` table: what the component needs once it is installed.
 
-    `compiler` and `system` are what it needs when it runs, or compiles on first use.
+    `requires_from` names files of the source that list further requirements. Of those, and of its
+    own metadata's, the ones in `ignore` are not installed. `compiler` and `system` are what it
+    needs when it runs, or compiles on first use.
     """
 
     requires: Many[RequirementText] = ()
@@ -152,11 +163,12 @@ class Run(Table):
 
 
 class Validate(Table):
-    """`code` has patterns for the installed files that must hold code for every arch.
+    """The `[validate]` table: how an installed component is checked.
 
-    `script` is a file of the recipe that runs `ops` in the environment, and gets `params`.
-    `found_by` has patterns for the files by which an installation that gfxsmith did not make is
-    known to be this component; with an empty list, such a one is never checked.
+    `code` has patterns for the installed files that must hold code for every arch. `script` is a
+    file of the recipe that runs `ops` in the environment, and gets `params`. `found_by` has
+    patterns for the files that identify an installation that gfxsmith did not make; with an empty
+    list, such an installation is never checked.
     """
 
     imports: Many[str] = ()
@@ -168,7 +180,7 @@ class Validate(Table):
 
 
 class Option(Table):
-    """A value of the default's type. With a `label`, any other value shows in the version."""
+    """A build option, of its default's type. With a `label`, other values show in the version."""
 
     default: OptionValue
     help: str = ""
@@ -255,7 +267,7 @@ class Variant(Table):
     @field_validator("tried", mode="before")
     @classmethod
     def _planned_was_resolved(cls, word: object) -> object:
-        """Format 1 also has "resolved", which in a check means something else."""
+        """Accept format 1's "resolved" for "planned". In a check it means something else."""
         return "planned" if isinstance(word, str) and key_name(word) == "resolved" else word
 
     @field_validator("options", mode="before")
@@ -266,7 +278,7 @@ class Variant(Table):
         return {k: v if isinstance(v, dict) else {"default": v} for k, v in options.items()}
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_consistent(self) -> Self:
         origins = sum(map(bool, (self.source, self.package, self.from_stack)))
         stands_for_others = self.needs or self.wants or self.run.system or self.run.requires
         if origins > 1 or not (origins or stands_for_others):
@@ -295,6 +307,8 @@ class Heading(Table):
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
+    """A validated recipe: its heading, its variants and its directory."""
+
     heading: Heading
     variants: tuple[Variant, ...]
     folder: Path
@@ -309,11 +323,8 @@ class Recipe:
         return tuple(dict.fromkeys(variant.name for variant in self.variants if variant.name))
 
 
-# Fills the placeholders in a recipe's variables.
-
-
 def option_text(value: OptionValue) -> str:
-    """As --set takes it."""
+    """Format an option's value as --set takes it."""
     if isinstance(value, tuple):
         return ",".join(map(str, value))
     return str(value).lower() if isinstance(value, bool) else str(value)
@@ -329,6 +340,7 @@ def fill(
     rocm: str = "",
     clang: str = "",
 ) -> dict[str, str]:
+    """Expand the placeholders in a recipe's variables."""
     values = {"archs": ";".join(archs), "archs_comma": ",".join(archs)}
     values |= {"label": label, "jobs": str(jobs), "rocm": rocm, "clang": clang}
     values |= {f"options.{name}": option_text(value) for name, value in options.items()}

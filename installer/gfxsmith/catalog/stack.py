@@ -1,4 +1,4 @@
-"""A set of ROCm, torch and their companions that is known to work together."""
+"""Stacks (ROCm, torch and companions that work together), their tarballs and publishers."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -36,7 +36,9 @@ class Tarball:
 
 
 class Stack(Table):
-    """`packages` has a requirement for each recipe that is `from-stack`, by the recipe's name.
+    """A set of ROCm, torch and their companions that is known to work together.
+
+    `packages` has a requirement for each recipe that is `from-stack`, by the recipe's name.
 
     `owns` has patterns for further names that may come from `index` alone, and `pins` fixes the
     versions of such packages should something need them. `bundled` names the recipes that come
@@ -86,10 +88,11 @@ class Stack(Table):
 
     @property
     def local(self) -> bool:
-        """It is in no catalog, and stands for a ROCm on the machine or in a tarball."""
+        """Whether it stands for a ROCm on this machine or in a tarball, and is in no catalog."""
         return self.name.startswith(LOCAL)
 
     def tarball_for(self, archs: Iterable[ArchInfo]) -> Tarball | None:
+        """Return the tarball for these archs: their family's if they share one, else multiarch."""
         if not self.tarball:
             return None
         families = {arch.tarball for arch in archs}
@@ -99,24 +102,25 @@ class Stack(Table):
         )
 
     def takes(self, tarball: Tarball) -> bool:
-        """False if the tarball is known to be of another release."""
+        """Tell whether a tarball may fit: false only if it is known to be another release."""
         if tarball.hip:
             return release_of(tarball.hip) == self.hip_release
         return not tarball.rocm or release_of(tarball.rocm) == release_of(self.rocm)
 
     def requirement_of(self, recipe: str) -> str | None:
-        """Return what it has for a recipe. One of `pins` or `owns` counts by its name."""
+        """Return the stack's requirement for a recipe. Those in `pins` and `owns` match by name."""
         others = (text for text in (*self.pins, *self._owned_outright) if _name(text) == recipe)
         return self.packages.get(recipe) or next(others, None)
 
     @property
     def for_toolchain(self) -> "Stack":
+        """The stack from which the toolchain is installed."""
         if not self.toolchain_index:
             return self
         return Stack(rocm=self.rocm, index=self.toolchain_index, owns=("rocm*",))
 
     def version_of(self, recipe: str) -> str | None:
-        """The exact version that the stack pins for a recipe, if it pins one."""
+        """Return the exact version that the stack pins for a recipe, if it pins one."""
         if not (text := self.requirement_of(recipe)):
             return None
         clauses = for_archs(text, ["any"]).specifier
@@ -141,6 +145,7 @@ class Stack(Table):
         return [name for name in self.owns if name.replace("-", "").isalnum()]
 
     def is_owner_of(self, distribution: str) -> bool:
+        """Tell whether a distribution must come from the stack's index."""
         name = canonicalize_name(distribution)
         return name in self.listed or any(fnmatchcase(name, key_name(p)) for p in self.owns)
 
@@ -165,6 +170,7 @@ def rocm_tag(version: Version) -> str | None:
 
 
 def for_archs(text: str, archs: Sequence[str]) -> Requirement:
+    """Parse a requirement, with {devices} expanded to one extra for each arch."""
     return Requirement(text.replace(DEVICES, ",".join(f"device-{arch}" for arch in archs)))
 
 

@@ -1,1 +1,1 @@
-"""Inspects an environment, and changes it wholly or not at all."""
+"""Inspects environments, and changes them atomically."""

@@ -1,4 +1,4 @@
-"""The variables under which an environment runs."""
+"""Activation: an environment's variables, and the line in a shell's start-up file."""
 
 import os
 import re
@@ -28,7 +28,7 @@ def activation(
     mask: Mapping[str, str],
     environ: Mapping[str, str],
 ) -> dict[str, str]:
-    """What to set. A variable that the user has set is left alone."""
+    """Return the variables that activation sets. One that the user has set is left alone."""
     others = [
         part for part in environ.get("PATH", os.defpath).split(os.pathsep) if part != str(scripts)
     ]
@@ -40,7 +40,7 @@ def activation(
 
 
 def hiding_mask(detection: Detection, archs: Sequence[str]) -> dict[str, str]:
-    """Hides an integrated GPU that was left out, which programs would else take for device 0."""
+    """Return the variable that hides an unused integrated GPU, which would else be device 0."""
     gpus = [gpu for gpu in detection.gpus if gpu.hip_index is not None]
     in_use = [gpu for gpu in detection.in_use if gpu in gpus]
     shown = [gpu for gpu in in_use if not gpu.integrated or gpu.runs_as in archs]
@@ -50,13 +50,16 @@ def hiding_mask(detection: Detection, archs: Sequence[str]) -> dict[str, str]:
 
 
 def variables_pth(variables: Mapping[str, str]) -> str:
-    """Sets the recipes' variables when Python starts, so that they hold without activation."""
+    """Return a .pth file that sets the recipes' variables at start-up, without activation."""
     lines = (f"import os; os.environ.setdefault({k!a}, {v!a})\n" for k, v in variables.items())
     return "".join(lines)
 
 
 def shell_lines(changes: Mapping[str, str], shell: str) -> Iterator[str]:
-    """A name cannot be quoted, so one that no shell can hold is left to the .pth file."""
+    """Yield the shell commands that export these variables.
+
+    A name cannot be quoted, so one that is not valid in a shell is left to the .pth file.
+    """
     for name, value in changes.items():
         if not (name.isascii() and name.isidentifier()):
             continue
@@ -81,10 +84,10 @@ def startup_file(shell: str, environ: Mapping[str, str]) -> Path:
 
 
 def evaluating(argv: Sequence[str], shell: str) -> str:
-    """The line that runs what `argv` prints. It does nothing once the program is gone."""
+    """Return the shell line that evaluates what `argv` prints, if the program still exists."""
     if any("\n" in word for word in argv):
         raise UsageError(
-            "a path with a line break in it cannot stand in a start-up file", hint="rename it"
+            "cannot write a path with a line break to a shell start-up file", hint="rename it"
         )
     words = [quoted(word, shell) for word in argv]
     command = f"{' '.join(words)} 2>/dev/null"
@@ -100,12 +103,13 @@ def quoted(word: str, shell: str) -> str:
 
 
 def line_in(path: Path) -> str | None:
+    """Return gfxsmith's line in a start-up file, if it has one."""
     found = _OURS.search(_read(path))
     return os.fsdecode(found[1]) if found else None
 
 
 def put_line(path: Path, line: str | None) -> bool:
-    """Add or replace the line, or with None take it away. Returns whether the file changed."""
+    """Add or replace gfxsmith's line, or with None remove it. Return whether the file changed."""
     before = _read(path)
     ours = os.fsencode(line or "") + _MARK
     found = list(_OURS.finditer(before))
@@ -141,7 +145,7 @@ def _read(path: Path) -> bytes:
 def _write(path: Path, data: bytes) -> None:
     if old := path.stat() if path.exists() else None:
         path.open("ab").close()  # a rename would succeed where its owner has made it read-only
-        if old.st_nlink > 1:  # and would part it from its other names
+        if old.st_nlink > 1:  # and would break its hard links
             path.write_bytes(data)
             return
     with publishing(path) as pending:

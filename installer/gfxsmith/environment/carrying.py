@@ -127,7 +127,7 @@ def catch_up(old: Path, new: Path, before: Snapshot | None, *, deleting: bool) -
         before = {name: mark for name, mark in now.items() if name not in mine}
     if now == before:
         return now
-    foreign = {path.name for path in users_directories(old)}
+    user_dirs = {path.name for path in users_directories(old)}
     replaced = _files_of_replaced_packages(old, new, before)
     for name in sorted(before.keys() - now.keys(), reverse=True) if deleting else ():
         target = _counterpart(name, new)
@@ -135,7 +135,7 @@ def catch_up(old: Path, new: Path, before: Snapshot | None, *, deleting: bool) -
             with suppress(OSError):
                 (os.unlink if before[name] else os.rmdir)(target)
     for name, mark in now.items():
-        if mark == before.get(name) or name in replaced or name.partition("/")[0] in foreign:
+        if mark == before.get(name) or name in replaced or name.partition("/")[0] in user_dirs:
             continue
         target = _counterpart(name, new)
         if _OURS.fullmatch(name) or (there := _mark(target)) == mark:
@@ -150,12 +150,16 @@ def catch_up(old: Path, new: Path, before: Snapshot | None, *, deleting: bool) -
 
 
 def note_carried(directory: Path, files: Snapshot) -> None:
-    """A full disk must not stop a rollback. Without the note, all is compared again."""
+    """Record the snapshot that was last carried over from a generation.
+
+    A full disk must not stop a rollback, so errors are ignored; all is then compared again.
+    """
     with suppress(OSError), publishing(directory / CARRIED) as pending:
         pending.write_text(json.dumps(files))
 
 
 def last_carried(directory: Path) -> Snapshot | None:
+    """Return the snapshot that `note_carried` recorded, if it can be read."""
     with suppress(OSError, ValueError, TypeError):
         return dict(json.loads((directory / CARRIED).read_bytes()))
     return None
@@ -164,14 +168,14 @@ def last_carried(directory: Path) -> Snapshot | None:
 def users_files(directory: Path, files: Snapshot) -> list[str]:
     """Name the files and empty directories of a generation that nobody else owns."""
     owned = {name for info in _infos(directory) for name in files_of(info, directory)}
-    foreign = {path.name for path in users_directories(directory)}
+    user_dirs = {path.name for path in users_directories(directory)}
     parents = {name.rpartition("/")[0] for name in files}
     return [
         name
         for name in files
         if not (name in owned or name in parents or name in STANDARD)
         and not (_OURS.fullmatch(name) or _ACTIVATION.fullmatch(name) or re.fullmatch(_SITE, name))
-        and name.partition("/")[0] not in foreign
+        and name.partition("/")[0] not in user_dirs
     ]
 
 
@@ -190,7 +194,7 @@ def users_directories(directory: Path) -> list[Path]:
 
 
 def files_of(info: Path, directory: Path) -> list[str]:
-    """List what a package's RECORD and metadata have, by their paths from `folder`."""
+    """List the files in a package's RECORD and metadata, by their paths from `directory`."""
     site = info.parent.relative_to(directory)
     listed = [row[0] for row in csv.reader(text_at(info / "RECORD").splitlines()) if row]
     listed += [str(path.relative_to(info.parent)) for path in info.rglob("*") if path.is_file()]
@@ -278,7 +282,7 @@ def _make(source: Path, target: Path, mark: str, share: bool) -> None:
 
 
 def _counterpart(name: str, new: Path) -> Path:
-    """A file of one Python's site-packages belongs in the other's."""
+    """Return a file's path in `new`, whose site-packages may be another Python's."""
     match = re.match(_SITE, name)
     if not match or (new / match[0]).is_dir():
         return new / name
@@ -291,7 +295,7 @@ def _infos(directory: Path) -> list[Path]:
 
 
 def _files_of_replaced_packages(old: Path, new: Path, before: Snapshot) -> set[str]:
-    """An edit to a version that `new` no longer has would damage the one that it has."""
+    """List the files of versions that `new` no longer has, whose edits would damage it."""
     gone = (info for info in _infos(old) if str(info.relative_to(old)) in before)
     return {
         name

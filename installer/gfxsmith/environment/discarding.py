@@ -10,12 +10,12 @@ from gfxsmith.base.filelocks import locked
 from gfxsmith.base.files import remove
 from gfxsmith.environment import carrying, managed, torch_guard
 
-_SIGNS = (".gitignore", managed.MARKER)
+_MARKER_FILES = (".gitignore", managed.MARKER)
 _SAVED = "saved"
 
 
 def others_in(root: Path) -> list[Path]:
-    """What would stay: the models and outputs of applications, checkouts, settings and the like."""
+    """List what a deletion would keep: applications' models and outputs, checkouts, settings."""
     found = [p for p in root.iterdir() if not (_is_ours(p) or _is_empty_data(p))]
     for directory in managed.numbered(root) if (root / "generations").is_dir() else ():
         found += carrying.users_directories(directory)
@@ -25,7 +25,10 @@ def others_in(root: Path) -> list[Path]:
 
 
 def discard_environment(root: Path, emit: Sink, deadline: float | None) -> None:
-    """While anything is left, so is the marker, and the directory can be installed into again."""
+    """Delete a managed environment, and keep the user's files.
+
+    While anything is left, so is the marker, and the directory can be installed into again.
+    """
     generations = root / "generations"
     with locked(managed.claim(root), str(root), emit, deadline):
         if any(map(managed.is_in_use, managed.kept(root))):
@@ -46,13 +49,13 @@ def discard_environment(root: Path, emit: Sink, deadline: float | None) -> None:
                 *carrying.users_directories(directory)
             }:
                 raise InstallError(
-                    f"{directory} could not be deleted whole",
+                    f"{directory} could not be deleted completely",
                     hint="check who owns the files in it, and run the command again",
                 )
     with suppress(OSError):  # it is not empty, or is a link or a mount point
         generations.rmdir()
         if not others_in(root):
-            for name in _SIGNS:
+            for name in _MARKER_FILES:
                 (root / name).unlink()
             root.rmdir()
 
@@ -69,7 +72,7 @@ def _free_name(root: Path) -> Path:
 
 
 def _is_ours(path: Path) -> bool:
-    named = path.name in (*_SIGNS, "current", "generations")
+    named = path.name in (*_MARKER_FILES, "current", "generations")
     return named or _is_link(path) or path.name.startswith(".pending-")
 
 

@@ -1,4 +1,4 @@
-"""The environment that a command is about."""
+"""Managed and external environments behind one interface, and the components they record."""
 
 import re
 import shlex
@@ -54,13 +54,13 @@ class Environment(ABC):
 
     @abstractmethod
     def locked(self, emit: Sink, deadline: float | None) -> AbstractContextManager[None]:
-        """Become its only writer, and finish or undo what an earlier command left."""
+        """Take the write lock, and finish or undo what an interrupted command left."""
 
     @abstractmethod
     def transaction(
         self, uv: Uv, emit: Sink, change: ChangeOptions
     ) -> AbstractContextManager[Transaction]:
-        """Start a change, which is kept only if the block ends well. The caller holds the lock."""
+        """Start a change, which is kept only if the block succeeds. The caller holds the lock."""
 
     @property
     def python(self) -> Interpreter:
@@ -73,7 +73,7 @@ class Environment(ABC):
 
     @property
     def flag(self) -> str:
-        """How a command names it."""
+        """The command-line flag that selects this environment."""
         return f"--{'env' if self.managed else 'into'} {shlex.quote(str(self.path))}"
 
     @property
@@ -82,7 +82,7 @@ class Environment(ABC):
         return self.record.ours if self.record else {}
 
     def variables(self, detection: Detection, *, pinned: bool = True) -> dict[str, str]:
-        """What activation sets. `pinned` names the generation itself, which may not be current."""
+        """Return what activation sets. With `pinned`, paths name this very generation."""
         prefix, scripts = self.python.prefix, self.python.scripts
         if self.managed and not pinned:
             prefix, scripts = self.path, self.path / "bin"
@@ -94,7 +94,7 @@ class Environment(ABC):
 
 @dataclass(frozen=True, slots=True)
 class ManagedEnvironment(Environment):
-    """One that gfxsmith made. A change is a new generation."""
+    """An environment that gfxsmith made. Each change is a new generation."""
 
     managed: ClassVar[bool] = True
 
@@ -117,7 +117,7 @@ class ManagedEnvironment(Environment):
 
 @dataclass(frozen=True, slots=True)
 class ExternalEnvironment(Environment):
-    """The user's own, as --into names it. A change is previewed, and made under a journal."""
+    """The user's own environment (--into). A change is previewed, then made under a journal."""
 
     managed: ClassVar[bool] = False
 
@@ -135,7 +135,10 @@ class ExternalEnvironment(Environment):
 
 @dataclass(frozen=True, slots=True)
 class InstalledComponent:
-    """`variant` is None where the recipe is gone. `needs` and `wants` name other holdings."""
+    """A component that an environment records.
+
+    `variant` is None where the recipe is gone. `needs` and `wants` name other installed components.
+    """
 
     name: str
     kept: Installed
@@ -152,11 +155,16 @@ class InstalledComponent:
         return f"{self.name}[{self.kept.variant}]" if self.kept.variant else self.name
 
 
-def installed_components(target: Environment, catalog: Catalog) -> dict[str, InstalledComponent]:
-    """In the order of installation. An older record leaves the needs to today's recipe."""
-    recorded = target.record.components if target.record else {}
+def installed_components(
+    environment: Environment, catalog: Catalog
+) -> dict[str, InstalledComponent]:
+    """Return the recorded components, in the order of installation.
 
-    def held(spellings: tuple[str, ...]) -> tuple[str, ...]:
+    Where an older record lacks `needs`, they come from today's recipe.
+    """
+    recorded = environment.record.components if environment.record else {}
+
+    def installed(spellings: tuple[str, ...]) -> tuple[str, ...]:
         names = (r.name if (r := catalog.recipes.named(s)) else s for s in spellings)
         return tuple(name for name in names if name in recorded)
 
@@ -165,14 +173,14 @@ def installed_components(target: Environment, catalog: Catalog) -> dict[str, Ins
         variant = _variant(name, kept, catalog)
         source = variant if kept.needs is None else kept
         needs, wants = (source.needs or (), source.wants) if source else ((), ())
-        found[name] = InstalledComponent(name, kept, variant, held(needs), held(wants))
+        found[name] = InstalledComponent(name, kept, variant, installed(needs), installed(wants))
     return found
 
 
-def installed_name(text: str, target: Environment, catalog: Catalog) -> str:
-    """The recorded component that a user means, even one whose recipe is gone."""
-    python, word = target.python, bare_name(text)
-    recorded = target.record.components if target.record else {}
+def installed_name(text: str, environment: Environment, catalog: Catalog) -> str:
+    """Return the name of the recorded component that a user means, even if its recipe is gone."""
+    python, word = environment.python, bare_name(text)
+    recorded = environment.record.components if environment.record else {}
     name = recipe.name if (recipe := catalog.recipes.named(word)) else word
     if found := next((each for each in recorded if key_name(each) == key_name(name)), None):
         return found
@@ -180,18 +188,18 @@ def installed_name(text: str, target: Environment, catalog: Catalog) -> str:
     if python.find([word]):
         hint = f"{word} is an ordinary package there, which pip can change"
     raise UsageError(
-        f"gfxsmith has not installed {text!r} as a component in {target.path}", hint=hint
+        f"gfxsmith has not installed {text!r} as a component in {environment.path}", hint=hint
     )
 
 
 def bare_name(text: str) -> str:
-    """Without a variant or a version."""
+    """Strip the variant and the version from a component argument."""
     return re.split(r"[\[<>=!~]", text)[0].strip()
 
 
-def listed_packages(target: Environment) -> list[str]:
-    """The user's own that gfxsmith installed for them, as `packages` asked."""
-    return list(map(name_of, target.record.packages)) if target.record else []
+def listed_packages(environment: Environment) -> list[str]:
+    """Name the user's packages that gfxsmith installed because `packages` listed them."""
+    return list(map(name_of, environment.record.packages)) if environment.record else []
 
 
 def _variant(name: str, kept: Installed, catalog: Catalog) -> Variant | None:

@@ -29,7 +29,7 @@ _LOCK = ".gfxsmith-lock"
 def locked_environment(
     python: Interpreter, emit: Sink, deadline: float | None = None
 ) -> Iterator[None]:
-    """Be the environment's one writer, and find it whole.
+    """Take the environment's write lock, and undo any interrupted install.
 
     The lock is in the environment, where every user and machine that can change it will look.
     """
@@ -51,7 +51,7 @@ def locked_environment(
 
 
 def has_open_journal(prefix: Path) -> bool:
-    """Whether an install is changing it, or was killed while it did."""
+    """Tell whether an install is changing the environment, or was killed while it did."""
     return Journal(prefix / _JOURNAL).is_open
 
 
@@ -77,38 +77,38 @@ def recover(prefix: Path, emit: Sink) -> None:
         raise InstallError(message, hint=by_hand) from error
     if names:
         raise InstallError(
-            f"an install into {prefix} was cut short, and undoing it would damage what "
+            f"an install into {prefix} was interrupted, and undoing it would damage what "
             f"another tool has installed since: {', '.join(names)}",
             hint=by_hand,
         )
     if journal.is_open:
-        emit(WarningEvent(f"an install into {prefix} was cut short; its changes are being undone"))
+        emit(WarningEvent(f"an install into {prefix} was interrupted; undoing its changes"))
     journal.undo()
 
 
 @contextmanager
 def journalled(
-    target: Interpreter, uv: Uv, *, while_in_use: bool = False, keep_at: Path | None = None
+    python: Interpreter, uv: Uv, *, while_in_use: bool = False, keep_at: Path | None = None
 ) -> Iterator[Preview]:
-    """Yield a preview, and make its changes in the environment if the block ends well.
+    """Yield a preview, and make its changes in the environment if the block succeeds.
 
     Unless `while_in_use`, no file is taken from a running program. With `keep_at` the journal is
     kept there, for `undo`.
     """
-    settings = (target.prefix / "pip.conf", target.scripts / "activate")
-    journal, before = _new_journal(target), packages_digest(target, settings)
+    settings = (python.prefix / "pip.conf", python.scripts / "activate")
+    journal, before = _new_journal(python), packages_digest(python, settings)
     try:
-        yield (preview := Preview(target, uv, journal.scratch))
+        yield (preview := Preview(python, uv, journal.scratch))
         for staged in preview.added.values():
             if staged.parent == preview.python.parent and relocating.interpreter_of(staged):
-                relocating.repoint_script(staged, target.executable)
+                relocating.repoint_script(staged, python.executable)
         if not while_in_use:
-            _refuse_while_in_use(target, preview)
-        if packages_digest(target, settings) != before:
-            raise ConcurrentChange(target.prefix)
-        with journal.guarding(target.purelib):
+            _refuse_while_in_use(python, preview)
+        if packages_digest(python, settings) != before:
+            raise ConcurrentChange(python.prefix)
+        with journal.guarding(python.purelib):
             journal.make_way(sorted(preview.deleted))
-            remove_empty_parents(preview.deleted, target.purelib)
+            remove_empty_parents(preview.deleted, python.purelib)
             journal.put(preview.added)
             if keep_at:
                 remove(journal.scratch)
@@ -119,11 +119,11 @@ def journalled(
         journal.undo()
 
 
-def undo(target: Interpreter, kept: Path) -> None:
+def undo(python: Interpreter, kept: Path) -> None:
     """Undo the changes of a journal that was kept. If this is killed, the next Python finishes."""
-    journal = Journal(target.prefix / _JOURNAL)
+    journal = Journal(python.prefix / _JOURNAL)
     kept.rename(journal.folder)
-    with journal.guarding(target.purelib):
+    with journal.guarding(python.purelib):
         journal.undo()
 
 
@@ -134,19 +134,19 @@ def packages_digest(python: Interpreter, more: Iterable[Path] = ()) -> str:
     return json_digest(sorted((path.name, path.lstat().st_mtime_ns) for path in listed))
 
 
-def _new_journal(target: Interpreter) -> Journal:
-    journal = Journal(target.prefix / _JOURNAL)
+def _new_journal(python: Interpreter) -> Journal:
+    journal = Journal(python.prefix / _JOURNAL)
     try:
         journal.folder.mkdir()
     except OSError as error:
         raise InstallError(
-            f"cannot write to {target.prefix}: {error.strerror}",
+            f"cannot write to {python.prefix}: {error.strerror}",
             hint="make a venv with --system-site-packages from that Python, and install into it",
         ) from error
     return journal
 
 
-def _refuse_while_in_use(target: Interpreter, preview: Preview) -> None:
+def _refuse_while_in_use(python: Interpreter, preview: Preview) -> None:
     """A program that went on to import from another version would mix the two."""
     lost = (
         path
@@ -154,7 +154,7 @@ def _refuse_while_in_use(target: Interpreter, preview: Preview) -> None:
         if path.suffix not in (".pyc", ".pth") and ".dist-info/" not in str(path)
         if not (path in preview.added and filecmp.cmp(path, preview.added[path], shallow=False))
     )
-    if preview.deleted and (pids := _programs_of(target)) and (example := next(lost, None)):
+    if preview.deleted and (pids := _programs_of(python)) and (example := next(lost, None)):
         verb = "replace" if example in preview.added else "delete"
         raise InstallError(
             f"this would {verb} {example} while process {', '.join(map(str, pids))} runs there",
@@ -162,7 +162,7 @@ def _refuse_while_in_use(target: Interpreter, preview: Preview) -> None:
         )
 
 
-def _programs_of(target: Interpreter) -> list[int]:
+def _programs_of(python: Interpreter) -> list[int]:
     """Find the running Pythons of this environment, less gfxsmith and its callers."""
     import psutil
 
@@ -176,6 +176,6 @@ def _programs_of(target: Interpreter) -> list[int]:
                     continue
                 if "/" not in word:
                     word = shutil.which(word, path=process.environ().get("PATH")) or "/"
-                if Path(process.cwd(), word).parent.resolve() == target.executable.parent.resolve():
+                if Path(process.cwd(), word).parent.resolve() == python.executable.parent.resolve():
                     found.append(process.pid)
     return found

@@ -23,7 +23,7 @@ from gfxsmith.environment.transaction import ConcurrentChange, Venv
 from gfxsmith.packages.uv import Uv
 
 # Nothing is ever deleted from a directory that lacks this file. Its name has the layout's version.
-# It holds its own path and inode, by which a move and a copy are told.
+# It holds its own path and inode, by which a move and a copy are detected.
 MARKER = ".gfxsmith-environment-1"
 KEPT_GENERATIONS = 3
 # A lock may not reach between machines, so on a shared file system a generation lasts this long.
@@ -44,19 +44,21 @@ def is_managed(path: Path) -> bool:
 
 
 def root_of(prefix: Path) -> Path | None:
-    """The managed environment that a venv is, or is a generation of."""
+    """Return the managed environment that a venv is, or is a generation of."""
     root = prefix.parent if prefix.name == "current" else prefix
     root = prefix.parent.parent if prefix.parent.name == "generations" else root
     return next(filter(is_managed, (prefix, root)), None)
 
 
 def current(root: Path) -> Path | None:
+    """Return the directory of the current generation, if there is one."""
     link = root / "current"
-    is_sound = link.is_symlink() and re.fullmatch(r"generations/\d+", str(link.readlink()))
-    return root / link.readlink() if is_sound and link.is_dir() else None
+    is_valid = link.is_symlink() and re.fullmatch(r"generations/\d+", str(link.readlink()))
+    return root / link.readlink() if is_valid and link.is_dir() else None
 
 
 def check_is_free(root: Path) -> None:
+    """Raise a UsageError unless `root` is new, empty or an intact managed environment."""
     is_empty = not root.exists() or (root.is_dir() and not any(root.iterdir()))
     if not (is_empty or is_managed(root)):
         raise UsageError(
@@ -86,11 +88,12 @@ def claim(root: Path) -> Path:
 
 def is_trusted(root: Path) -> bool:
     """Tell whether the user has run this very environment. One that came with a clone never was."""
-    return not _is_a_copy(root) and bool(_stamp(root).get("trusted"))
+    return not _is_a_copy(root) and bool(_read_marker(root).get("trusted"))
 
 
 def needs_repair(root: Path, *, trusting: bool) -> bool:
-    was = Path(str(_stamp(root).get("path")))
+    """Tell whether `repair` has work to do, as after a move or a copy."""
+    was = Path(str(_read_marker(root).get("path")))
     is_in_place = not _is_a_copy(root) and was.is_dir() and was.samefile(root)
     return not is_in_place or (trusting and not is_trusted(root))
 
@@ -99,19 +102,19 @@ def repair(root: Path, *, trusting: bool) -> None:
     """Make every generation name the environment by the path that it has now.
 
     That is needed after a move or a copy, and for format 1, whose scripts name their generation.
-    It runs nothing of the environment's, and can be cut short and run again. The caller holds the
+    It runs nothing of the environment's, and can be interrupted and run again. The caller holds the
     lock, and is `trusting` if it is about to run the environment's Python.
     """
     if not needs_repair(root, trusting=trusting):
         return
-    was, trusted = _stamp(root).get("path"), trusting or is_trusted(root)
+    was, trusted = _read_marker(root).get("path"), trusting or is_trusted(root)
     for directory in kept(root):
         places = [*(directory / name for name in _LINKS), *directory.glob("lib/*/site-packages")]
         if not (trusted or all(path.resolve().is_relative_to(root.resolve()) for path in places)):
             return
         _repair(directory, root, Path(str(was)) if was else None)
     if now := current(root):
-        _link_up(now, root)
+        _add_links(now, root)
     with (root / MARKER).open("r+") as stream:  # in place, as the inode must stay
         inode = os.fstat(stream.fileno()).st_ino
         stream.write(json.dumps({"path": str(root), "inode": inode, "trusted": trusted}))
@@ -119,7 +122,7 @@ def repair(root: Path, *, trusting: bool) -> None:
 
 
 def kept(root: Path) -> list[Path]:
-    """The generations that have been in use and are still whole, oldest first."""
+    """List the generations that have been current and are still complete, oldest first."""
     if not (now := current(root)):
         return []
     whole = (directory for directory in numbered(root) if not (directory / _PRUNED).exists())
@@ -128,6 +131,7 @@ def kept(root: Path) -> list[Path]:
 
 
 def numbered(root: Path) -> list[Path]:
+    """List every generation's directory, complete or not, oldest first."""
     directories = (root / "generations").iterdir()
     real = (
         directory
@@ -181,12 +185,12 @@ def switch(root: Path, directory: Path) -> None:
         (directory / torch_guard.PINS).touch()
     if (left := current(root)) and left != directory:
         carrying.note_carried(left, carrying.snapshot(left))
-    _point_at(directory, root)
+    _make_current(directory, root)
     (directory / _ROLLED_BACK).unlink(missing_ok=True)
 
 
 def delete(directory: Path) -> None:
-    """Delete a generation, but for the user's directories at its top."""
+    """Delete a generation, except for the user's directories at its top."""
     _empty(directory)
     with suppress(OSError):
         directory.rmdir()
@@ -196,7 +200,7 @@ def delete(directory: Path) -> None:
 def next_generation(
     root: Path, uv: Uv, python: str | Path, *, inherit: bool, keep_failed: bool, emit: Sink
 ) -> Iterator[Venv]:
-    """Make a generation, which becomes current if the block ends well. The caller holds the lock.
+    """Make a generation, which becomes current if the block succeeds. The caller holds the lock.
 
     With `inherit` it starts with the current one's packages. It always has the user's other files.
     """
@@ -214,14 +218,14 @@ def next_generation(
         relocating.repoint_scripts(directory / "bin", _is_in(root), directory / "bin")
         loose = carrying.loose_files(previous, directory, before) if previous else {}
         yield Venv(directory / "bin/python", uv, root, loose)
-        _name_the_root(directory, root, root)
+        _repoint_to_root(directory, root, root)
         if previous:
             now = carrying.snapshot(previous)
             if carrying.packages_in(now) != carrying.packages_in(before):
                 raise ConcurrentChange(root)
             before = carrying.catch_up(previous, directory, before, deleting=True)
             carrying.note_carried(previous, before)
-        _point_at(directory, root)
+        _make_current(directory, root)
     except BaseException as error:
         if keep_failed and not isinstance(error, ConcurrentChange):
             emit(Note(f"The rejected environment is kept until the next install: {directory}"))
@@ -239,7 +243,7 @@ def next_generation(
 def _start(
     directory: Path, previous: Path | None, uv: Uv, python: str | Path, *, inherit: bool
 ) -> carrying.Snapshot:
-    """Returns the snapshot of the previous generation that it was made from."""
+    """Create a generation, and return the snapshot of the previous one that it was made from."""
     is_same = previous and inherit and Path(python) == (previous / "bin/python").resolve()
     if is_same:
         directory.mkdir()
@@ -255,11 +259,11 @@ def _start(
             carrying.carry_users_files(previous, directory)
             carrying.carry(previous, directory, [torch_guard.PINS, torch_guard.FOR_PIP], before)
     (directory / _PRIVATE).touch()
-    _furnish(directory)
+    _add_our_files(directory)
     return before
 
 
-def _furnish(directory: Path) -> None:
+def _add_our_files(directory: Path) -> None:
     for name in ("include", "share", "etc"):  # pip deletes one that is empty, and its link dangles
         (directory / name).mkdir(exist_ok=True)
         (directory / name / ".gfxsmith-keep").touch()
@@ -288,14 +292,14 @@ def _repair(directory: Path, root: Path, was: Path | None) -> None:
             old, new = old.parent, new.parent
         if not in_project:
             relocating.repoint_packages(directory, old, new, if_there=True)
-    _name_the_root(directory, was or root, root)
-    _furnish(directory)
+    _repoint_to_root(directory, was or root, root)
+    _add_our_files(directory)
     if _is_a_copy(root) and (carried := carrying.last_carried(directory)):
         files = carrying.snapshot(directory)  # a copy may have given every file a new time
         carrying.note_carried(directory, {name: files[name] for name in files.keys() & carried})
 
 
-def _name_the_root(directory: Path, was: Path, root: Path) -> None:
+def _repoint_to_root(directory: Path, was: Path, root: Path) -> None:
     relocating.repoint_scripts(directory / "bin", _is_in(was), root / "bin")
     relocating.repoint_settings(directory, root / "generations" / directory.name, root)
 
@@ -305,10 +309,10 @@ def _is_in(root: Path) -> Callable[[Path], bool]:
 
 
 def _is_a_copy(root: Path) -> bool:
-    return _stamp(root).get("inode") != (root / MARKER).stat().st_ino
+    return _read_marker(root).get("inode") != (root / MARKER).stat().st_ino
 
 
-def _stamp(root: Path) -> dict[str, object]:
+def _read_marker(root: Path) -> dict[str, object]:
     with suppress(ValueError, TypeError):
         return dict(json.loads(text_at(root / MARKER)))
     return {}
@@ -319,7 +323,7 @@ def _catch_up(old: Path, new: Path, before: carrying.Snapshot | None, *, deletin
         carrying.note_carried(old, now)
 
 
-def _link_up(directory: Path, root: Path) -> None:
+def _add_links(directory: Path, root: Path) -> None:
     """Give the environment a link for each name at the generation's top."""
     places = {path.name: f"current/{path.name}" for path in directory.glob("[!.]*")}
     places |= {name: f"current/{name}" for name in _LINKS}
@@ -329,8 +333,8 @@ def _link_up(directory: Path, root: Path) -> None:
             (root / name).symlink_to(place)
 
 
-def _point_at(directory: Path, root: Path) -> None:
-    _link_up(directory, root)
+def _make_current(directory: Path, root: Path) -> None:
+    _add_links(directory, root)
     with publishing(root / "current") as pending:
         pending.symlink_to(directory.relative_to(root))
 
@@ -361,7 +365,7 @@ def _empty(directory: Path, but: Path | None = None) -> None:
 
 
 def _leave_links(directory: Path) -> None:
-    """The mark comes first, so that half of a generation is never taken for a whole."""
+    """Replace a generation's files with links. It is marked first, in case this is interrupted."""
     (directory / _PRUNED).touch()
     _empty(directory, but=directory / _PRUNED)
     for name in _LINKS:

@@ -25,13 +25,17 @@ from gfxsmith.packages.uv import Uv
 
 
 class Preview:
-    """`added` maps each new file's place in the environment to the file. `deleted` has places."""
+    """A transaction that collects changes to an external environment in a scratch venv.
+
+    `added` maps each new file's path in the environment to the staged file. `deleted` has paths in
+    the environment.
+    """
 
     def __init__(self, target: Interpreter, uv: Uv, scratch: Path) -> None:
         self.prefix = target.prefix
         self.added: dict[Path, Path] = {}
         self.deleted: set[Path] = set()
-        self._target, self._uv, self._scratch = target, uv, scratch
+        self._environment, self._uv, self._scratch = target, uv, scratch
         self._venv = scratch / "venv"
         self.python = self._venv / "bin/python"
         suffix = "t" if target.abi.startswith(f"cpython-3{target.version[2:]}t") else ""
@@ -64,7 +68,7 @@ class Preview:
 
     def delete(self, files: Sequence[Path]) -> None:
         for path in files:
-            self._open_up(path.parent)
+            self._materialize_directory(path.parent)
             path.unlink()
             if os.path.lexists(place := self._place(path)):
                 self.deleted.add(place)
@@ -78,7 +82,7 @@ class Preview:
         self.delete(files)
 
     def _mirror(self) -> None:
-        target = self._target
+        target = self._environment
         self._site.mkdir(parents=True)
         self.python.parent.mkdir()
         for name in ("python", "python3", f"python{target.version}"):
@@ -98,7 +102,7 @@ class Preview:
             _link_entries(real, self._venv / name)
         _link_entries(target.purelib, self._site)
         for info in self._site.glob("*.dist-info"):  # uv takes no link for one
-            self._open_up(info)
+            self._materialize_directory(info)
 
     def _swap(self, spec: InstallSpec, replaced: Sequence[str]) -> None:
         stage = self._scratch / "stage"
@@ -115,7 +119,7 @@ class Preview:
         remove(stage)
 
     def _refuse_collisions(self, files: Mapping[Path, Path]) -> None:
-        site = self._target.purelib
+        site = self._environment.purelib
         for link in filter(None, self._links_to(files).values()):
             raise transaction.collision_error(link)
         places = {self._place(path): staged for path, staged in files.items()}
@@ -134,30 +138,30 @@ class Preview:
     def _links_to(self, files: Iterable[Path]) -> dict[Path, Path | None]:
         """By directory, the user's link through which its files would be reached."""
         places = {path.parent: path for path in files}
-        site = self._target.purelib
+        site = self._environment.purelib
         return {k: transaction.link_on_the_way(self._place(v), site) for k, v in places.items()}
 
     def _put(self, staged: Path, path: Path) -> None:
-        self._open_up(path.parent)
+        self._materialize_directory(path.parent)
         if (place := self._place(path)).suffix == ".py" and place.is_file():
-            _tell_apart(place, staged)
+            _invalidate_bytecode(place, staged)
         staged.replace(path)
         self.added[place] = path
 
-    def _open_up(self, directory: Path) -> None:
+    def _materialize_directory(self, directory: Path) -> None:
         """Make a directory and its parents real, so that nothing is written through a link."""
         if directory == self._venv:
             return
-        self._open_up(directory.parent)
+        self._materialize_directory(directory.parent)
         if directory.is_symlink() and (real := directory.readlink()).is_absolute():  # lib64 is not
             directory.unlink()
             _link_entries(real, directory)
         directory.mkdir(exist_ok=True)
 
     def _make_real(self, path: Path) -> None:
-        """A library finds its data from its real path, where the new files would not be."""
+        """Replace links below `path`: a library finds its data, new files too, by its real path."""
         if path.is_dir() and not self._place(path).is_symlink():
-            self._open_up(path)
+            self._materialize_directory(path)
             for inner in path.iterdir():
                 self._make_real(inner)
         elif path.is_symlink() and ".so" in path.suffixes and not self._place(path).is_symlink():
@@ -169,11 +173,11 @@ class Preview:
                 shutil.copy2(real, path)
 
     def _place(self, path: Path) -> Path:
-        """A venv's layout is not that of every Python (Debian's, say)."""
+        """Map a path in the preview to the environment, whose layout may differ (as on Debian)."""
         parts = path.relative_to(self._venv).parts
         if parts[0] in ("lib", "lib64") and parts[2:3] == ("site-packages",):
-            return self._target.purelib.joinpath(*parts[3:])
-        return (self._target.scripts.parent if parts[1:] else self.prefix).joinpath(*parts)
+            return self._environment.purelib.joinpath(*parts[3:])
+        return (self._environment.scripts.parent if parts[1:] else self.prefix).joinpath(*parts)
 
 
 def _link_entries(real: Path, mirror: Path) -> None:
@@ -199,8 +203,8 @@ def _files_of(metadata: Path, venv: Path) -> list[Path]:
     return sorted(path for path in there if path.is_relative_to(venv))
 
 
-def _tell_apart(old: Path, new: Path) -> None:
-    """Python trusts byte code whose source has the size and the second that it had then."""
+def _invalidate_bytecode(old: Path, new: Path) -> None:
+    """Backdate `new` if it has the size and mtime of `old`, whose byte code Python would trust."""
     was, now = old.stat(), new.stat()
     if (was.st_size, int(was.st_mtime)) == (now.st_size, int(now.st_mtime)) and (
         old.read_bytes() != new.read_bytes()

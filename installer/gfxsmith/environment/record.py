@@ -1,4 +1,4 @@
-"""What gfxsmith stores in an environment that it has changed."""
+"""The schema of gfxsmith.json, an environment's record, and reading and writing it."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,13 +17,13 @@ RECORD_FILE = "gfxsmith.json"
 
 
 class _Stored(BaseModel):
-    """Keys that a later release added are passed over; a change of meaning raises `format`."""
+    """Keys that a later release added are ignored; a change of meaning increments `format`."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Installed(_Stored):
-    """One component. `asked` is how the user named it, and None if it was only needed.
+    """One installed component. `asked` is how the user named it, and None for a dependency.
 
     For a built one, `made_for` is a digest of the archs, torch and Python, `made_from` one of the
     recipe and its options, and `key` its place in the wheel cache. `folder` is that of a recipe
@@ -56,7 +56,9 @@ class Installed(_Stored):
 
 
 class Record(_Stored):
-    """`ours` has the distributions that gfxsmith put there; all others are the user's. Those in
+    """The contents of gfxsmith.json: what gfxsmith installed in an environment, and its checks.
+
+    `ours` has the distributions that gfxsmith installed; all others are the user's. Those in
     `upgraded` were the user's before gfxsmith changed their versions, and are never removed.
 
     `gpus` lists the visible GPUs at the time of the `checks`. `pins` has a digest of the files of
@@ -85,9 +87,6 @@ class Record(_Stored):
         return Default() if self.arch_is_default else Known(self.archs[0])
 
 
-# Reads and writes an environment's record.
-
-
 def read_record(prefix: Path) -> Record | None:
     path = prefix / RECORD_FILE
     if not path.is_file():
@@ -108,6 +107,6 @@ def record_text(record: Record) -> str:
 
 
 def replace_record(prefix: Path, record: Record) -> None:
-    """For newer results only, so an environment that this user cannot write to keeps its own."""
+    """Store newer check results. A read-only environment silently keeps its old record."""
     with suppress(OSError), publishing(prefix / RECORD_FILE) as pending:
         pending.write_text(record_text(record), encoding="utf-8")

@@ -35,6 +35,7 @@ def repoint_scripts(scripts: Path, old: Callable[[Path], bool], new: Path) -> No
 
 
 def repoint_script(script: Path, python: Path) -> None:
+    """Rewrite a script's shebang so that it runs with `python`."""
     data = script.read_bytes()
     head = _SHEBANG.match(data)
     assert head is not None
@@ -100,7 +101,7 @@ def _replace(path: Path, old: Path, new: Path, if_there: bool = False) -> None:
 
 
 def _rewrite(path: Path, old: bytes, new: bytes) -> None:
-    """It may be a hard link. Its time stays, so that this is not taken for an edit."""
+    """Replace a file, which may be a hard link. Its mtime stays, so it does not look edited."""
     if new != old:
         with publishing(path) as pending:
             pending.write_bytes(new)

@@ -71,7 +71,7 @@ class FusedOpCaps:
 
     @classmethod
     def shown_by(cls, checks: Iterable[Check]) -> Self:
-        """An op's flag is set if it passed on a GPU, and failed on none."""
+        """Set the flag of each op that passed on a GPU, and failed on none."""
         seen = {(check.name, check.status) for check in checks if check.level is Level.GPU}
         flags = {
             flag: (name, Status.PASSED) in seen and (name, Status.FAILED) not in seen
@@ -82,7 +82,7 @@ class FusedOpCaps:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """`gpu_archs` are the archs as which the machine's visible GPUs run."""
+    """The results of a validation. `gpu_archs` are the archs that the visible GPUs run as."""
 
     checks: tuple[Check, ...] = ()
     caps: FusedOpCaps = FusedOpCaps()

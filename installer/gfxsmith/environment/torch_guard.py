@@ -1,4 +1,4 @@
-"""Stops a later pip or uv from replacing ROCm torch with a CUDA build.
+"""Stops a later pip or uv from replacing ROCm torch, and detects companions that do not match it.
 
 One file pins the versions. pip finds it through the environment's pip.conf. uv reads no settings
 from an environment, so activation names the file in UV_CONSTRAINT.
@@ -46,19 +46,20 @@ def pins_for(
     if python.torch and python.torch.hip:
         names |= {n for n in python.distributions if n == TORCH or (stack and stack.is_owner_of(n))}
         for recipe in catalog.torch_companions():
-            twins = names_of(recipe)
+            distributions = names_of(recipe)
             if must_match(recipe, python) or (stack and stack.version_of(recipe.name)):
-                pins |= dict.fromkeys(twins, NO_BUILD)
-                names |= set(twins)
+                pins |= dict.fromkeys(distributions, NO_BUILD)
+                names |= set(distributions)
             if stack and "+" in (version := stack.version_of(recipe.name) or ""):
                 pins[stack.distribution_of(recipe.name)] = version
             if mismatch_of(recipe, python):
-                names -= set(twins)
+                names -= set(distributions)
     # The whole version: ==2.8.0 would match 2.8.0+cu128 too.
     return pins | {name: d.version for name, d in python.distributions.items() if name in names}
 
 
 def write(transaction: Transaction, python: Interpreter, versions: Mapping[str, str]) -> None:
+    """Write the pins, and the settings that make pip and uv read them."""
     for path, text in _files(python, transaction.prefix, versions):
         transaction.write(path, text)
 
@@ -83,23 +84,23 @@ def _files(
     # Both tools split their lists at spaces, and a URL has none; nor has it quotes.
     url = (root / PINS).as_uri()
     add = f'export {VARIABLE}="${{{VARIABLE}:+${VARIABLE} }}{url}"{_TAG}'
-    take_back = (
+    undo = (
         f'case "${{{VARIABLE}-}}" in {url}) unset {VARIABLE};; '
         f'*" {url}") {VARIABLE}="${{{VARIABLE}% *}}";; esac{_TAG}'
     )
     if (prefix / "conda-meta").is_dir():
         yield prefix / "etc/conda/activate.d/gfxsmith.sh", add
-        yield prefix / "etc/conda/deactivate.d/gfxsmith.sh", take_back
+        yield prefix / "etc/conda/deactivate.d/gfxsmith.sh", undo
     elif (prefix / "pyvenv.cfg").is_file():
         script = python.scripts / "activate"
         theirs = "".join(s for s in _read(script).splitlines(True) if not s.endswith(_TAG))
         before, opening, after = theirs.partition("deactivate () {\n")
         if opening:
-            yield script, f"{before}{opening}    {take_back}{_ended(after)}{add}"
+            yield script, f"{before}{opening}    {undo}{_with_newline(after)}{add}"
 
 
 def variables(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
-    """What activation sets. The user's own constraints stay, and another environment's go."""
+    """Return UV_CONSTRAINT for activation: the user's own files stay, another environment's go."""
     listed = environ.get(VARIABLE, "").split()
     files = [name for name in listed if not name.endswith(f"/{PINS}")]
     if (prefix / PINS).is_file():
@@ -108,7 +109,7 @@ def variables(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def with_requirement(conf: str, url: str) -> str:
-    """A pip.conf whose installs also read `url`. Every line that was there stays.
+    """Return a pip.conf whose installs also read `url`. Every existing line stays.
 
     The key `constraint` would hide the user's own in pip's other files, and PIP_CONSTRAINT, which
     containers set, would hide ours. So ours comes in by a requirements file that requires nothing.
@@ -116,7 +117,7 @@ def with_requirement(conf: str, url: str) -> str:
     replaced, count = re.subn(rf"file://\S*/{re.escape(FOR_PIP)}", url, conf)
     if count:
         return replaced
-    conf = _ended(conf)
+    conf = _with_newline(conf)
     if not (section := _SECTION.search(conf)):
         return f"{conf}[install]\nrequirement = {url}\n"
     start = section.start(1)
@@ -133,31 +134,32 @@ def is_all_ours(conf: Path) -> bool:
 
 
 def _read(path: Path) -> str:
-    """Such that writing it back gives the same bytes."""
+    """Read a file so that writing it back gives the same bytes."""
     return path.read_bytes().decode(errors="surrogateescape") if path.is_file() else ""
 
 
-def _ended(text: str) -> str:
+def _with_newline(text: str) -> str:
     return text if text.endswith("\n") or not text else f"{text}\n"
 
 
-# Tells whether an installed torchvision, torchaudio, Triton or file belongs with ROCm torch.
+# Whether an installed torchvision, torchaudio, Triton or file matches ROCm torch.
 
 
 def names_of(recipe: Recipe) -> list[str]:
+    """List every distribution name under which a recipe may be installed."""
     names = (name for variant in recipe.variants for name in variant.distributions)
     return list(dict.fromkeys(map(canonicalize_name, names)))
 
 
 def must_match(recipe: Recipe, python: Interpreter) -> bool:
-    """Tell whether PyPI's build will not do. Triton's will, unless torch asks for its own."""
+    """Tell whether PyPI's build is unusable. Triton's is usable, unless torch requires its own."""
     torch = python.find([TORCH])
     asked = {name for name, _ in needs_of(python, torch)} if torch else set()
     return all(v.from_stack for v in recipe.variants) or not asked.isdisjoint(names_of(recipe))
 
 
 def mismatch_of(recipe: Recipe, python: Interpreter) -> str:
-    """Say why the installed one is not a build for this torch, or else nothing."""
+    """Say why an installed companion is not a build for this torch, or return "" if it is."""
     is_companion = any(v.from_stack and TORCH in v.needs for v in recipe.variants)
     if not (is_companion and python.torch and python.torch.hip and (torch := python.find([TORCH]))):
         return ""
@@ -180,7 +182,7 @@ def harmful_files(variant: Variant, python: Interpreter, archs: Sequence[str] = 
 
 
 def _other_kind(found: Distribution, torch: Distribution) -> str:
-    """PyPI's builds have no tag in their versions, so their files must tell."""
+    """Say how a build is not for ROCm. PyPI's have no tag in their versions, so read the files."""
     if "rocm" in found.version:
         return ""
     files = [found.metadata.parent / str(f) for f in PathDistribution(found.metadata).files or ()]

@@ -1,4 +1,4 @@
-"""An environment while it is being changed."""
+"""The interface through which an environment is changed, and checks for file conflicts."""
 
 import csv
 import filecmp
@@ -32,18 +32,18 @@ class ConcurrentChange(InstallError):
 
 
 class Transaction(Protocol):
-    """Comes from a context manager, which keeps the changes only if its block ends well."""
+    """Changes to an environment, which its context manager keeps only if the block succeeds."""
 
     @property
     def python(self) -> Path:
-        """That of a venv which shows the changes."""
+        """The Python of a venv that shows the changes."""
 
     @property
     def prefix(self) -> Path:
         """Where that venv's files will be found once the changes are kept."""
 
     def install(self, spec: InstallSpec, changes: Changes) -> None:
-        """`changes` is what uv foresees for this order."""
+        """Install a spec. `changes` is what uv's dry run of it reported."""
 
     def add_wheel(self, distribution: str, wheel: Path) -> None: ...
 
@@ -54,12 +54,12 @@ class Transaction(Protocol):
     def delete(self, files: Sequence[Path]) -> None: ...
 
     def set_aside(self, files: Sequence[Path]) -> None:
-        """Put files out of use. They are deleted only if this change has installed them."""
+        """Disable files. They are deleted only if this change has installed them."""
 
 
 @dataclass(frozen=True, slots=True)
 class Venv:
-    """A venv that nobody uses yet, so that it can simply be written to.
+    """A transaction on a venv that nobody uses yet, so that it can simply be written to.
 
     `loose` maps the files in its site-packages that belong to no package to their originals.
     """
@@ -105,7 +105,7 @@ class Venv:
 
 
 def write_like(old: Path, new: Path, text: str) -> None:
-    """With the permissions of the file that it will replace, which may hold a password."""
+    """Write `new` with the permissions of the file it replaces, which may hold a password."""
     new.touch()
     if old.exists():
         shutil.copymode(old, new)
@@ -117,7 +117,7 @@ def write_like(old: Path, new: Path, text: str) -> None:
 def temporary_venv(
     uv: Uv, parent: Path, python: str | Path, over: Interpreter | None
 ) -> Iterator[Venv]:
-    """A venv that is deleted afterwards. It sees the packages of `over`, which stays untouched."""
+    """Yield a venv that is deleted afterwards. It sees the packages of `over`, and changes none."""
     parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=parent, prefix="venv-") as name:
         venv = Path(name) / "venv"
@@ -127,12 +127,12 @@ def temporary_venv(
         yield Venv(executable, uv, venv)
 
 
-# Keeps an installer from writing over what is the user's, or deleting what another package has.
+# File conflicts: an installer must not overwrite the user's files, or delete another package's.
 
 
 def collision_error(path: Path) -> ResolveError:
     return ResolveError(
-        f"a package would write over {path}, which is yours",
+        f"a package would overwrite {path}, which is yours",
         hint="nothing was changed; move it away, and run the same command again",
     )
 
@@ -144,7 +144,7 @@ def listed_by(infos: Iterable[Path]) -> set[str]:
 
 
 def shared_with_others(leaving: Iterable[Path], site: Path) -> set[Path]:
-    """Find the files of the packages that leave which another package lists too."""
+    """Find the files of the packages being removed that another package lists too."""
     if not (leaving := set(leaving)):
         return set()
     names = listed_by(leaving) & listed_by(set(site.glob("*.dist-info")) - leaving)
@@ -152,7 +152,7 @@ def shared_with_others(leaving: Iterable[Path], site: Path) -> set[Path]:
 
 
 def link_on_the_way(path: Path, site: Path) -> Path | None:
-    """Find a link in site-packages that leads `path` out of it, as to a checkout."""
+    """Find a symlink through which `path` leaves site-packages, such as one to a checkout."""
     links = (p for p in path.parents if site in p.parents and p.is_symlink())
     return next((p for p in links if not p.resolve().is_relative_to(site.resolve())), None)
 
@@ -162,7 +162,7 @@ def sparing(loose: Mapping[Path, Path]) -> Iterator[None]:
     """Let uv work in a new generation, and refuse the result if it collides with a `loose` file.
 
     That maps the user's files and links to those in the former generation. uv would write through
-    a link to a directory, so these are away meanwhile.
+    a link to a directory, so these are removed meanwhile.
     """
     links = {path: path.readlink() for path in loose if path.is_symlink() and path.is_dir()}
     inodes = {path: path.lstat().st_ino for path in loose if path.is_file()}

@@ -1,4 +1,4 @@
-"""Says how two locks differ."""
+"""Compares two locks, and checks a lock against the user's constraints and hashes."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -16,7 +16,7 @@ from gfxsmith.packages.pylock import Pin, identity_of
 from gfxsmith.packages.requirements import Requirements
 
 _CHANGES_SHOWN = 10
-_GROUND = {"archs", "gfx_override", "machine", "python", "stack", "kept"}
+_PLATFORM_FIELDS = {"archs", "gfx_override", "machine", "python", "stack", "kept"}
 
 
 class StaleLock(ResolveError):
@@ -24,6 +24,7 @@ class StaleLock(ResolveError):
 
 
 def refuse_stale(changes: Iterable[str]) -> None:
+    """Raise StaleLock, listing the changes, if there are any."""
     if not (found := list(changes)):
         return
     if len(found) > _CHANGES_SHOWN:
@@ -34,7 +35,7 @@ def refuse_stale(changes: Iterable[str]) -> None:
 
 
 def request_changes(old: Lock, components: Iterable[str], packages: Iterable[str]) -> Iterator[str]:
-    """What can be told without a plan."""
+    """Describe the components and packages that were added or removed. It needs no plan."""
     for kind, before, after in (
         ("component", set(old.components), set(components)),
         ("package", set(old.packages), set(packages)),
@@ -44,7 +45,7 @@ def request_changes(old: Lock, components: Iterable[str], packages: Iterable[str
 
 
 def plan_changes(old: Lock, new: Lock) -> Iterator[str]:
-    """Differences in what was asked for and planned, which need no network to find."""
+    """Describe the differences in what was asked for and planned. It needs no network."""
     yield from request_changes(old, new.components, new.packages)
     yield from _changed("the archs", ", ".join(old.archs), ", ".join(new.archs))
     yield from _changed("the processor", old.machine, new.machine)
@@ -99,6 +100,7 @@ def _holds_for(requirement: Requirement, python: str) -> bool:
 
 
 def all_changes(old: Locks, new: Locks) -> Iterator[str]:
+    """Describe every difference between two locks, pins and wheels included."""
     yield from plan_changes(old.lock, new.lock)
     yield from _pin_changes("", old.pins, new.pins)
     before, after = old.lock.toolchain, new.lock.toolchain
@@ -113,19 +115,19 @@ def all_changes(old: Locks, new: Locks) -> Iterator[str]:
 
 
 def platform_is_same(old: Locks, new: Locks) -> bool:
-    """In all that every wheel is built for, against and with."""
+    """Tell whether two locks agree on all that every wheel is built for, against and with."""
 
-    def ground(locks: Locks) -> tuple[object, ...]:
+    def platform_of(locks: Locks) -> tuple[object, ...]:
         toolchain = locks.lock.toolchain
         pins = (*(pin for pin in locks.pins if pin["name"] == TORCH), *toolchain.packages)
-        facts = locks.lock.model_dump(include=_GROUND)
+        facts = locks.lock.model_dump(include=_PLATFORM_FIELDS)
         return facts, toolchain.rocm, toolchain.sha256, list(map(identity_of, pins))
 
-    return ground(old) == ground(new)
+    return platform_of(old) == platform_of(new)
 
 
 def step_is_same(old: LockedStep, new: LockedStep) -> bool:
-    """In all that goes into its wheel."""
+    """Tell whether two steps agree on all that goes into the wheel."""
     changes = (*_step_changes(old, new), *_pin_changes("", old.build_requires, new.build_requires))
     return old.commit == new.commit and not changes
 
@@ -143,20 +145,20 @@ def _step_changes(old: LockedStep, new: LockedStep) -> Iterator[str]:
         yield f"{name}'s recipe has changed"
 
 
-def _pin_changes(lead: str, old: Iterable[Pin], new: Iterable[Pin]) -> Iterator[str]:
+def _pin_changes(prefix: str, old: Iterable[Pin], new: Iterable[Pin]) -> Iterator[str]:
     before, after = ({pin["name"]: pin for pin in pins} for pins in (old, new))
     versions = ({k: pin.get("version", "?") for k, pin in t.items()} for t in (before, after))
-    yield from _versions(lead, *versions)
+    yield from _versions(prefix, *versions)
     for name in sorted(before.keys() & after.keys()):
         same_version = before[name].get("version") == after[name].get("version")
         if same_version and identity_of(before[name]) != identity_of(after[name]):
             what = "commit" if "vcs" in after[name] else "set of files"
-            yield f"{lead}{name}: the same version, from another {what}"
+            yield f"{prefix}{name}: the same version, from another {what}"
 
 
-def _versions(lead: str, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
+def _versions(prefix: str, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
     for name in sorted({*old, *new}):
-        yield from _changed(lead + name, old.get(name), new.get(name))
+        yield from _changed(prefix + name, old.get(name), new.get(name))
 
 
 def _changed(what: str, old: str | None, new: str | None) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Reads and writes the pair of lock files."""
+"""Reads and writes gfxsmith.lock and pylock.toml, and recognises bundles."""
 
 import tomllib
 from collections.abc import Mapping
@@ -16,8 +16,8 @@ from gfxsmith.packages.pylock import pylock_of
 LOCK, PYLOCK = "gfxsmith.lock", "pylock.toml"
 MAX_LOCK_BYTES = 8 * 2**20
 _HEADING = "# Written by gfxsmith lock. Commit it, and do not edit it.\n"
-_AFRESH = f"take both files from one commit, or delete {LOCK} and run gfxsmith lock"
-# Its name has the layout's version.
+_RELOCK_HINT = f"take both files from one commit, or delete {LOCK} and run gfxsmith lock"
+# Marks a bundle. Its name has the layout's version.
 MARKER = ".gfxsmith-bundle-1"
 
 
@@ -34,24 +34,27 @@ def _read_lock(directory: Path) -> Lock:
         if not (isinstance(data.get("schema"), int) and data["schema"] > 1):
             return validate_toml(Lock, data, path)
     except UsageError as error:
-        raise UsageError(error.message, hint=_AFRESH) from error
+        raise UsageError(error.message, hint=_RELOCK_HINT) from error
     raise UsageError(f"{path} is of format {data['schema']}", hint="use a newer gfxsmith")
 
 
 def read_locks(directory: Path) -> Locks:
+    """Read both lock files, and check that they were written together."""
     lock = _read_lock(directory)
     pins = _read_pylock(directory).get("packages", [])
     if _digest(pins) != lock.pylock:
-        fault = "is not the one" if (directory / PYLOCK).exists() else "is missing: the one"
+        problem = (
+            "is not the one" if (directory / PYLOCK).exists() else "is missing: it must be the one"
+        )
         raise ResolveError(
-            f"{directory / PYLOCK} {fault} that was written with {LOCK}",
+            f"{directory / PYLOCK} {problem} that was written with {LOCK}",
             hint="take both files from one commit, or run gfxsmith lock",
         )
     return Locks(lock, tuple(pins))
 
 
 def read_earlier(directory: Path) -> Locks | None:
-    """For a new lock to start from. A pylock.toml that is not the lock's own is passed over."""
+    """Read the locks that a new lock starts from. A pylock.toml that does not match is ignored."""
     if not has_locks(directory):
         return None
     lock, pins = _read_lock(directory), _read_pylock(directory).get("packages", [])
@@ -68,15 +71,16 @@ def _read_pylock(directory: Path) -> dict[str, Any]:
 
 
 def refuse_anothers_pylock(directory: Path) -> None:
+    """Refuse to overwrite a pylock.toml that another tool wrote."""
     if (maker := _read_pylock(directory).get("created-by", "gfxsmith")) != "gfxsmith":
         raise UsageError(
             f"{directory / PYLOCK} was written by {maker}, and would be lost",
-            hint="rename it, as to pylock.other.toml",
+            hint="rename it, for example to pylock.other.toml",
         )
 
 
 def write_locks(directory: Path, locks: Locks) -> list[Path]:
-    """Returns the files that changed."""
+    """Write both lock files, and return those that changed."""
     lock = locks.lock.model_copy(update={"pylock": _digest(locks.pins)})
     own = lock.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude_none=True)
     for model in own.get("model", ()):  # sets have no order of their own
@@ -101,7 +105,7 @@ def _toml(document: Mapping[str, object]) -> str:
 
 
 def _digest(pins: object) -> str | None:
-    """Of the values, not the bytes, which a checkout with other line ends would change."""
+    """Hash the values, not the bytes, which a checkout with other line endings would change."""
     try:
         return json_digest(pins)
     except TypeError:  # a date, which only another tool writes
@@ -112,6 +116,7 @@ def _digest(pins: object) -> str | None:
 
 
 def claim(directory: Path) -> None:
+    """Mark a directory as a bundle. It must be new, empty or a bundle already."""
     is_free = not directory.exists() or (directory.is_dir() and not any(directory.iterdir()))
     if not (is_free or (directory / MARKER).is_file()):
         raise UsageError(f"{directory} exists, and is not a bundle", hint="name a new directory")
@@ -120,8 +125,9 @@ def claim(directory: Path) -> None:
 
 
 def check(directory: Path) -> None:
+    """Raise a UsageError unless the directory is a complete bundle."""
     if not has_locks(directory):
         raise UsageError(
-            f"{directory} is not a bundle, or its download was cut short",
+            f"{directory} is not a bundle, or its download was interrupted",
             hint="make it with gfxsmith fetch --bundle DIR; unpack an archive of one first",
         )

@@ -1,4 +1,4 @@
-"""The recipes and the stack that a lock carries, so that it outlives the gfxsmith that made it."""
+"""Embeds recipes and the stack in a lock, so that it outlives the gfxsmith that made it."""
 
 import shutil
 from collections.abc import Iterator
@@ -14,9 +14,11 @@ IN_BUNDLE = "recipes"
 
 
 def embedded_recipe(recipe: Recipe) -> LockedRecipe:
-    """Take a shipped recipe whole. Of the user's, take what it names, and not its source."""
+    """Embed all files of a shipped recipe; of the user's, those it names, but not its source."""
     files = {}
-    for name in recipe_files(recipe.folder) if recipe.bundled else sorted(set(_named(recipe))):
+    for name in (
+        recipe_files(recipe.folder) if recipe.bundled else sorted(set(_named_files(recipe)))
+    ):
         try:
             text = (recipe.folder / name).read_bytes().decode()
         except (OSError, ValueError):  # then the recipe's own directory is needed for a build
@@ -26,6 +28,7 @@ def embedded_recipe(recipe: Recipe) -> LockedRecipe:
 
 
 def embedded_stack(stack: Stack) -> Stack:
+    """Return the stack without the secrets in its URLs."""
     places = {key: getattr(stack, key) for key in ("index", "tarball", "toolchain_index")}
     return stack.model_copy(update={k: without_literal_secrets(v) for k, v in places.items() if v})
 
@@ -35,7 +38,7 @@ def is_embedded_unchanged(locked: LockedRecipe, recipe: Recipe) -> bool:
 
 
 def unpack_recipe(name: str, locked: LockedRecipe, bundle: Path | None, store: Path) -> Path:
-    """Make a directory of a carried recipe. A bundle may have the whole of it."""
+    """Write an embedded recipe to a directory. A bundle may have its source too."""
     whole = bundle / IN_BUNDLE / name if bundle and locked.own else None
     whole = whole if whole and whole.is_dir() else None
     directory = store / json_digest([dict(locked.files), whole and tree_digests(whole)])[:32] / name
@@ -63,7 +66,7 @@ def add_to_bundle(recipe: Recipe, bundle: Path) -> None:
                 shutil.copy(recipe.folder / name, pending / name)
 
 
-def _named(recipe: Recipe) -> Iterator[str]:
+def _named_files(recipe: Recipe) -> Iterator[str]:
     yield from ("recipe.toml", "system.toml")
     for variant in recipe.variants:
         yield from filter(None, (variant.checks.script, variant.build.hook))

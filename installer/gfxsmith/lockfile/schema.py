@@ -1,4 +1,4 @@
-"""What gfxsmith.lock holds. docs/ci.md explains each key."""
+"""The schema of gfxsmith.lock. docs/ci.md explains each key."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from gfxsmith.packages.pylock import Pin, versions_of, whole
 from gfxsmith.planner.plan import PinnedWheel
 
 
-def _is_sound(wheel: PinnedWheel) -> PinnedWheel:
+def _valid_wheel(wheel: PinnedWheel) -> PinnedWheel:
     if not all(re.fullmatch(r"[0-9a-f]{64}", text) for text in (wheel.key, wheel.sha256)):
         raise ValueError("expected a key and a sha256 of 64 hex digits each")
     if wheel.glibc:
@@ -27,7 +27,7 @@ _Pins = tuple[Annotated[Pin, AfterValidator(whole)], ...]
 
 
 class _Locked(BaseModel):
-    """Keys that a later release added are passed over; a change of meaning raises `schema`."""
+    """Keys that a later release added are ignored; a change of meaning increments `schema`."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -38,7 +38,7 @@ class _Locked(BaseModel):
 
 
 class LockedStep(_Locked):
-    """`recipe` is a digest of all in the recipe that decides what is installed."""
+    """A locked component. `recipe` is a digest of all in its recipe that affects the install."""
 
     name: Name
     variant: str | None = None
@@ -49,12 +49,12 @@ class LockedStep(_Locked):
     commit: Commit | None = None
     listed: tuple[RequirementText, ...] | None = None
     options: Mapping[str, OptionValue] = Field(default_factory=dict)
-    wheel: Annotated[PinnedWheel, AfterValidator(_is_sound)] | None = None
+    wheel: Annotated[PinnedWheel, AfterValidator(_valid_wheel)] | None = None
     build_requires: _Pins = ()
 
 
 class Flags(_Locked):
-    """What was given to `lock` on the command line, which holds until something else names it."""
+    """The command-line flags given to `lock`, which apply until something overrides them."""
 
     options: Mapping[str, Mapping[str, str]] = Field(default_factory=dict)
     requirements: tuple[str, ...] = ()
@@ -63,7 +63,7 @@ class Flags(_Locked):
 
 
 class LockedToolchain(_Locked):
-    """`rocm` is a choice other than auto, and `sha256` that of its archive."""
+    """The locked compiler. `rocm` is a choice other than auto, and `sha256` its archive's hash."""
 
     rocm: str | None = None
     sha256: Sha256 | None = None
@@ -78,8 +78,9 @@ class LockedRecipe(_Locked):
 
 
 class Lock(_Locked):
-    """`kept` has the torch and companions that an environment named by --into must bring.
+    """The contents of gfxsmith.lock.
 
+    `kept` has the torch and companions that an environment named by --into must already have.
     `build_tools` has what builds each package that has no wheel. `recipes` and `stack_definition`
     are what the lock was made with.
     """
@@ -109,7 +110,7 @@ class Lock(_Locked):
         return next((step for step in self.steps if step.name == name), None)
 
     def built_with(self, name: str) -> dict[str, str]:
-        """The versions of a component's build requirements."""
+        """Return the versions of a component's build requirements."""
         step = self.step(name)
         return versions_of(step.build_requires if step else ())
 

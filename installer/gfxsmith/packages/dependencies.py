@@ -21,7 +21,7 @@ _SEEDED = ("setuptools", "wheel")
 def needs_of(
     python: Interpreter, distribution: Distribution, extra: str = ""
 ) -> Iterator[tuple[str, Requirement]]:
-    """What it always needs, or else what one extra adds; each with its canonical name."""
+    """Yield a distribution's requirements, or only those of one extra, with canonical names."""
     for text in PathDistribution(distribution.metadata).requires or ():
         if ("extra ==" in text) != bool(extra):
             continue
@@ -35,7 +35,7 @@ def needs_of(
 
 
 def missing_extras(python: Interpreter, text: str) -> list[str]:
-    """What an installed package still lacks for these extras, such as one arch's device code."""
+    """List what an installed package lacks for these extras, such as one arch's device code."""
     wanted = Requirement(text)
     if not (found := python.find([wanted.name])):
         return []
@@ -78,10 +78,12 @@ def applies(requirement: Requirement, version: str, full_version: str, extra: st
     return not requirement.marker or requirement.marker.evaluate(markers | {"extra": extra})
 
 
-# Follows installed packages' requirements, to tell which of them nothing needs.
+# Following requirements, to tell which installed packages nothing needs.
 
 
 class Dependency(NamedTuple):
+    """A required distribution, and the extras that are asked of it."""
+
     name: str
     extras: Collection[str] = ()
 
@@ -93,10 +95,10 @@ def reached(
     ignored: Mapping[str, Collection[str]],
     every_extra: Collection[str] = (),
 ) -> dict[str, str]:
-    """Each installed distribution that the roots lead to, and for whom it was first needed.
+    """Map each installed distribution that the roots depend on to the first owner that needs it.
 
-    A root is a need and its owner. `ignored` has, by distribution, the needs that are not
-    followed. Of those in `every_extra`, it is not known which extras were asked for.
+    A root is a dependency and its owner. `ignored` has, by distribution, the requirements that are
+    not followed. For those in `every_extra`, it is not known which extras were asked for.
     """
     pending = list(roots)
     owners: dict[str, str] = {}
@@ -120,15 +122,19 @@ def reached(
     return owners
 
 
-# Keeps what the user installed: an install works around it, or stops and names the conflict.
+# Protecting the user's packages: an install works around it, or stops and names the conflict.
 
 
 def user_packages(python: Interpreter, ours: Mapping[str, str]) -> list[Distribution]:
+    """List the environment's own distributions that gfxsmith did not install."""
     return [d for d in python.distributions.values() if d.own and not is_ours(d, ours)]
 
 
 def is_ours(distribution: Distribution, ours: Mapping[str, str]) -> bool:
-    """One that was installed from a directory is the user's fork, whatever its version."""
+    """Tell whether gfxsmith installed a distribution.
+
+    One that was installed from a directory is the user's fork, whatever its version.
+    """
     is_recorded = ours.get(distribution.name) == distribution.version
     return is_recorded and '"dir_info"' not in text_at(distribution.metadata / "direct_url.json")
 
@@ -136,9 +142,10 @@ def is_ours(distribution: Distribution, ours: Mapping[str, str]) -> bool:
 def constraints(
     python: Interpreter, kept: Iterable[Distribution], free: Collection[str]
 ) -> list[str]:
-    """A package that the user asked for keeps its version, and every kept one what it needs.
+    """Return the constraints that protect the `kept` distributions during an install.
 
-    The names in `free` are those that this install is asked to change.
+    One that the user asked for keeps its version, and each keeps its requirements met. The names in
+    `free` are those that this install is asked to change.
     """
     lines = set()
     for distribution in kept:
@@ -154,7 +161,7 @@ def constraints(
 
 
 def already_seen(python: Interpreter, requirements: Iterable[str]) -> frozenset[str]:
-    """What is inherited from another environment, and will do. uv cannot see it."""
+    """Name the inherited distributions that need no install. uv cannot see them."""
     parsed = map(Requirement, requirements)
     unmet = {canonicalize_name(r.name) for r in parsed if not is_met(python, r)}
     return frozenset(d.name for d in python.distributions.values() if not d.own) - unmet
@@ -163,7 +170,7 @@ def already_seen(python: Interpreter, requirements: Iterable[str]) -> frozenset[
 def version_conflicts(
     python: Interpreter, ignored: Mapping[str, Collection[str]] | None = None
 ) -> set[str]:
-    """Each requirement that an installed version fails, but those that recipes do not follow."""
+    """Describe each requirement that an installed version breaks, except the `ignored` ones."""
     return {
         f"{d.name} {d.version} needs {name}{requirement.specifier}, not {found.version}"
         for d in python.distributions.values()
@@ -176,11 +183,14 @@ def version_conflicts(
 def refuse_new_conflicts(
     known: set[str], after: Interpreter, ignored: Mapping[str, Collection[str]]
 ) -> None:
-    """uv never sees torch in a foreign environment, or the wheels that we build."""
+    """Raise a ResolveError if the install has caused a version conflict.
+
+    uv cannot tell: it never sees torch in an external environment, or the wheels that we build.
+    """
     if new := sorted(version_conflicts(after, ignored) - known):
         raise ResolveError(
             f"this install would break a requirement: {'; '.join(new)}",
-            hint="change or uninstall the package that is in the way, or use a new --env",
+            hint="change or uninstall the conflicting package, or use a new --env",
         )
 
 
@@ -191,7 +201,7 @@ def is_portable(distribution: Distribution) -> bool:
 
 
 def as_requirement(distribution: Distribution) -> str:
-    """How to get the same package for another Python."""
+    """Return a requirement that installs the same package for another Python."""
     text = PathDistribution(distribution.metadata).read_text("direct_url.json")
     if not text:
         return f"{distribution.name}=={distribution.version}"

@@ -33,9 +33,11 @@ _PIP_KEYS = (*_PIP_INDEX_KEYS, "cert", "client-cert", "trusted-host")
 
 @dataclass(frozen=True, slots=True)
 class Indexes:
-    """`default` takes PyPI's place. The `extra` ones come first, and `tied` has names with one.
+    """The user's package indexes and TLS settings.
 
-    `before_pypi` is a default index that is among the extra ones, because PyPI is listed too.
+    `default` replaces PyPI. The `extra` ones come first, and `tied` maps packages to their own
+    index. `before_pypi` is a default index that is among the extra ones, because PyPI is listed
+    too.
     """
 
     default: str | None
@@ -117,7 +119,7 @@ class _UvSettings:
         for variable in ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"):
             is_default = variable in ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
             for name, text in map(name_and_url, self._environ.get(variable, "").split()):
-                if url := self._take(name, text, Path.cwd()):
+                if url := self._register(name, text, Path.cwd()):
                     yield Index(url, default=is_default)
 
     def of_project(self, project: Path) -> tuple[list[Index], dict[str, str]]:
@@ -134,7 +136,7 @@ class _UvSettings:
     def of_table(self, table: Mapping[str, Any], path: Path) -> Iterator[Index]:
         try:
             for each in table.get("index", ()):
-                url = self._take(each.get("name", ""), each["url"], path.parent)
+                url = self._register(each.get("name", ""), each["url"], path.parent)
                 if url and not each.get("explicit"):
                     yield Index(url, each.get("format") == "flat", bool(each.get("default")))
             for part in (table.get("pip", {}), table):
@@ -143,7 +145,7 @@ class _UvSettings:
                     path.parent,
                 )
         except (AttributeError, KeyError, TypeError) as error:
-            message = f"the indexes in {path} are not as uv reads them"
+            message = f"the index settings in {path} are not valid for uv"
             raise UsageError(message, hint="give each [[index]] a url") from error
 
     def _tied(self, table: Mapping[str, Any], path: Path) -> dict[str, str]:
@@ -156,11 +158,11 @@ class _UvSettings:
                     if url and holds and not is_vendor_index(url):
                         tied.setdefault(canonicalize_name(name), url)
         except (AttributeError, TypeError, ValueError) as error:
-            message = f"tool.uv.sources in {path} is not as uv reads it"
+            message = f"tool.uv.sources in {path} is not valid for uv"
             raise UsageError(message, hint="uv lock shows what is wrong") from error
         return tied
 
-    def _take(self, name: str, text: str, base: Path) -> str | None:
+    def _register(self, name: str, text: str, base: Path) -> str | None:
         """Return an index's URL with its login, or None if its name is taken."""
         url = index_at(text, base).url
         if not name:
@@ -196,12 +198,12 @@ def _pip_settings(files: list[Path], environ: Mapping[str, str]) -> dict[str, st
 
 
 def _of_options(options: Mapping[str, Any], base: Path) -> Iterator[Index]:
-    is_alone = any(
+    no_index = any(
         str(word).lower() in ("1", "true", "yes", "on") for word in options.get("no-index", ())
     )
     links = list(options.get("find-links", ()))
     for number, text in enumerate(links, 1):
-        yield index_at(text, base, flat=True, default=is_alone and number == len(links))
-    if not is_alone:
+        yield index_at(text, base, flat=True, default=no_index and number == len(links))
+    if not no_index:
         yield from (index_at(text, base) for text in options.get("extra-index-url", ()))
         yield from (index_at(text, base, default=True) for text in options.get("index-url", ()))

@@ -1,4 +1,4 @@
-"""Looks at a Python environment without changing it."""
+"""Inspects Python environments without changing them, and finds the installed Pythons."""
 
 import json
 import os
@@ -18,16 +18,13 @@ from gfxsmith.base.files import SCRIPTS_DIR, remove, text_at
 from gfxsmith.diagnose.errors import first_error
 
 _TIMEOUT_S = 60
-_WHAT = "name a venv, a conda environment, or the Python in one"
+_PYTHON_HINT = "name a venv, a conda environment, or the Python in one"
 BYTECODE_VARIABLE = "PYTHONPYCACHEPREFIX"
-
-
-# A Python, and what is installed for it.
 
 
 @dataclass(frozen=True, slots=True)
 class Torch:
-    """From torch/version.py. `hip` is None in a CPU or CUDA build."""
+    """An installed torch, as torch/version.py describes it. `hip` is None for CPU and CUDA."""
 
     version: str
     hip: str | None
@@ -38,7 +35,7 @@ class Torch:
 
 @dataclass(frozen=True, slots=True)
 class Distribution:
-    """`own` is false for one that is seen from another environment, as a container's torch is."""
+    """An installed distribution. `own` is false for an inherited one, like a container's torch."""
 
     name: str
     version: str
@@ -48,7 +45,7 @@ class Distribution:
 
 @dataclass(frozen=True, slots=True)
 class Interpreter:
-    """`site` lists the directories that packages are found in, nearest first."""
+    """A Python and its packages. `site` lists the directories that hold them, nearest first."""
 
     executable: Path
     base_executable: Path
@@ -67,20 +64,21 @@ class Interpreter:
         return ".".join(self.full_version.split(".")[:2])
 
     def find(self, names: Iterable[str | None]) -> Distribution | None:
-        """The first of these distributions that is installed."""
+        """Return the first of these distributions that is installed."""
         found = (self.distributions.get(canonicalize_name(name)) for name in names if name)
         return next(filter(None, found), None)
 
 
 def python_in(path: Path) -> Path:
-    """The interpreter that a directory or a file stands for."""
+    """Return the Python executable at a path, or in its bin directory."""
     candidates = (path, path / "bin/python", path / "bin/python3")
     if python := next((candidate for candidate in candidates if candidate.is_file()), None):
         return python
-    raise UsageError(f"there is no Python at {path}", hint=_WHAT)
+    raise UsageError(f"there is no Python at {path}", hint=_PYTHON_HINT)
 
 
 def inspect_python(python: Path, environ: Mapping[str, str]) -> Interpreter:
+    """Run a Python to learn its version, paths and packages."""
     argv: proc.Argv = [python, "-B", SCRIPTS_DIR / "interpreter.py"]
     answer = proc.run(argv, env=environ, timeout_s=_TIMEOUT_S)
     try:
@@ -88,7 +86,7 @@ def inspect_python(python: Path, environ: Mapping[str, str]) -> Interpreter:
         paths = {key: Path(value) for key, value in facts["paths"].items()}
     except (IndexError, KeyError, TypeError, ValueError) as error:
         message = f"{python} does not run as Python 3: {first_error(answer.output)}"
-        raise UsageError(message, hint=_WHAT) from error
+        raise UsageError(message, hint=_PYTHON_HINT) from error
     directories = (Path(entry) for entry in facts["path"])
     standard = (paths["stdlib"], paths["stdlib"] / "lib-dynload")
     site = tuple(
@@ -140,6 +138,7 @@ def read_venv(venv: Path) -> Interpreter:
 
 
 def distributions_in(site: Iterable[Path], own: Iterable[Path]) -> dict[str, Distribution]:
+    """Find the distributions in these directories, by name. The first of a name wins."""
     mine = {directory.resolve() for directory in own}
     found: dict[str, Distribution] = {}
     for directory in site:
@@ -170,23 +169,23 @@ def _torch(directory: Path) -> Torch | None:
     )
 
 
-# The Pythons that are installed. It reads names, and starts nothing.
-
-
 def installed_pythons(environ: Mapping[str, str]) -> list[str]:
-    """Minor versions, newest first: those on the PATH, and uv's."""
+    """List the minor versions on the PATH and in uv's directory, newest first. It runs nothing."""
     data = environ.get("XDG_DATA_HOME") or f"{environ.get('HOME', '')}/.local/share"
-    uvs = Path(environ.get("UV_PYTHON_INSTALL_DIR") or f"{data}/uv/python")
+    uv_pythons = Path(environ.get("UV_PYTHON_INSTALL_DIR") or f"{data}/uv/python")
     return [
         version
         for version in (f"3.{minor}" for minor in range(20, 9, -1))
         if shutil.which(f"python{version}", path=environ.get("PATH"))
-        or any(uvs.glob(f"cpython-{version}.*"))
+        or any(uv_pythons.glob(f"cpython-{version}.*"))
     ]
 
 
 def behind_shim(version: str, environ: Mapping[str, str]) -> Path | None:
-    """pyenv puts a shim on the PATH for each of its Pythons, but only the selected ones run."""
+    """Find the real Python behind a pyenv shim.
+
+    pyenv puts a shim on the PATH for each of its Pythons, but only the selected ones run.
+    """
     shim = Path(shutil.which(f"python{version}", path=environ.get("PATH")) or "")
     if shim.parent.name != "shims":
         return None
@@ -202,7 +201,7 @@ def behind_shim(version: str, environ: Mapping[str, str]) -> Path | None:
 def with_bytecode_cache(
     env: Mapping[str, str], python: Interpreter, cache_dir: Path
 ) -> dict[str, str]:
-    """`env`, changed so that Python keeps its byte code in the cache, if that saves time."""
+    """Return `env`, changed so that Python keeps its byte code in the cache if that saves time."""
     if not python.torch or any((site / "torch/__pycache__").is_dir() for site in python.site):
         return dict(env)
     writing = {name: value for name, value in env.items() if name != "PYTHONDONTWRITEBYTECODE"}
@@ -210,5 +209,5 @@ def with_bytecode_cache(
 
 
 def forget_bytecode(directory: Path, cache_dir: Path) -> None:
-    """Drop the byte code of a directory that is about to go."""
+    """Delete the cached byte code of a directory that is about to be removed."""
     remove(cache_dir / "bytecode" / directory.relative_to(directory.anchor))

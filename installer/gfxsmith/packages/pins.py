@@ -1,4 +1,4 @@
-"""Pinned packages: what a lock holds of them, and where their files are from here."""
+"""Resolves packages to pins for a lock, and downloads or builds the files that they pin."""
 
 import hashlib
 import os
@@ -44,15 +44,17 @@ from gfxsmith.packages.uv import Uv
 from gfxsmith.sources.archives import unpack
 from gfxsmith.sources.git import Git
 
-_AT_ONCE = 8
+_THREADS = 8
 # What a source without a [build-system] table gets (PEP 517).
 _LEGACY = {"requires": ["setuptools>=40.8.0"], "build-backend": "setuptools.build_meta:__legacy__"}
 
 
 @dataclass(frozen=True, slots=True)
 class Pins:
-    """`made` keeps the wheels that are built from pinned sources. With `only_fetched`, as in a
-    bundle, uv's own cache has no part. `build_tools` has each source's tools, by `source_key`.
+    """Makes pins, and finds, downloads or builds their files.
+
+    `made` caches the wheels that are built from pinned sources. With `only_fetched`, as in a
+    bundle, uv's own cache is not used. `build_tools` has each source's tools, by `source_key`.
     """
 
     net: Net
@@ -66,7 +68,7 @@ class Pins:
     build_tools: dict[str, tuple[Pin, ...]] = field(default_factory=dict)
 
     def portable(self, pins: Iterable[Pin], spec: InstallSpec) -> tuple[Pin, ...]:
-        """With a sha256 for each file, no secret, path or date, and mirrors' addresses undone."""
+        """Prepare pins for a lock: a sha256 for each file, and no secret, path, date or mirror."""
         found = deepcopy(sorted(pins, key=lambda pin: pin["name"]))
         for pin in found:
             name = pin["name"]
@@ -83,17 +85,17 @@ class Pins:
         return tuple(found)
 
     def located(self, pins: Iterable[Pin], python: Interpreter) -> list[Pin]:
-        """For uv: each file on this machine if it is here, and else at this machine's mirror."""
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        """Point pins, for uv, at their cached files, or else at this machine's mirror."""
+        with ThreadPoolExecutor(_THREADS) as pool:
             return list(pool.map(lambda pin: self._located(pin, python), pins))
 
     def download(self, pins: Iterable[Pin], python: Interpreter) -> None:
-        """What has no wheel is built here, so that a bundle needs no tools for it."""
+        """Download the pins' wheels. Build those that have none, so a bundle needs no tools."""
         for pin in pins:
             if is_source(pin):
                 self.wheel_of(pin, python)
             elif not all(self.downloads.kept(sha256_of(file)) for file in _wheels(pin)):
-                for file in _wheels(self._online(pin)):
+                for file in _wheels(self._with_urls(pin)):
                     self.downloads.from_url(file["url"], sha256_of(file))
 
     def pin_tools(self, pin: Pin, python: Interpreter) -> tuple[Pin, ...]:
@@ -109,7 +111,7 @@ class Pins:
         preferred: Iterable[Pin],
         wheels_only: Sequence[str],
     ) -> list[Pin]:
-        """Resolve an order. Local copies of public files give way to those that a lock can hold."""
+        """Resolve a spec to pins. Public files replace local copies, which a lock cannot hold."""
         if not spec.requirements:
             return []
         found = self.uv.pins(python, spec, preferred, wheels_only=wheels_only)
@@ -120,16 +122,16 @@ class Pins:
 
     def wheel_of(self, pin: Pin, python: Interpreter) -> Path:
         """Build a pinned source, once. The wheel lies in a directory named for its sha256."""
-        if not self._made_for(pin, python):
+        if not self._built_wheels(pin, python):
             tools = self.build_tools.get(source_key(pin))
             tools = self._choose_tools(pin, python) if tools is None else tools
-            remove(directory := self._made_folder(pin, python))
+            remove(directory := self._build_directory(pin, python))
             with self._unpacked(pin) as source, publishing(directory) as pending:
                 out = pending / "out"
                 located = self.located(tools, python)
                 wheel = build_wheel(source, located, out, self.uv, python, self.environ)
                 out.rename(pending / file_digest(wheel))
-        return self._made_for(pin, python)[0]
+        return self._built_wheels(pin, python)[0]
 
     def links_for(self, name: str, index: str | None = None, *, flat: bool = False) -> list[Link]:
         """List a package's files on its own index, or else on the first that has it."""
@@ -154,7 +156,7 @@ class Pins:
 
         if self.net.offline:
             return True
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        with ThreadPoolExecutor(_THREADS) as pool:
             return all(pool.map(holds, (p for p in pins if not (is_direct(p) or "index" in p))))
 
     def _choose_tools(self, pin: Pin, python: Interpreter) -> tuple[Pin, ...]:
@@ -176,7 +178,7 @@ class Pins:
         return all(link.name in public for link in listed)
 
     def _hashed(self, file: dict[str, Any]) -> str:
-        """Some private indexes list only an md5."""
+        """Compute a file's sha256, since some private indexes list only an md5."""
         if "url" not in file:
             return file_digest(_path(file))
         path = self.downloads.unpinned(self.addresses.with_login(self.net.mirrored(file["url"])))
@@ -192,9 +194,11 @@ class Pins:
         with TemporaryDirectory(prefix="gfxsmith-") as scratch:
             directory = Path(scratch, pin["name"])
             if "vcs" in pin:
-                self.git.clone(self._online(pin)["vcs"]["url"], pin["vcs"]["commit-id"], directory)
+                self.git.clone(
+                    self._with_urls(pin)["vcs"]["url"], pin["vcs"]["commit-id"], directory
+                )
             elif not (archive := self.downloads.kept(sha256 := sha256_of(next(files_of(pin))))):
-                url = next(files_of(self._online(pin)))["url"]
+                url = next(files_of(self._with_urls(pin)))["url"]
                 unpack(self.downloads.from_url(url, sha256), directory)
             else:
                 unpack(archive, directory)
@@ -206,7 +210,7 @@ class Pins:
         kept = [self.downloads.kept(sha256_of(file)) for file in _wheels(pin)]
         paths = list(filter(None, kept)) if all(kept) or self.net.offline else []
         if is_source(pin):
-            paths = self._made_for(pin, python)
+            paths = self._built_wheels(pin, python)
             if not (paths or self.only_fetched) and source_key(pin) in self.build_tools:
                 paths = [self.wheel_of(pin, python)]
         if paths:
@@ -217,9 +221,9 @@ class Pins:
                 hint="run gfxsmith fetch --bundle again, with these locks",
             )
         # uv would build the sdist where no wheel fits, with tools that nothing pins.
-        return self._online({k: v for k, v in pin.items() if k != "sdist" or is_source(pin)})
+        return self._with_urls({k: v for k, v in pin.items() if k != "sdist" or is_source(pin)})
 
-    def _online(self, pin: Pin) -> Pin:
+    def _with_urls(self, pin: Pin) -> Pin:
         pin = deepcopy(pin)
         places = [*files_of(pin), *filter(None, [pin.get("vcs")])]
         for place in places:
@@ -243,7 +247,7 @@ class Pins:
         return pin
 
     def _on_our_index(self, pin: Pin) -> Pin | None:
-        """It need not keep files where the lock's index does, nor have all of them."""
+        """Find a pin's files on this machine's index, which may have other URLs, or only some."""
         links = self.links_for(pin["name"], pin.get("index"))
         if "index" not in pin and self.uv.indexes:
             links += self.links_for(pin["name"], PYPI)
@@ -258,13 +262,13 @@ class Pins:
         there = ({"wheels": wheels} if wheels else {}) | ({"sdist": sources[0]} if sources else {})
         return heading | there if there else None
 
-    def _made_folder(self, pin: Pin, python: Interpreter) -> Path:
+    def _build_directory(self, pin: Pin, python: Interpreter) -> Path:
         tools = [identity_of(tool) for tool in self.build_tools.get(source_key(pin), ())]
         name = f"{pin['name']}-{json_digest([*identity_of(pin), *tools])[:32]}"
         return self.made / f"{platform.machine()}-{python.version}" / name
 
-    def _made_for(self, pin: Pin, python: Interpreter) -> list[Path]:
-        wheels = sorted(self._made_folder(pin, python).glob("*/*.whl"))
+    def _built_wheels(self, pin: Pin, python: Interpreter) -> list[Path]:
+        wheels = sorted(self._build_directory(pin, python).glob("*/*.whl"))
         return [path for path in wheels if file_digest(path) == path.parent.name]
 
 
@@ -286,7 +290,7 @@ def _path(file: dict[str, Any]) -> Path:
     return Path("/", file.get("path") or Index(file["url"]).path or "")
 
 
-# Builds a wheel from somebody's source, with exactly the tools that are pinned for it.
+# Building a pinned source.
 
 
 def build_requirements(
@@ -296,7 +300,7 @@ def build_requirements(
     from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
     def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Any = None) -> None:
-        done = proc.run(cmd, env=_for(venv, {**environ, **(extra_environ or {})}), cwd=source)
+        done = proc.run(cmd, env=_build_env(venv, {**environ, **(extra_environ or {})}), cwd=source)
         if not done.ok:
             raise _failure(source, done.output)
 
@@ -320,8 +324,11 @@ def build_wheel(
     python: Interpreter,
     environ: Mapping[str, str],
 ) -> Path:
+    """Build a wheel from a source tree, with exactly the pinned `tools`."""
     with _venv_with(InstallSpec((), pinned=tools), uv, python) as venv:
-        done = proc.run(uv.build_command(venv, source, out), env=_for(venv, environ), cwd=source)
+        done = proc.run(
+            uv.build_command(venv, source, out), env=_build_env(venv, environ), cwd=source
+        )
     if not done.ok:
         raise _failure(source, done.output)
     return next(out.glob("*.whl"))
@@ -336,7 +343,7 @@ def _venv_with(spec: InstallSpec, uv: Uv, python: Interpreter) -> Iterator[Path]
         yield executable
 
 
-def _for(python: Path, environ: Mapping[str, str]) -> dict[str, str]:
+def _build_env(python: Path, environ: Mapping[str, str]) -> dict[str, str]:
     kept = {k: v for k, v in environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
     return kept | {"PATH": f"{python.parent}{os.pathsep}{environ.get('PATH', os.defpath)}"}
 

@@ -1,4 +1,4 @@
-"""Packages as pylock.toml (PEP 751) has them."""
+"""Pins: the package tables of pylock.toml (PEP 751)."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +9,7 @@ Pin = dict[str, Any]
 
 
 def pylock_of(pins: Sequence[Pin], python: str | None = None) -> dict[str, object]:
+    """Return the pylock.toml document that holds these pins."""
     heading = {"lock-version": "1.0", "created-by": "gfxsmith"}
     if python:
         heading["requires-python"] = f"=={python}.*"
@@ -16,7 +17,7 @@ def pylock_of(pins: Sequence[Pin], python: str | None = None) -> dict[str, objec
 
 
 def files_of(pin: Pin) -> Iterator[dict[str, Any]]:
-    """The tables that each have a `url` and `hashes`."""
+    """Yield a pin's file tables, each of which has a `url` and `hashes`."""
     yield from pin.get("wheels", ())
     yield from (pin[kind] for kind in ("sdist", "archive") if kind in pin)
 
@@ -30,13 +31,13 @@ def file_name(file: dict[str, Any]) -> str:
 
 
 def identity_of(pin: Pin) -> list[str]:
-    """What stays the same on any mirror."""
+    """Return a pin's hashes and commit, which are the same on any mirror."""
     commits = [pin["vcs"]["commit-id"]] if "vcs" in pin else []
     return sorted([*map(sha256_of, files_of(pin)), *commits])
 
 
 def versions_of(pins: Iterable[Pin]) -> dict[str, str]:
-    """What came from git or a URL goes by its commit or hash."""
+    """Map names to versions. A package from git or a URL has its commit or hash instead."""
     return {
         pin["name"]: identity_of(pin)[0] if is_direct(pin) else pin.get("version", "")
         for pin in pins
@@ -44,20 +45,26 @@ def versions_of(pins: Iterable[Pin]) -> dict[str, str]:
 
 
 def is_direct(pin: Pin) -> bool:
+    """Tell whether a pin is from git or a URL, and not from an index."""
     return "vcs" in pin or "archive" in pin
 
 
 def is_source(pin: Pin) -> bool:
-    """Tell whether it must be built."""
+    """Tell whether a pin has no wheel, and must be built."""
     return not any(file_name(file).endswith(".whl") for file in files_of(pin))
 
 
 def source_key(pin: Pin) -> str:
+    """Return the key under which a source's build tools are locked."""
     return f"{pin['name']}-{identity_of(pin)[0][:12]}"
 
 
 def whole(pin: Pin) -> Pin:
-    """Raises ValueError for one that would be installed unchecked, or could not be at all."""
+    """Validate a pin: raise ValueError if it would be installed unverified, or not at all.
+
+    packaging.pylock cannot do this. It accepts a branch as a commit and any text as a hash, and it
+    rejects the .tar.bz2 and .tgz sdists that uv pins.
+    """
     try:
         places = [*files_of(pin), *filter(None, [pin.get("vcs")])]
         texts = [pin["name"], pin.get("version", ""), pin.get("index", "")]

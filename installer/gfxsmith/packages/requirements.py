@@ -42,7 +42,7 @@ class Requirements:
     requires_hashes: bool = False
 
     def hashes_under(self, stack: "Stack | None") -> dict[str, tuple[str, ...]]:
-        """Leave out the hashes of PyPI's builds of the names that come from the stack."""
+        """Return the hashes, less those of PyPI's builds of packages that come from the stack."""
         return {
             text: hashes
             for text, hashes in self.hashes.items()
@@ -83,14 +83,16 @@ def read_requirements(texts: Sequence[str], paths: Sequence[Path], emit: Sink) -
             else:
                 emit(WarningEvent(f"{where}: {name} is ignored"))
         if len(pending) > MAX_FILES:
-            raise UsageError(f"{paths[0]} includes over {MAX_FILES} files", hint="merge some")
+            raise UsageError(
+                f"{paths[0]} includes over {MAX_FILES} files", hint="merge some of them"
+            )
     files = tuple(dict.fromkeys(file for file, _ in pending))
     unique = tuple(dict.fromkeys(lines))
     return Requirements(unique, (*constraints,), hashes, (*indexes,), files, requires_hashes)
 
 
 def read_project(path: Path, extras: Sequence[str]) -> list[str]:
-    """Its dependencies with those of `extras`, which may ask for the project's other extras."""
+    """Read a pyproject.toml's dependencies, with those of `extras` and the extras they name."""
     project: dict[str, Any] = read_toml(path).get("project", {})
     optional = {
         canonicalize_name(k): v for k, v in project.get("optional-dependencies", {}).items()
@@ -109,7 +111,7 @@ def read_project(path: Path, extras: Sequence[str]) -> list[str]:
 
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Each logical line, with its place."""
+    """Yield each logical line, after its file and line number."""
     joined = ""
     lines = read_text(path, limit_bytes=4 * MAX_TOML_BYTES).splitlines()
     for number, line in enumerate([*lines, ""], 1):
@@ -124,7 +126,9 @@ def _lines(path: Path) -> Iterator[tuple[str, str]]:
 def _hashes(line: str, text: str, where: str) -> tuple[str, ...]:
     found = tuple(each.lower() for each in _HASH.findall(line))
     if not all(re.fullmatch(r"sha(256|384|512):[0-9a-f]{64,128}", each) for each in found):
-        raise UsageError(f"{where}: that is not a hash", hint="write --hash=sha256:HEX")
+        raise UsageError(
+            f"{where}: the value of --hash is not a hash", hint="write --hash=sha256:HEX"
+        )
     requirement = Requirement(text)
     is_exact = any(c.operator == "==" and "*" not in c.version for c in requirement.specifier)
     if found and not (is_exact or requirement.url):

@@ -1,4 +1,4 @@
-"""Takes over the downloads that uv cannot finish: it begins a broken file again, and we go on."""
+"""Resumes interrupted downloads, which uv would start again from the beginning."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ from gfxsmith.packages.uv import Uv
 
 
 @dataclass(slots=True)
-class _Fetching:
+class _DownloadingResolver:
     """Resolves with the stack's files, once they have been fetched here."""
 
     dry: DryRun
@@ -42,6 +42,8 @@ class _Fetching:
 
 
 class Installer(Protocol):
+    """Anything that can install a resolved spec, such as a transaction."""
+
     def install(self, spec: InstallSpec, changes: Changes) -> None: ...
 
 
@@ -58,7 +60,10 @@ class UvInstaller:
 
 @dataclass(frozen=True, slots=True)
 class Resuming:
-    """A file in `marks` tells a later run to go on with that package."""
+    """Resolves and installs through uv, and takes over a download that is interrupted.
+
+    A file in `marks` tells a later run to resume that package's download.
+    """
 
     pins: Pins
     marks: Path
@@ -72,9 +77,10 @@ class Resuming:
         python: Interpreter,
         unowned: frozenset[str] = frozenset(),
     ) -> tuple[InstallSpec, Changes]:
-        """Tie an order to the stack, and say what it would change in `python`.
+        """Tie a spec to the stack, and return it with what it would change in `python`.
 
-        uv reads a wheel on an index without metadata files. If that breaks off, it is fetched here.
+        uv reads the wheel itself on an index without metadata files. If that download is
+        interrupted, gfxsmith takes it over.
         """
         mark, pins = self.marks / f"index-{json_digest(stack and stack.index)[:16]}", self.pins
         if not mark.exists():
@@ -85,9 +91,9 @@ class Resuming:
                 name = uv.broken_download(error.message)
                 if not (name and stack and stack.index and stack.is_owner_of(name)):
                     raise
-                self._note(name, mark)
+                self._mark_interrupted(name, mark)
         assert stack is not None
-        own = _Fetching(DryRun(pins.uv, python.executable), pins, stack, python)
+        own = _DownloadingResolver(DryRun(pins.uv, python.executable), pins, stack, python)
         spec = tie_to_stack(own, spec, stack, archs, pins.downloads, unowned)
         return replace(spec, files=own.files), own.dry.changes
 
@@ -98,7 +104,7 @@ class Resuming:
         changes: Changes,
         python: Interpreter,
     ) -> None:
-        """Make the changes, and take over each download that breaks off."""
+        """Make the changes, and take over each download that is interrupted."""
         versions = changes.added
         marks = {name: self.marks / f"{name}-{version}" for name, version in versions.items()}
         ours = {name for name, mark in marks.items() if mark.exists()}
@@ -110,12 +116,12 @@ class Resuming:
                 broken = uv.broken_download(error.message)
                 if not broken or broken in ours or broken not in versions:
                     raise
-                self._note(broken, marks[broken])
-                # A second break shows a poor link, on which uv would waste a try for each file.
+                self._mark_interrupted(broken, marks[broken])
+                # A second failure means a poor connection: uv would waste a try on each file.
                 ours = set(versions) if ours else {broken}
 
-    def _note(self, name: str, mark: Path) -> None:
-        self.emit(Note(f"The download of {name} broke off; fetching it so it resumes."))
+    def _mark_interrupted(self, name: str, mark: Path) -> None:
+        self.emit(Note(f"The download of {name} was interrupted; retrying with resume support."))
         self.marks.mkdir(parents=True, exist_ok=True)
         mark.touch()
 

@@ -18,8 +18,9 @@ PROJECT = "gfxsmith-order"
 
 @dataclass(frozen=True, slots=True)
 class InstallSpec:
-    """The names in `owned` come from `index` alone. `excluded` ones are taken to be there.
+    """The packages to install, and where they may come from.
 
+    The names in `owned` come from `index` alone, and `excluded` ones are assumed to be installed.
     `sources` ties further names to an index each, and `ignored` lists, by distribution, the
     requirements of it that are not followed. `upgrade` is as in the settings. With `pinned`, which
     has packages as pylock.toml does, nothing else counts and nothing is resolved. `hashes` has
@@ -46,7 +47,7 @@ class InstallSpec:
 
 @dataclass(frozen=True, slots=True)
 class Changes:
-    """Versions by distribution name."""
+    """What an install adds and removes, as versions by distribution name."""
 
     added: Mapping[str, str]
     removed: Mapping[str, str]
@@ -56,7 +57,7 @@ class Changes:
 def spec_files(
     spec: InstallSpec, extra: Sequence[Index], *, index_has_others: bool = False
 ) -> Iterator[tuple[Path, list[str]]]:
-    """A directory with the files of an order, and the arguments that name them.
+    """Write a spec to a temporary directory, and yield that with uv's arguments for its files.
 
     The first argument is the file with the requirements. `extra` are the user's own indexes.
     """
@@ -79,7 +80,7 @@ def spec_files(
 def _project(
     spec: InstallSpec, extra: Sequence[Index], index_has_others: bool
 ) -> dict[str, object]:
-    """Only a project file can tie a name to one index, and only for a direct requirement."""
+    """Return a spec's pyproject.toml. Only that ties a (direct) requirement to one index."""
     tied = dict.fromkeys(spec.owned, spec.index) if spec.index else {}
     tied |= spec.sources
     flat = {spec.index} if spec.index_is_flat else set()

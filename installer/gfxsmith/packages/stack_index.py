@@ -1,7 +1,7 @@
-"""Orders Python packages so that those which a stack owns come from its index, and only those.
+"""Resolves packages so that those which a stack owns come from its index, and only those.
 
-PyPI has placeholders and CUDA builds under the same names, and a stack's index has stale copies
-of ordinary packages. So neither index may simply be searched before the other.
+PyPI has placeholders and CUDA builds under the same names, and a stack's index has stale copies of
+ordinary packages. So neither index may simply be searched before the other.
 """
 
 from collections.abc import Iterable, Sequence
@@ -29,7 +29,7 @@ def name_of(requirement: str) -> str:
 
 
 def not_hosted(net: Net, stack: Stack | None, names: Iterable[str]) -> frozenset[str]:
-    """Of the user's names, those that merely look like the stack's: its index lacks them."""
+    """Return the names that match the stack's patterns, but that its index does not have."""
     if not (stack and stack.index) or stack.flat or net.offline:
         return frozenset()
     lacking = set()
@@ -44,16 +44,18 @@ def not_hosted(net: Net, stack: Stack | None, names: Iterable[str]) -> frozenset
 
 
 class Resolver(Protocol):
+    """What `tie_to_stack` resolves specs with."""
+
     def closure(self, spec: InstallSpec) -> Iterable[str]:
-        """Name the packages that the order leads to, looking at its index first."""
+        """Name the packages that the spec depends on, looking at its index first."""
 
     def added(self, spec: InstallSpec, wheels_only: Sequence[str]) -> Iterable[str]:
-        """Resolve the order, and name what it would install."""
+        """Resolve the spec, and name what it would install."""
 
 
 @dataclass(slots=True)
 class DryRun:
-    """Resolves for an environment as it is. `changes` are those of the last order."""
+    """Resolves for an environment without changing it. `changes` are those of the last spec."""
 
     uv: Uv
     python: Path
@@ -75,7 +77,7 @@ def tie_to_stack(
     downloads: Downloads,
     unowned: frozenset[str] = frozenset(),
 ) -> InstallSpec:
-    """Resolve an order, with every owned package that it leads to tied to the stack's index."""
+    """Resolve a spec, and tie every package in it that the stack owns to the stack's index."""
     if not stack:
         resolver.added(spec, ())
         return spec
@@ -89,8 +91,8 @@ def tie_to_stack(
     pins: dict[str, str] = {canonicalize_name(pin.name): str(pin) for pin in pinned}
     if not stack.index:
         added = owned_among(resolver.added(spec, sorted(owned_among(pins))))
-        if strangers := sorted(added - _by_url(spec)) if stack.companions_of else []:
-            raise _no_build(strangers[0], stack, "no index is known for that torch")
+        if unavailable := sorted(added - _by_url(spec)) if stack.companions_of else []:
+            raise _no_build(unavailable[0], stack, "no index is known for that torch")
         return spec
     exact = [text for text in spec.requirements if "==" in text]
     owned = owned_among(spec.names) - _by_url(spec)
@@ -107,9 +109,9 @@ def tie_to_stack(
         requirements = list(dict.fromkeys([*spec.requirements, *roots, *sorted(owned)]))
         tied = replace(own, requirements=requirements, owned=owned)
         added = owned_among(resolver.added(tied, sorted(pins.keys() - owned)))
-        if not (strays := added - owned - _by_url(spec)):
+        if not (untied := added - owned - _by_url(spec)):
             return tied
-        owned |= strays
+        owned |= untied
 
 
 def _by_url(spec: InstallSpec) -> set[str]:
@@ -144,5 +146,5 @@ def _companion(text: str, stack: Stack, downloads: Downloads) -> str:
 def _no_build(name: str, stack: Stack, why: str) -> ResolveError:
     return ResolveError(
         f"{name} is needed in a ROCm build for torch {stack.companions_of}, and {why}",
-        hint=f"install {name} from where that torch came, or use a managed environment",
+        hint=f"install {name} from the same source as that torch, or use a managed environment",
     )

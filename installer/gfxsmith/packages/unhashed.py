@@ -1,7 +1,7 @@
-"""Follows packages on an index that lists no hashes, as AMD's does not.
+"""Resolves and downloads packages on an index that lists no hashes, such as AMD's.
 
 uv would download each file there to learn its hash, and again whenever it is asked. Here a file is
-downloaded once, goes on where it broke off, and is handed to uv from the cache.
+downloaded once, resumes if it is interrupted, and is handed to uv from the cache.
 """
 
 import zipfile
@@ -61,7 +61,7 @@ def fetch_closure(
     python: Interpreter,
     earlier: Mapping[str, Pin],
 ) -> dict[str, DownloadedWheel]:
-    """Fetch the order's requirements from its index, with all that they need of the owned names."""
+    """Download a spec's requirements from its index, with the dependencies that the stack owns."""
     found: dict[str, DownloadedWheel] = {}
     seen: set[tuple[str, str]] = set()
     pending = list(map(Requirement, spec.requirements))

@@ -1,4 +1,4 @@
-"""Runs uv, and reads what it prints."""
+"""Runs uv, turns its output into progress and errors, and upgrades its cache of format 1."""
 
 import base64
 import csv
@@ -54,11 +54,13 @@ _FAILED_FILE = re.compile(
 )
 _NEVER_BEGAN = re.compile(r"HTTP status|Hash mismatch|error sending request|disabled")
 _FORBIDDEN = re.compile(r"\b40[13] (Unauthorized|Forbidden)")
-_MOST_LINES = 20
+_MAX_LINES = 20
 _UNSHARED = ".gfxsmith-unshared"
 
 
 class Uv:
+    """The uv command, set up with gfxsmith's cache, mirrors and network settings."""
+
     def __init__(
         self,
         environ: Mapping[str, str],
@@ -101,7 +103,7 @@ class Uv:
         (site / "gfxsmith-target.pth").write_text("".join(lines))
 
     def closure(self, python: Path, spec: InstallSpec) -> list[str]:
-        """The names that the requirements lead to, looking at `order.index` and then at PyPI.
+        """Name the packages that a spec depends on, looking at `spec.index` and then at PyPI.
 
         No sdist runs but that of a requirement itself, which is tied to that index.
         """
@@ -129,13 +131,13 @@ class Uv:
     def changes(
         self, python: Path, spec: InstallSpec, *, wheels_only: Sequence[str] = ()
     ) -> Changes:
-        """What `install` would do. It changes nothing."""
+        """Return what `install` would do, without doing it."""
         flags = [f"--only-binary={name}" for name in wheels_only]
         flags += ["--dry-run", "--output-format", "json", "--break-system-packages"]
         refresh = [] if self._net.offline else ["--refresh"]
         try:
             answer = self._install(python, spec, flags + refresh * (spec.upgrade is not None))
-        except ResolveError:  # uv may have gone by a page that the index has since added to
+        except ResolveError:  # uv may have used a stale index page
             answer = self._install(python, spec, flags + refresh)
         changes = json.loads(answer)["changes"]
         added, removed = (
@@ -153,7 +155,7 @@ class Uv:
         wheels_only: Sequence[str] = (),
         remote: bool = False,
     ) -> list[Pin]:
-        """Every file that the order leads to. A `preferred` version or commit stays if it can.
+        """Resolve a spec to pins. A `preferred` version or commit is kept if possible.
 
         With `remote`, the user's indexes on this machine are left out.
         """
@@ -175,7 +177,7 @@ class Uv:
         return found
 
     def versions(self, python: Path, spec: InstallSpec) -> dict[str, str]:
-        """What the order resolves to today, whatever is installed."""
+        """Return the versions that a spec resolves to today, whatever is installed."""
         command: proc.Argv = [
             "pip",
             "compile",
@@ -190,6 +192,7 @@ class Uv:
         return dict(line.partition("==")[::2] for line in lines if "==" in line)
 
     def forget(self, names: Sequence[str]) -> None:
+        """Remove these packages from uv's cache."""
         self._run(["cache", "clean", *names], "clean uv's cache")
 
     def install(self, python: Path, spec: InstallSpec) -> None:
@@ -206,7 +209,10 @@ class Uv:
         self._run(["pip", "uninstall", "--python", python, *names], "remove packages")
 
     def build_command(self, python: Path, source: Path, out: Path) -> proc.Argv:
-        """Builds a wheel with what `python` has. The caller gives the environment."""
+        """Return the command that builds a wheel with the tools that `python` has installed.
+
+        The caller supplies its environment variables.
+        """
         return [
             *(find_uv_bin(), "build", "--wheel", "--no-build-isolation", "--no-config"),
             *("--no-cache", "--offline", "--python", python, "--out-dir", out, source),
@@ -227,7 +233,7 @@ class Uv:
         return replace(spec, index=spec.index and self._net.mirrored(spec.index), sources=sources)
 
     def _run(self, arguments: proc.Argv, purpose: str, directory: Path = Path("/")) -> str:
-        """It never runs in the user's directory, where a project could configure it."""
+        """Run uv, but never in the user's directory, where a project could configure it."""
         argv: proc.Argv = [find_uv_bin(), "--color", "never", "--no-progress", *arguments]
         shown = None
         with proc.Child(argv, env=self._env, cwd=directory) as child:
@@ -244,11 +250,14 @@ class Uv:
         return finished.stdout
 
 
-# Reads what uv prints.
+# Parsing uv's output.
 
 
 def downloads(output: str) -> Downloading | None:
-    """uv names a large file when it starts and when it has it, so this moves a file at a time."""
+    """Read download progress from uv's output.
+
+    uv names a large file only when it starts and when it is done, so progress moves file by file.
+    """
     sizes = {
         name: int(float(number) * 1024 ** ("KMG".index(unit) + 1))
         for name, number, unit in _BEGUN.findall(output)
@@ -263,7 +272,7 @@ def downloads(output: str) -> Downloading | None:
 
 
 def broken_download(message: str) -> str | None:
-    """The package whose file began to arrive, and broke off."""
+    """Name the package whose download started and was interrupted, if the message says so."""
     failed = _FAILED_FILE.search(message)
     if not failed or _NEVER_BEGAN.search(message):
         return None
@@ -271,10 +280,11 @@ def broken_download(message: str) -> str | None:
 
 
 def failure(purpose: str, output: str, *, offline: bool) -> GfxsmithError:
+    """Turn the output of a failed uv command into the right kind of error, with a hint."""
     _, marker, rest = output.partition("error: ")
     lines = (rest if marker else output).replace(PROJECT, "this install").splitlines()
     message = f"cannot {purpose}: " + "\n".join(
-        [line for line in lines if line.strip()][:_MOST_LINES]
+        [line for line in lines if line.strip()][:_MAX_LINES]
     )
     if offline and _NOT_CACHED.search(output):
         return FetchError(message, hint=OFFLINE_HINT)
@@ -285,7 +295,7 @@ def failure(purpose: str, output: str, *, offline: bool) -> GfxsmithError:
     if _NOT_ON_INDEX.search(output):
         return ResolveError(message, hint="check that name and version, or try another --stack")
     if "No solution found" in output:
-        hint = "change or uninstall the package that is in the way, or use a new --env"
+        hint = "change or uninstall the conflicting package, or use a new --env"
         return ResolveError(message, hint=hint)
     if "No interpreter found" in output or "No download found" in output:
         kind = FetchError if offline else ResolveError
@@ -293,11 +303,11 @@ def failure(purpose: str, output: str, *, offline: bool) -> GfxsmithError:
     return InstallError(message, hint="fix the cause above and run the command again")
 
 
-# Parts a package cache of format 1 from the environments whose files are hard links into it.
+# Upgrading a package cache of format 1, whose files are hard-linked into environments.
 
 
 def unshare(cache: Path, uv: Uv) -> None:
-    """Give the cache copies of its own, once. A package that an edit has reached is dropped."""
+    """Replace the cache's hard links with copies, once. Drop each package that was edited."""
     if not cache.is_dir() or (cache / _UNSHARED).exists():
         return
     with suppress(OSError, GfxsmithError):  # the next command tries again
@@ -307,14 +317,18 @@ def unshare(cache: Path, uv: Uv) -> None:
                 row for row in csv.reader(text_at(record).splitlines()) if row[1:]
             ):
                 path = record.parent.parent / name
-                if path.is_file() and path.stat().st_nlink > 1 and not _copied_whole(path, digest):
+                if (
+                    path.is_file()
+                    and path.stat().st_nlink > 1
+                    and not _copy_and_verify(path, digest)
+                ):
                     edited.add(record.parent.name.partition("-")[0])
         if edited:
             uv.forget(sorted(edited))
         (cache / _UNSHARED).touch()
 
 
-def _copied_whole(path: Path, listed: str) -> bool:
+def _copy_and_verify(path: Path, listed: str) -> bool:
     with publishing(path) as pending:
         shutil.copy2(path, pending)
     with path.open("rb") as stream:

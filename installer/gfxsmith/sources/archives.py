@@ -18,8 +18,15 @@ MAX_MEMBERS = 1_000_000
 MAX_HEADER_BYTES = 2**20
 Member = TypeVar("Member")
 # zipfile has no errors of its own for a password or an unknown method.
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
-_CLASH = (FileExistsError, IsADirectoryError, NotADirectoryError)
+_CORRUPT_ERRORS = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+)
+_CONFLICT_ERRORS = (FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
 def unpack(
@@ -30,39 +37,38 @@ def unpack(
     limit_bytes: int = MAX_UNPACKED_BYTES,
     skips_outer_links: bool = False,
 ) -> None:
-    """A lone top directory, as in an sdist, becomes `folder` itself. `skip` has directories below it.
+    """Unpack a tar or zip archive into `directory`.
 
-    A link that leads out is an error, unless such links are to be skipped.
+    A single top directory, as in an sdist, becomes `directory` itself; `skip` names directories
+    below it. A link that points outside is an error, unless `skips_outer_links` is set.
     """
     skipped = tuple(f"{name.strip('/')}/" for name in skip)
 
     def is_wanted(name: str) -> bool:
         return not f"{name.partition('/')[2]}/".startswith(skipped)
 
-    transaction = directory.with_name(f"{directory.name}.unpacking")
-    remove(transaction)
-    transaction.mkdir(parents=True)
+    staging = directory.with_name(f"{directory.name}.unpacking")
+    remove(staging)
+    staging.mkdir(parents=True)
     try:
         if archive.suffix.lower() in (".zip", ".whl"):
-            _unzip(archive, transaction, is_wanted, limit_bytes)
+            _unzip(archive, staging, is_wanted, limit_bytes)
         else:
-            _untar(archive, transaction, is_wanted, limit_bytes, skips_outer_links)
-        top, *others = [*transaction.iterdir()] or [transaction]
-        (top if top.is_dir() and not (others or top.is_symlink()) else transaction).rename(
-            directory
-        )
-    except (*_DAMAGE, *_CLASH, ValueError) as error:
+            _untar(archive, staging, is_wanted, limit_bytes, skips_outer_links)
+        top, *others = [*staging.iterdir()] or [staging]
+        (top if top.is_dir() and not (others or top.is_symlink()) else staging).rename(directory)
+    except (*_CORRUPT_ERRORS, *_CONFLICT_ERRORS, ValueError) as error:
         raise FetchError(
             f"cannot unpack {archive.name}: {error}", hint="check the source in the recipe"
         ) from error
     finally:
-        remove(transaction)
+        remove(staging)
 
 
 def _unzip(archive: Path, directory: Path, is_wanted: Callable[[str], bool], limit: int) -> None:
     with zipfile.ZipFile(archive) as zipped:
         for member in list(_bounded(((m, m.file_size) for m in zipped.infolist()), limit)):
-            _refuse_a_way_out(member.filename, set())
+            _refuse_escape(member.filename, set())
             if member.header_offset < 0:
                 raise ValueError("its list of files is damaged")
             if is_wanted(member.filename):
@@ -81,12 +87,12 @@ def _untar(
     def members() -> Iterator[Any]:
         links: set[PurePosixPath] = set()
         for member in _bounded(((m, m.size) for m in tar), limit):
-            _refuse_a_way_out(member.name, links)
+            _refuse_escape(member.name, links)
             if member.islnk():
-                _refuse_a_way_out(member.linkname, links)
+                _refuse_escape(member.linkname, links)
             if member.issym():
                 links.add(PurePosixPath(member.name))
-            if is_wanted(member.name) and not (skips_outer_links and _leads_out(member)):
+            if is_wanted(member.name) and not (skips_outer_links and _points_outside(member)):
                 yield member
 
     with tarfile.open(archive, "r|*", tarinfo=_TarHeader) as tar:
@@ -96,7 +102,7 @@ def _untar(
             raise ValueError(error.args[0]) from error
 
 
-def _leads_out(member: Any) -> bool:
+def _points_outside(member: Any) -> bool:
     place = posixpath.normpath(posixpath.join(posixpath.dirname(member.name), member.linkname))
     return bool(member.issym()) and place.startswith(("/", ".."))
 
@@ -112,7 +118,7 @@ class _TarHeader(tarfile.TarInfo):  # type: ignore[misc]
         return header
 
 
-def _refuse_a_way_out(name: str, links: set[PurePosixPath]) -> None:
+def _refuse_escape(name: str, links: set[PurePosixPath]) -> None:
     """Nothing is written through a link, as the backport's filter can be misled by long chains."""
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts:

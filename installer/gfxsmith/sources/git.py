@@ -1,4 +1,4 @@
-"""Sources from git, by commit."""
+"""Fetches git sources by commit, and caches their checkouts."""
 
 import re
 import shutil
@@ -13,24 +13,24 @@ from gfxsmith.base.urls import redact
 from gfxsmith.cache.local import touch
 from gfxsmith.diagnose.errors import first_error
 
-_WHOLE_HASH = re.compile(r"[0-9a-f]{40}")
+_FULL_HASH = re.compile(r"[0-9a-f]{40}")
 _SUBMODULES = ("submodule", "update", "--init", "--recursive")
 _SEAL = ".git/files.sha256"
 _ABSENT = "is not in the cache"
 
 
 class Git:
-    """Keeps one checkout for each commit and set of submodules."""
+    """A cache of git checkouts: one for each commit and set of submodules."""
 
     def __init__(self, directory: Path, net: Net, environ: Mapping[str, str]) -> None:
-        self._folder = directory
+        self._directory = directory
         self._net = net
         self._environ = environ
-        self._sound: set[Path] = set()
+        self._verified: set[Path] = set()
 
     def commit_of(self, url: str, ref: str) -> str:
-        """Where a tag or branch points. Offline, where it pointed when it was last asked."""
-        remembered = self._folder / f"{json_digest([url, ref])}.ref"
+        """Resolve a tag or branch to a commit. Offline, reuse the last answer."""
+        remembered = self._directory / f"{json_digest([url, ref])}.ref"
         if self._net.offline:
             if not remembered.is_file():
                 raise _not_cached(url, ref)
@@ -47,15 +47,17 @@ class Git:
         return commit
 
     def whole_commit(self, url: str, commit: str) -> str:
-        if _WHOLE_HASH.fullmatch(commit):
+        """Expand an abbreviated commit hash to its full length."""
+        if _FULL_HASH.fullmatch(commit):
             return commit
         return (self.checkout(url, commit, ()) / ".git/HEAD").read_text().strip()
 
     def checkout(self, url: str, commit: str, submodules: Sequence[str]) -> Path:
-        directory = self._folder / json_digest([url, commit, list(submodules)])
+        """Return the cached checkout of a commit, fetching it if it is missing or damaged."""
+        directory = self._directory / json_digest([url, commit, list(submodules)])
         touch(directory)
-        if directory in self._sound or _is_sound(directory):
-            self._sound.add(directory)
+        if directory in self._verified or _is_intact(directory):
+            self._verified.add(directory)
             return directory
         if self._net.offline:
             raise _not_cached(url, commit, "is damaged" if directory.is_dir() else _ABSENT)
@@ -65,17 +67,18 @@ class Git:
             if submodules:
                 self._git(url, commit, pending, *_SUBMODULES, "--depth=1", "--", *submodules)
             _seal(pending)
-        self._sound.add(directory)
+        self._verified.add(directory)
         return directory
 
     def clone(self, url: str, commit: str, directory: Path) -> None:
-        """With history, tags and submodules, from which a package may take its version."""
+        """Clone with history, tags and submodules, from which a package may take its version."""
         if self._net.offline:
             raise _not_cached(url, commit)
         self._check_out(url, commit, directory, whole=True)
         self._git(url, commit, directory, *_SUBMODULES)
 
     def export(self, url: str, commit: str, submodules: Sequence[str], directory: Path) -> None:
+        """Copy a commit's files to `directory`, without .git."""
         checkout = self.checkout(url, commit, submodules)
         # Without .git a setup.py takes the tree for an sdist, and fetches no submodule itself.
         shutil.copytree(checkout, directory, symlinks=True, ignore=shutil.ignore_patterns(".git"))
@@ -87,19 +90,23 @@ class Git:
         directory.mkdir()
         git("init", "--quiet")
         git("remote", "add", "--", "origin", url)
-        # A server hands out a single commit only by its whole hash.
-        wanted = ["origin", commit] if _WHOLE_HASH.fullmatch(commit) else ["origin"]
+        # A server serves a single commit only by its full hash.
+        wanted = ["origin", commit] if _FULL_HASH.fullmatch(commit) else ["origin"]
         git(
             "fetch", "--quiet", "--depth=1" if commit in wanted and not whole else "--tags", *wanted
         )
         git("checkout", "--quiet", "--detach", f"{commit}^{{commit}}")
         if not git("rev-parse", "HEAD").startswith(commit):  # a tag can have a hash for a name
-            raise FetchError(f"{redact(url)} gave another commit for {commit}", hint=NETWORK_HINT)
+            raise FetchError(
+                f"{redact(url)} returned a different commit than {commit}", hint=NETWORK_HINT
+            )
 
     def _git(self, url: str, revision: str, directory: Path, *arguments: str) -> str:
         done = proc.run(["git", "-c", "gc.auto=0", *arguments], env=self._env(url), cwd=directory)
         if done.status == proc.NOT_STARTED:
-            raise FetchError(f"{redact(url)} is a git source", hint="install git")
+            raise FetchError(
+                f"cannot fetch {redact(url)}: git is not installed", hint="install git"
+            )
         if not done.ok:
             message = f"cannot fetch {url} at {revision}: {first_error(done.output)}"
             raise FetchError(redact(message), hint=hint_for(done.output))
@@ -109,8 +116,8 @@ class Git:
         settings = [(f"url.{new}.insteadOf", old) for old, new in self._net.mirrors.items()]
         if self._net.mirrored(url).startswith(("/", "file:")):
             settings.append(("protocol.file.allow", "always"))  # for a local source's submodules
-        elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-        env = {name: value for name, value in self._environ.items() if name not in elsewhere}
+        dropped = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+        env = {name: value for name, value in self._environ.items() if name not in dropped}
         env.setdefault("GIT_SSH_COMMAND", "ssh -o BatchMode=yes")  # a prompt would hang unseen
         env |= for_git(env)
         first = int(env.get("GIT_CONFIG_COUNT") or 0)
@@ -120,7 +127,7 @@ class Git:
 
 
 def _seal(directory: Path) -> None:
-    """Of git's own files only HEAD stays: the rest hold the URL's login, and the user's name."""
+    """Record a checkout's digest, and drop all of .git but HEAD: it holds logins and names."""
     head = (directory / ".git/HEAD").read_text()
     remove(directory / ".git")
     (directory / ".git").mkdir(exist_ok=True)
@@ -128,17 +135,17 @@ def _seal(directory: Path) -> None:
     (directory / _SEAL).write_text(_digest(directory))
 
 
-def _is_sound(directory: Path) -> bool:
+def _is_intact(directory: Path) -> bool:
     if not (directory / _SEAL).is_file():
         return (directory / ".git/objects").is_dir()  # an older gfxsmith's
     return (directory / _SEAL).read_bytes() == _digest(directory).encode()
 
 
 def _digest(directory: Path) -> str:
-    """What a link leads to may differ between machines."""
+    """Hash a checkout without its symlinks, whose targets may differ between machines."""
     files = tree_digests(directory).items()
     return json_digest({n: d for n, d in files if n != _SEAL and not (directory / n).is_symlink()})
 
 
-def _not_cached(url: str, revision: str, fault: str = _ABSENT) -> FetchError:
-    return FetchError(f"{redact(url)} at {revision} is needed, and {fault}", hint=OFFLINE_HINT)
+def _not_cached(url: str, revision: str, problem: str = _ABSENT) -> FetchError:
+    return FetchError(f"{redact(url)} at {revision} is needed, and {problem}", hint=OFFLINE_HINT)

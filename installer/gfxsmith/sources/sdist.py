@@ -1,4 +1,4 @@
-"""What a project's sdist says of itself. None of its code runs."""
+"""Reads a project's metadata from its sdist, without running any of its code."""
 
 import re
 import tarfile
@@ -18,17 +18,17 @@ from gfxsmith.base.http import HttpError
 from gfxsmith.cache.downloads import Downloads
 
 _MAX_FILE_BYTES = 2**20
-_READ = ("PKG-INFO", "pyproject.toml", "setup.py")
+_METADATA_FILES = ("PKG-INFO", "pyproject.toml", "setup.py")
 _USUAL_TOOLS = ("setuptools", "wheel", "packaging", "ninja")
 # The stack provides the first two, and the others would bring CUDA.
-_NOT_TAKEN = ("torch", "triton")
+_FROM_STACK = ("torch", "triton")
 _CUDA = ("nvidia-", "cuda-")
 _GIT_HINT = "start from its repository instead, with --git URL --ref TAG"
 
 
 @dataclass(frozen=True, slots=True)
 class Project:
-    """`libraries` has patterns for the compiled files among its `modules`."""
+    """An sdist's metadata. `libraries` has patterns for the compiled files among its `modules`."""
 
     name: str
     version: str
@@ -43,7 +43,7 @@ class Project:
 
 
 def from_index(wanted: Requirement, downloads: Downloads) -> Project:
-    """The newest release that `wanted` allows. Its archive stays in the cache for the build."""
+    """Describe the newest release that `wanted` allows. Its sdist stays cached for the build."""
     name = canonicalize_name(wanted.name)
     try:
         links = [link for link in downloads.listed(name) if not link.yanked]
@@ -60,7 +60,10 @@ def from_index(wanted: Requirement, downloads: Downloads) -> Project:
         raise ResolveError(f"the package index has no sdist of {wanted}", hint=_GIT_HINT)
     link = releases[version]
     if not link.sha256:
-        raise FetchError(f"the index gives no sha256 for {link.name}", hint="ask PyPI itself")
+        raise FetchError(
+            f"the index gives no sha256 for {link.name}",
+            hint="use an index that lists hashes, such as PyPI",
+        )
     texts, directories = _contents(downloads.from_url(link.url, link.sha256))
     about, _ = parse_email(texts.get("PKG-INFO", ""))
     urls = {label.lower(): url for label, url in about.get("project_urls", {}).items()}
@@ -75,8 +78,9 @@ def from_index(wanted: Requirement, downloads: Downloads) -> Project:
         summary=about.get("summary", ""),
         license=about.get("license_expression", ""),
         homepage=about.get("home_page") or urls.get("homepage") or urls.get("repository", ""),
-        build_requires=_taken(_build_requires(texts.get("pyproject.toml", ""))) or _USUAL_TOOLS,
-        requires=_taken(about.get("requires_dist", ())),
+        build_requires=_wanted_requirements(_build_requires(texts.get("pyproject.toml", "")))
+        or _USUAL_TOOLS,
+        requires=_wanted_requirements(about.get("requires_dist", ())),
         modules=[module for module in modules if module in directories],
         libraries=[f"{name.replace('.', '/')}*.so" for name in compiled],
     )
@@ -92,7 +96,7 @@ def _contents(archive: Path) -> tuple[dict[str, str], set[str]]:
                 path = PurePosixPath(member.name)
                 if path.suffix == ".py":
                     directories.add(path.parent.name if path.stem == "__init__" else path.stem)
-                at_top = len(path.parts) == 2 and path.name in _READ
+                at_top = len(path.parts) == 2 and path.name in _METADATA_FILES
                 is_small = member.isfile() and member.size < _MAX_FILE_BYTES
                 wanted = is_small and (at_top or path.match("*.egg-info/top_level.txt"))
                 if wanted and (stream := members.extractfile(member)):
@@ -115,11 +119,11 @@ def _build_requires(pyproject: str) -> list[str]:
     return []
 
 
-def _taken(texts: Iterable[str]) -> list[str]:
+def _wanted_requirements(texts: Iterable[str]) -> list[str]:
     taken: dict[str, str] = {}
     for text in texts:
         with suppress(InvalidRequirement):
             name = canonicalize_name(Requirement(text).name)
-            if not ("extra ==" in text or name in _NOT_TAKEN or name.startswith(_CUDA)):
+            if not ("extra ==" in text or name in _FROM_STACK or name.startswith(_CUDA)):
                 taken.setdefault(name, text)
     return list(taken.values())

@@ -16,13 +16,13 @@ from gfxsmith.toolchain.toolchain import RocmTree, Toolchain
 HIP_HEADER = "include/hip/hip_version.h"
 _ROCBLAS = ("lib*/rocblas/library/*gfx*", "lib/*-linux-gnu/rocblas/*/library/*gfx*")
 _HIP_LIBRARY = ("lib*/libamdhip64.so.*", "lib/*-linux-gnu/libamdhip64.so.*")
-_ASK_TIMEOUT_S = 60
+_TIMEOUT_S = 60
 DISTRIBUTION = Path("/usr")
 _BITCODE = ("amdgcn/bitcode", "lib/llvm/amdgcn/bitcode", "lib/llvm/lib/clang/*/lib/amdgcn/bitcode")
 
 
 def runtime_prefixes(environ: Mapping[str, str], sysroot: Path | None = None) -> list[Path]:
-    """The directories that may hold a ROCm, likeliest first. It reads names, and starts nothing."""
+    """List the directories that may hold a ROCm, likeliest first, without running anything."""
     prefixes = [Path(environ[name]) for name in ("ROCM_PATH", "ROCM_HOME") if environ.get(name)]
     for pattern in ("opt/rocm/core-*", "opt/rocm", "opt/rocm-*"):
         prefixes += sorted((sysroot or Path("/")).glob(pattern), key=_numbers, reverse=True)
@@ -32,12 +32,12 @@ def runtime_prefixes(environ: Mapping[str, str], sysroot: Path | None = None) ->
 
 
 def find_trees(environ: Mapping[str, str], sysroot: Path | None = None) -> tuple[RocmTree, ...]:
-    """Those of them that have a compiler."""
+    """Find the ROCm trees that have a compiler."""
     return tuple(filter(None, map(tree_at, runtime_prefixes(environ, sysroot))))
 
 
 def runtime_trees(environ: Mapping[str, str], sysroot: Path | None = None) -> list[RocmTree]:
-    """Those that have HIP's library, whose file name has its version. They may lack a compiler."""
+    """Find the trees that have HIP's library, whose name has its version. They may lack hipcc."""
     trees = []
     for prefix in (*runtime_prefixes(environ, sysroot), *([] if sysroot else [DISTRIBUTION])):
         names = (path.name for pattern in _HIP_LIBRARY for path in prefix.glob(pattern))
@@ -47,7 +47,7 @@ def runtime_trees(environ: Mapping[str, str], sysroot: Path | None = None) -> li
 
 
 def tree_at(prefix: Path) -> RocmTree | None:
-    """None unless the tree has both hipcc and HIP's headers: one can be for running only."""
+    """Describe the ROCm at `prefix`, or return None if it lacks hipcc or HIP's headers."""
     try:
         header = (prefix / HIP_HEADER).read_text(errors="replace")
     except OSError:
@@ -73,20 +73,20 @@ def open_tree(
     provider: Literal["pip", "system", "tarball"] = "system",
     extra_env: Mapping[str, str] | None = None,
 ) -> Toolchain:
-    """Ask the tree's own tools where its clang is, since the layouts differ."""
+    """Return a tree's toolchain. Its hipcc is asked where clang is, since the layouts differ."""
     env = {"ROCM_HOME": str(tree.prefix), **(extra_env or {})}
     if tree.prefix != DISTRIBUTION:  # ROCM_PATH=/usr hides the device libraries from Debian's
         env |= {"ROCM_PATH": str(tree.prefix), "HIP_PATH": str(tree.prefix)}
         if (DISTRIBUTION / "include/hip").is_dir():  # clang would find these headers first
             env["CPLUS_INCLUDE_PATH"] = str(tree.prefix / "include")
     hipcc = tree.prefix / "bin/hipcc"
-    asking = {"PATH": environ.get("PATH", ""), **env}
-    banner = _ask([hipcc, "--version"], asking)
+    query_env = {"PATH": environ.get("PATH", ""), **env}
+    banner = _output_of([hipcc, "--version"], query_env)
     version = re.search(r"^.*clang version .*$", banner, re.MULTILINE)
     directory = re.search(r"^InstalledDir: (.*)$", banner, re.MULTILINE)
     if not version or not directory:
         raise BuildError(
-            f"{hipcc} does not drive a clang: {first_error(banner)}",
+            f"{hipcc} does not report a clang version: {first_error(banner)}",
             hint="name another ROCm with --rocm PATH, or use AMD's packages with --rocm pip",
         )
     tools = Path(directory[1])
@@ -106,13 +106,14 @@ def open_tree(
 
 
 def unknown_archs(toolchain: Toolchain, archs: Sequence[str]) -> list[str]:
+    """List the archs that the toolchain's clang does not support."""
     argv = [*toolchain.clang, "-target", "amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus"]
-    known = _ask(argv, toolchain.env).split()
+    known = _output_of(argv, toolchain.env).split()
     return [arch for arch in archs if arch not in known]
 
 
-def _ask(argv: proc.Argv, env: Mapping[str, str]) -> str:
-    return proc.run(argv, env=env, timeout_s=_ASK_TIMEOUT_S).output
+def _output_of(argv: proc.Argv, env: Mapping[str, str]) -> str:
+    return proc.run(argv, env=env, timeout_s=_TIMEOUT_S).output
 
 
 def _numbers(path: Path) -> list[int]:

@@ -13,8 +13,10 @@ from gfxsmith.toolchain.packaged import CORE, LIBRARIES
 
 
 def library_folders(site: Iterable[Path], prefix: Path | None) -> list[Path]:
-    """Those of AMD's packages if the environment has them, since torch loads these; else the
-    tree's. A distribution's are known to the loader already.
+    """List the directories that hold ROCm's libraries.
+
+    AMD's packages are preferred to the tree at `prefix`, since torch loads those. A distribution's
+    directories are known to the loader already.
     """
     packages = (CORE, "_rocm_sdk_libraries*")
     roots = [
@@ -28,7 +30,7 @@ def library_folders(site: Iterable[Path], prefix: Path | None) -> list[Path]:
 def linked(
     distributions: Iterable[Distribution], directories: Sequence[Path]
 ) -> tuple[list[str], list[Path]]:
-    """The distributions' top modules, and the libraries in `directories` that their files ask for."""
+    """Return the distributions' top-level modules, and the libraries in `directories` they link."""
     modules: set[str] = set()
     wanted: set[str] = set()
     for distribution in distributions:

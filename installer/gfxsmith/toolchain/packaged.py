@@ -29,7 +29,7 @@ WHEEL_SHA256 = {
 
 
 def trees_in(site: Iterable[Path]) -> tuple[RocmTree, ...]:
-    """The development trees that an environment has already unpacked."""
+    """Find the development trees that an environment has already unpacked."""
     return tuple(filter(None, (tree_at(directory / DEVEL) for directory in site)))
 
 
@@ -41,7 +41,7 @@ def provide_sdk(
     emit: Sink,
     deadline: float | None = None,
 ) -> Toolchain:
-    """`make_venv` makes a venv that holds the requirement."""
+    """Install AMD's development packages, once. `make_venv` makes a venv with the requirement."""
     venv = directory / f"rocm-{json_digest(requirement)[:16]}"
     with locked(venv.with_suffix(".lock"), "ROCm's development packages", emit, deadline):
         if not (venv / _READY).is_file():
@@ -63,9 +63,9 @@ def provide_sdk(
 def open_sdk(
     tree: RocmTree, environ: Mapping[str, str], provider: Literal["pip", "tarball"] = "pip"
 ) -> Toolchain:
-    """A ROCm that is not where it was built for, so that its tools must be told of its directories.
+    """Return the toolchain of a relocated ROCm, with variables that name its directories.
 
-    The packages split it over two trees.
+    AMD's packages split it over two trees.
     """
     devel = tree.prefix
     core = devel.with_name(CORE) if provider == "pip" else devel
@@ -97,6 +97,7 @@ def _rocm_sdk(venv: Path, arguments: list[str], environ: Mapping[str, str]) -> s
 
 
 def provide_embedded(directory: Path, downloads: Downloads, emit: Sink) -> Toolchain:
+    """Return the clang and lld of the ziglang wheel, downloading it on first use."""
     zig = directory / f"zig-{ZIG_VERSION}" / "zig"
     if not zig.is_file():
         _fetch(zig, downloads, emit)
@@ -111,7 +112,7 @@ def provide_embedded(directory: Path, downloads: Downloads, emit: Sink) -> Toolc
 
 
 def embedded_archive(downloads: Downloads) -> tuple[Path, str]:
-    """The wheel and its sha256."""
+    """Download the ziglang wheel, and return it with its sha256."""
     machine = platform.machine()
     if machine not in WHEEL_SHA256:
         raise ResolveError(

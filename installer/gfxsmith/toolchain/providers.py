@@ -19,7 +19,7 @@ from gfxsmith.toolchain import installed, packaged
 from gfxsmith.toolchain.tarball import Tarballs
 from gfxsmith.toolchain.toolchain import Compiler, Toolchain
 
-# One with every arch unpacks to more than any source does.
+# A tarball with every arch unpacks to more than any source does.
 MAX_TARBALL_BYTES = 128 * 2**30
 
 
@@ -49,7 +49,7 @@ class Toolchains:
         return toolchain
 
     def archive(self, compiler: Compiler | None) -> tuple[Path, str] | None:
-        """The file that the compiler is unpacked from, if it is one, and its sha256."""
+        """Download the archive that a compiler comes in, if any, and return it with its sha256."""
         if compiler and compiler.tarball:
             return self._tarballs.fetch(self._pinned(compiler.tarball), self.downloads, self.emit)
         is_embedded = compiler is not None and compiler.provider == "embedded"
@@ -130,14 +130,14 @@ class Toolchains:
 def _refuse_another_hip(
     toolchain: Toolchain, tarball: Tarball | None, stack: Stack | None, python: Interpreter
 ) -> None:
-    """The plan went by what the stack and a tarball's name say. This goes by the files."""
-    has = f"the compiler at {toolchain.prefix} is of HIP {toolchain.hip_version}"
+    """Check the compiler's real HIP version. The plan trusted the stack, or a tarball's name."""
+    has = f"the compiler at {toolchain.prefix} is for HIP {toolchain.hip_version}"
     release = release_of(toolchain.hip_version or "")
     again = "run the command again, now that the tarball's release is known"
     was_guessed = tarball is not None and not (tarball.hip or tarball.rocm)
     if python.torch and python.torch.hip and release_of(python.torch.hip) != release:
         hint = "fix the stack, or name a matching ROCm with --rocm PATH"
-        message = f"{has}, and torch of {python.torch.hip}"
+        message = f"{has}, but torch was built for HIP {python.torch.hip}"
         raise ResolveError(message, hint=again if was_guessed else hint)
     if was_guessed and stack and stack.local and stack.hip_release != release:
-        raise ResolveError(f"{has}, and the plan was for {stack.hip}", hint=again)
+        raise ResolveError(f"{has}, but the plan was for HIP {stack.hip}", hint=again)

@@ -1,4 +1,4 @@
-"""ROCm from an archive. Each is unpacked once, under its sha256, so that many lie side by side."""
+"""ROCm from a tarball. Each is unpacked once, under its sha256, so that several can coexist."""
 
 import json
 import re
@@ -19,7 +19,7 @@ from gfxsmith.toolchain.toolchain import RocmTree
 
 _FORMAT = 1
 _MAX_HEADER_BYTES = 2**16
-_WHAT = "give --rocm a tarball of ROCm with its development files"
+_TARBALL_HINT = "give --rocm a tarball of ROCm with its development files"
 
 
 def is_archive(text: str) -> bool:
@@ -28,13 +28,16 @@ def is_archive(text: str) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Tarballs:
-    """`folder` has the trees, and a note for each URL or file with the hash it had at first."""
+    """The cache of ROCm tarballs.
+
+    `folder` has the unpacked trees, and for each URL or file a note of the hash that it first had.
+    """
 
     folder: Path
     deadline: float | None = None
 
     def named(self, text: str) -> Tarball:
-        """What can be known of the user's URL or file without the network. It changes nothing."""
+        """Describe the user's URL or file, without using the network or changing anything."""
         location, marked, sha256 = text.partition("#sha256=")
         if marked and not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
             raise UsageError(f"{sha256!r} is not a sha256", hint="give all 64 hex digits")
@@ -46,7 +49,7 @@ class Tarballs:
         return replace(tarball, rocm=version[1] if version else None, hip=hip)
 
     def sha256_of(self, tarball: Tarball) -> str | None:
-        """The hash that was given, or else the one that it had at first."""
+        """Return the hash that was given, or else the one recorded when it was first used."""
         try:
             note = json.loads(self._note(tarball).read_bytes())
         except (OSError, ValueError):
@@ -54,11 +57,12 @@ class Tarballs:
         return tarball.sha256 or str(note["sha256"])
 
     def unpacked(self, tarball: Tarball) -> RocmTree | None:
+        """Return the tarball's tree if it is already unpacked."""
         sha256 = self.sha256_of(tarball)
         return tree_at(self._prefix(sha256)) if sha256 else None
 
     def fetch(self, tarball: Tarball, downloads: Downloads, emit: Sink) -> tuple[Path, str]:
-        """The archive and its sha256."""
+        """Download or verify the archive, and return it with its sha256."""
         known = self.sha256_of(tarball)
         if "://" not in tarball.location:
             path = Path(tarball.location)
@@ -69,7 +73,7 @@ class Tarballs:
                     hint="the file was damaged or replaced; copy it again",
                 )
         elif known:
-            return self._again(tarball, known, downloads), known
+            return self._download_known(tarball, known, downloads), known
         else:
             path = downloads.unpinned(tarball.location)
             sha256 = path.parent.name
@@ -89,6 +93,7 @@ class Tarballs:
         unpack: Callable[[Path, Path], None],
         emit: Sink,
     ) -> RocmTree:
+        """Return the tarball's tree, downloading and unpacking it on first use."""
         with locked(self._note(tarball).with_suffix(".lock"), tarball.name, emit, self.deadline):
             if tree := self.unpacked(tarball):
                 return tree
@@ -102,24 +107,25 @@ class Tarballs:
                     unpack(archive, pending)
         if not (tree := tree_at(prefix)):
             remove(prefix)
-            raise UsageError(f"{tarball.name} has no bin/hipcc, or no include/hip", hint=_WHAT)
+            raise UsageError(
+                f"{tarball.name} has no bin/hipcc, or no include/hip", hint=_TARBALL_HINT
+            )
         return tree
 
-    def _again(self, tarball: Tarball, sha256: str, downloads: Downloads) -> Path:
+    def _download_known(self, tarball: Tarball, sha256: str, downloads: Downloads) -> Path:
         try:
             return downloads.from_url(tarball.location, sha256)
         except FetchError as error:
             if not tarball.sha256 and sha256 in error.message:
-                error.hint = (
-                    f"it is not what it was at first; to trust it, delete {self._note(tarball)}"
-                )
+                note = self._note(tarball)
+                error.hint = f"it changed since its first download; to trust it, delete {note}"
             raise
 
     def _prefix(self, sha256: str) -> Path:
         return self.folder / f"tarball-{sha256[:16]}"
 
     def _note(self, tarball: Tarball) -> Path:
-        """A file that has been written again is another file."""
+        """Return the path of the note with a tarball's hash. A modified file gets a new note."""
         facts: list[object] = [redact(tarball.location)]
         if "://" not in tarball.location:
             status = Path(tarball.location).stat()
@@ -134,7 +140,9 @@ def _hip_inside(archive: Path) -> str:
             stream = next((tar.extractfile(member) for member in headers), None)
             hip = hip_version_in(decode(stream.read(_MAX_HEADER_BYTES))) if stream else None
     except (tarfile.TarError, EOFError, OSError) as error:
-        raise UsageError(f"{archive} cannot be read as a tar archive", hint=_WHAT) from error
+        raise UsageError(
+            f"{archive} cannot be read as a tar archive", hint=_TARBALL_HINT
+        ) from error
     if not hip:
-        raise UsageError(f"{archive} has no {HIP_HEADER}", hint=_WHAT)
+        raise UsageError(f"{archive} has no {HIP_HEADER}", hint=_TARBALL_HINT)
     return hip

@@ -1,4 +1,4 @@
-"""A compiler for gfx code, and the limits within which it may run."""
+"""Describes compilers for gfx code and for the host, and tests them before a build."""
 
 import platform
 import shlex
@@ -24,8 +24,8 @@ _SOURCES = {
 _HINTS = {
     "Python.h": "install Python's headers (python3-dev or python3-devel), or use another --python",
     "ROCm device library": "install the package rocm-device-libs of that ROCm",
-    "invalid target ID": "this compiler is older than that arch; take a newer stack",
-    "unsupported HIP gpu architecture": "this compiler is older than that arch; take a newer stack",
+    "invalid target ID": "this compiler is older than that arch; use a newer stack",
+    "unsupported HIP gpu architecture": "this compiler is older than that arch; use a newer stack",
     "' file not found": "install libstdc++-N-dev for the highest N under /usr/lib/gcc/*/",
 }
 
@@ -49,10 +49,11 @@ class RocmTree:
 
 @dataclass(frozen=True, slots=True)
 class Toolchain:
-    """Every toolchain has `clang` and `lld`, as argv prefixes. A full ROCm has `hipcc` too.
+    """A compiler for gfx code that is ready to run.
 
-    `env` holds the variables that its tools need, on top of a build's own. `identity` is a digest
-    that is the same on any machine with the same compiler, HIP and device libraries.
+    `clang` and `lld` are argv prefixes; a full ROCm has `hipcc` too. `env` holds the variables that
+    its tools need, on top of a build's own. `identity` is a digest that is the same on any machine
+    with the same compiler, HIP and device libraries.
     """
 
     provider: Literal["pip", "system", "tarball", "embedded"]
@@ -67,7 +68,7 @@ class Toolchain:
 
     @property
     def from_amd(self) -> bool:
-        """AMD's fork of LLVM takes some flags that make upstream LLVM crawl."""
+        """Whether it is AMD's fork of LLVM, which takes flags that make upstream LLVM very slow."""
         return self.clang_version.startswith("AMD ")
 
 
@@ -75,7 +76,7 @@ class Toolchain:
 
 
 def host_compiler(variable: str, environ: Mapping[str, str]) -> list[str]:
-    """The argv prefix that CC or CXX names."""
+    """Return the argv prefix that CC or CXX names."""
     try:
         return shlex.split(environ.get(variable, "")) or [_DEFAULTS[variable]]
     except ValueError as error:
@@ -92,7 +93,7 @@ def named_compilers(environ: Mapping[str, str]) -> dict[str, list[str]]:
 
 
 def native_identity(environ: Mapping[str, str]) -> str:
-    """A digest of whichever of the two compilers there are, the C library and the CPU's kind."""
+    """Hash the versions of the C and C++ compilers, if any, the C library's, and the CPU's kind."""
     versions = [_version(host_compiler(name, environ), environ) for name in _DEFAULTS]
     return json_digest([versions, platform.libc_ver(), platform.machine()])
 
@@ -103,7 +104,7 @@ def _version(compiler: list[str], environ: Mapping[str, str]) -> str | None:
 
 
 def host_identity(environ: Mapping[str, str]) -> str:
-    """A digest of the C++ compiler's version, the C library's, and the CPU's kind."""
+    """Hash the C++ compiler's version, the C library's, and the CPU's kind."""
     compiler = host_compiler("CXX", environ)
     if (version := _version(compiler, environ)) is None:
         raise BuildError(
@@ -111,9 +112,6 @@ def host_identity(environ: Mapping[str, str]) -> str:
             hint="install g++ (Fedora, SUSE: gcc-c++), or name another compiler in CXX",
         )
     return json_digest([[version], platform.libc_ver(), platform.machine()])
-
-
-# A tiny compile before a long one, so that a broken toolchain costs seconds.
 
 
 def try_compilers(
@@ -125,6 +123,7 @@ def try_compilers(
     folder: Path,
     log: Path,
 ) -> None:
+    """Compile tiny C, C++ and HIP programs, so that a broken toolchain fails in seconds."""
     folder.mkdir()
     for name, text in _SOURCES.items():
         (folder / name).write_text(text)
