@@ -1,4 +1,4 @@
-"""The public functions."""
+"""The public functions: `call` runs any command, and `fused_op_caps` reads stored results."""
 
 import json
 import os
@@ -42,40 +42,40 @@ def call(
     with proc.Child(
         [sys.executable, "-P", "-m", "gfxsmith", *argv], env=env, cwd=directory
     ) as child:
-        done = _followed(child, progress) if progress else child.wait()
+        done = _wait_with_progress(child, progress) if progress else child.wait()
     try:
         document: dict[str, Any] = json.loads(done.stdout)
     except ValueError as error:
         raise errors.GfxsmithError(f"gfxsmith ended with no result: {done.stderr}") from error
     if done.ok:
         return document
-    said = document.get("error", {})
+    details = document.get("error", {})
     failure = _ERRORS.get(done.status, errors.GfxsmithError)(
-        said.get("message", done.stderr),
-        hint=said.get("hint", ""),
-        log=Path(said["log"]) if "log" in said else None,
+        details.get("message", done.stderr),
+        hint=details.get("hint", ""),
+        log=Path(details["log"]) if "log" in details else None,
     )
     failure.exit_code, failure.document = done.status, document
     raise failure
 
 
-def _followed(child: proc.Child, progress: Callable[[str], None]) -> proc.Finished:
-    told = 0
+def _wait_with_progress(child: proc.Child, progress: Callable[[str], None]) -> proc.Finished:
+    reported = 0
     while True:
         done = child.poll()
         lines = (done.stderr if done else child.stderr_so_far()).split("\n")[:-1]
-        for line in lines[told:]:
+        for line in lines[reported:]:
             progress(line)
-        told = len(lines)
+        reported = len(lines)
         if done:
             return done
         time.sleep(_POLL_S)
 
 
-# What an environment was shown to do.
-
-
 def fused_op_caps(environment: str | Path = sys.prefix) -> FusedOpCaps:
-    """As the last validation stored them. It runs nothing; without a record, all are false."""
+    """Return the fused ops that an environment passed at its last validation.
+
+    It runs nothing. Without a record, all are false.
+    """
     record = read_record(Path(environment))
     return record.caps if record else FusedOpCaps()

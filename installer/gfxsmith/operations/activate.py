@@ -1,4 +1,4 @@
-"""Using an environment."""
+"""Activates an environment: its variables, `run`, and the line in a shell's start-up file."""
 
 import re
 import shutil
@@ -23,6 +23,8 @@ from gfxsmith.operations.environments import open_environment, open_for_use, ref
 
 @dataclass(frozen=True, slots=True)
 class Activation:
+    """An environment, and the variables that activate it."""
+
     target: Environment
     detection: Detection
     variables: dict[str, str]
@@ -32,7 +34,7 @@ class Activation:
 
 
 def activate(settings: Settings, emit: Sink = discard, *, trusting: bool = False) -> Activation:
-    """The variables to set. They name the environment itself, and so outlast any install."""
+    """Return the variables to set. They name the environment itself, so outlast any install."""
     environment = open_for_use(settings, emit, trusting=trusting)
     refuse_a_colon(environment.path)
     detection = archs_for(settings, environment.record, emit, installing=False)
@@ -61,7 +63,7 @@ def run(settings: Settings, argv: Sequence[str], emit: Sink = discard) -> NoRetu
 
 
 def _refuse_another_python(program: Path, environment: Environment) -> None:
-    """A command that is found by name must not work on some other environment in silence."""
+    """A command that is found by name must not silently work on another environment."""
     python = program if re.fullmatch(r"(python|pip)[\d.]*", program.name) else None
     with suppress(OSError):  # a program need not be readable
         scripts = (program, *_behind_shim(program))
@@ -70,8 +72,8 @@ def _refuse_another_python(program: Path, environment: Environment) -> None:
     if not python or any(python.parent.resolve() == directory.resolve() for directory in own):
         return
     raise UsageError(
-        f"{program.name} would run {python}, which is not of {environment.path}",
-        hint=f"use python -m, install it in this environment, or name it as {program}",
+        f"{program.name} would run {python}, which is not part of {environment.path}",
+        hint=f"use python -m, install it in this environment, or give its full path, {program}",
     )
 
 
@@ -92,7 +94,7 @@ def _behind_shim(program: Path) -> list[Path]:
 
 @dataclass(frozen=True, slots=True)
 class StartupEdit:
-    """`line` is what the file now has of ours."""
+    """An edit of a shell's start-up file. `line` is gfxsmith's line in it now, if any."""
 
     file: Path
     line: str | None
@@ -100,8 +102,11 @@ class StartupEdit:
 
 
 def add_to_startup(settings: Settings, shell: str, emit: Sink = discard) -> StartupEdit:
-    """The line asks gfxsmith each time, since the variables follow later installs and the GPUs."""
-    file = _file(settings, shell)
+    """Make every new shell activate the environment.
+
+    The line calls gfxsmith each time, since the variables follow later installs and the GPUs.
+    """
+    file = _startup_file(settings, shell)
     environment = open_environment(settings, emit)
     place = (
         ("--env", environment.path)
@@ -115,12 +120,12 @@ def add_to_startup(settings: Settings, shell: str, emit: Sink = discard) -> Star
 
 
 def remove_from_startup(settings: Settings, shell: str) -> StartupEdit:
-    file = _file(settings, shell)
+    file = _startup_file(settings, shell)
     return StartupEdit(file, None, activation.put_line(file, None))
 
 
 def shells_activating(environment: Path, settings: Settings) -> dict[str, Path]:
-    """The start-up files whose line names this managed environment, by shell."""
+    """Find the start-up files that activate this managed environment, by shell."""
     files = {shell: activation.startup_file(shell, settings.environ) for shell in activation.SHELLS}
     return {
         shell: file
@@ -131,7 +136,7 @@ def shells_activating(environment: Path, settings: Settings) -> dict[str, Path]:
     }
 
 
-def _file(settings: Settings, shell: str) -> Path:
+def _startup_file(settings: Settings, shell: str) -> Path:
     if shell not in activation.SHELLS:
         raise UsageError(
             f"gfxsmith knows no start-up file for the shell {shell!r}",

@@ -1,4 +1,4 @@
-"""Times an environment on one device, and holds the figures against a saved run."""
+"""Benchmarks an environment on one device, and compares the figures with a saved run."""
 
 import re
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ USUAL = Effort()
 
 @dataclass(frozen=True, slots=True)
 class BenchResult:
+    """A run, and how it differs from the saved one."""
+
     run: BenchRun
     changes: tuple[BenchChange, ...] = ()
 
@@ -34,17 +36,18 @@ def bench(
     compare: Path | None = None,
     threshold_percent: float = 10.0,
 ) -> BenchResult:
-    """`device` is an AMD GPU's number, or a torch device. Nothing is written to the environment.
+    """Time the workloads on a device: an AMD GPU's number, or a torch device.
 
-    A failed workload or a regression raises a ValidationError that carries the result.
+    Nothing is written to the environment. A failed workload or a regression raises a
+    ValidationError that carries the result.
     """
     saved = load(compare) if compare else None
     if saved and saved.quick != effort.quick:
         hint = "add --quick" if saved.quick else "leave out --quick"
-        raise UsageError(f"{compare} was measured at other sizes", hint=hint)
+        raise UsageError(f"{compare} was measured at other sizes than this run uses", hint=hint)
     environment = open_environment(settings, emit)
     detection = archs_for(settings, environment.record, discard, installing=False)
-    place = _place(device, detection)
+    place = _choose_device(device, detection)
     with subject_for(
         environment, detection, catalog(settings, environment.record), settings, emit
     ) as subject:
@@ -57,18 +60,18 @@ def bench(
     if saved and saved.device.name != run.device.name:
         emit(WarningEvent(f"{compare} is from another device, {saved.device.name}"))
     found = tuple(changes(saved, run, threshold=threshold_percent / 100)) if saved else ()
-    benched = BenchResult(run, found)
-    faults = _faults(benched)
+    result = BenchResult(run, found)
+    failures = _failures(result)
     # A run that fails against a baseline must not become that baseline.
-    if save and not (faults and compare and save.resolve() == compare.resolve()):
+    if save and not (failures and compare and save.resolve() == compare.resolve()):
         save_run(run, save)
-    if faults:
+    if failures:
         hint = "make sure that nothing else uses the GPU, and run gfxsmith verify"
-        raise ValidationError("\n".join(faults), hint=hint, result=benched)
-    return benched
+        raise ValidationError("\n".join(failures), hint=hint, result=result)
+    return result
 
 
-def _place(device: str | None, detection: Detection) -> Place:
+def _choose_device(device: str | None, detection: Detection) -> Place:
     name = (device or "").strip().lower()
     if re.fullmatch(r"cpu|cuda(:[0-9]{1,3})?", name):
         return Place("cuda:0" if name == "cuda" else name)
@@ -85,13 +88,13 @@ def _place(device: str | None, detection: Detection) -> Place:
     )
 
 
-def _faults(benched: BenchResult) -> list[str]:
-    rows = benched.run.results
-    faults = [f"{row.name} {row.case}: {row.detail}" for row in rows if row.status == "failed"]
-    if not faults and not any(row.rate for row in rows):
-        faults.append("nothing could be timed")
-    for change in benched.changes:
+def _failures(result: BenchResult) -> list[str]:
+    rows = result.run.results
+    failures = [f"{row.name} {row.case}: {row.detail}" for row in rows if row.status == "failed"]
+    if not failures and not any(row.rate for row in rows):
+        failures.append("nothing could be timed")
+    for change in result.changes:
         if change.regressed:
             how = "was not measured" if change.ratio is None else f"fell by {1 - change.ratio:.0%}"
-            faults.append(f"regression: {change.name} {change.case} {how}")
-    return faults
+            failures.append(f"regression: {change.name} {change.case} {how}")
+    return failures

@@ -1,4 +1,4 @@
-"""Builds and checks wheels, and installs nothing."""
+"""Builds and validates wheels without installing them, and writes an index of them."""
 
 import shutil
 import zipfile
@@ -40,13 +40,13 @@ from gfxsmith.operations.verify import raise_on_failure
 from gfxsmith.planner.key import label
 
 SIMPLE, _PAGE = "simple", "index.html"
-_OURS = '<meta name="generator" content="gfxsmith">'
+_GENERATOR_TAG = '<meta name="generator" content="gfxsmith">'
 _MAX_HEADER_BYTES = 2**20
 
 
 @dataclass(frozen=True, slots=True)
 class BuildResult:
-    """The outcome's wheels are those in the directory, and `index` is the directory for pip."""
+    """The result of a build, with its wheels in the output directory. `index` is for pip."""
 
     outcome: InstallResult
     index: Path | None
@@ -55,14 +55,14 @@ class BuildResult:
 def build(
     settings: Settings, out: Path, emit: Sink = discard, confirm: Confirm = decline
 ) -> BuildResult:
-    """The wheels are validated in a throwaway venv. It sees the torch of --into or --env."""
+    """Build wheels into `out`, validated in a temporary venv with the torch of --into or --env."""
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is not a directory", hint="give --out a directory")
     with (
         using_cache(settings, emit) as settings,
         workspace.explaining_full_disk(out, settings.cache_dir),
     ):
-        outcome, staged = _validated(settings, emit, locks_for(settings), confirm, out)
+        outcome, staged = _build_and_validate(settings, emit, locks_for(settings), confirm, out)
         plan, wheels = outcome.planned.plan, {}
         with locked(out / ".gfxsmith-lock", str(out), emit, settings.limits.deadline):
             for step in plan.steps:
@@ -70,20 +70,20 @@ def build(
                     # The cache may have one from before every wheel got its label.
                     own = None if step.wheel else label(step, plan, staged.python)
                     wheel = labelled(cached, own, out) if own else cached
-                    wheels[step.name] = _copied(wheel, out, emit)
+                    wheels[step.name] = _copy_wheel(wheel, out, emit)
             return BuildResult(replace(outcome, wheels=wheels), write_index(out, emit))
 
 
 def validated_wheels(
     settings: Settings, emit: Sink, locks: Locks | None, *, confirm: Confirm = decline
 ) -> tuple[InstallResult, Record]:
-    """They are left in the cache."""
-    outcome, staged = _validated(settings, emit, locks, confirm, None)
+    """Build and validate the wheels, and leave them in the cache."""
+    outcome, staged = _build_and_validate(settings, emit, locks, confirm, None)
     assert staged.record is not None
     return outcome, staged.record
 
 
-def _validated(
+def _build_and_validate(
     settings: Settings, emit: Sink, locks: Locks | None, confirm: Confirm, out: Path | None
 ) -> tuple[InstallResult, Environment]:
     """`out` is made first, so that a bad path costs no build."""
@@ -92,7 +92,7 @@ def _validated(
     if uses_env and (named := find_environment(settings)).interpreter:
         if named.record and not (settings.arch or locks or named.record.arch_is_default):
             settings = replace(settings, arch=named.record.archs)
-        environment = _seen_from_outside(named)
+        environment = _with_torch_libraries(named)
     services = Services(settings, emit, locks)
     planned = plan_install(environment, services, emit)
     system.install_prerequisites(
@@ -114,14 +114,14 @@ def _validated(
     return outcome, staged
 
 
-def _copied(wheel: Path, out: Path, emit: Sink) -> Path:
+def _copy_wheel(wheel: Path, out: Path, emit: Sink) -> Path:
     copy = out / wheel.name
     if copy.is_file():
         if file_digest(copy) == file_digest(wheel):
             return copy
         emit(
             WarningEvent(
-                f"{copy.name} replaces other bytes of that name; pins of their hash will fail"
+                f"{copy.name} overwrites a different file of that name; pins of its hash will fail"
             )
         )
     with publishing(copy) as pending:
@@ -129,7 +129,7 @@ def _copied(wheel: Path, out: Path, emit: Sink) -> Path:
     return copy
 
 
-def _seen_from_outside(environment: Environment) -> Environment:
+def _with_torch_libraries(environment: Environment) -> Environment:
     """An extension looks for torch's libraries beside itself, as they are once installed."""
     directories = [environment.environ.get("LD_LIBRARY_PATH")]
     directories += [
@@ -139,15 +139,19 @@ def _seen_from_outside(environment: Environment) -> Environment:
     return ExternalEnvironment(environment.path, environ, environment.interpreter)
 
 
-# A static package index (PEP 503) of the wheels in a directory, in its subfolder `simple`.
+# A static package index (PEP 503) of the wheels in a directory, in its subdirectory `simple`.
 
 
 def write_index(directory: Path, emit: Sink) -> Path | None:
-    """It lists every wheel there, whoever made it. None if another tool's index is in the way."""
+    """Index every wheel in a directory, whoever made it. None if another tool's index is there."""
     root = directory / SIMPLE
     pages = [*root.glob(_PAGE), *root.glob(f"*/{_PAGE}")]
-    if root.is_file() or any(_OURS.encode() not in page.read_bytes() for page in pages):
-        emit(WarningEvent(f"{root} is not gfxsmith's, and is left alone; no index was written"))
+    if root.is_file() or any(_GENERATOR_TAG.encode() not in page.read_bytes() for page in pages):
+        emit(
+            WarningEvent(
+                f"{root} was not made by gfxsmith, and is left alone; no index was written"
+            )
+        )
         return None
     projects: defaultdict[str, list[str]] = defaultdict(list)
     for wheel in sorted(directory.glob("*.whl")):
@@ -180,15 +184,15 @@ def _link(wheel: Path) -> str:
                 "Requires-Python"
             ]
     needs = f' data-requires-python="{escape(str(python))}"' if python else ""
-    environment = f"../../{quote(wheel.name)}#sha256={file_digest(wheel)}"
-    return f'<a href="{environment}"{needs}>{escape(wheel.name)}</a>'
+    href = f"../../{quote(wheel.name)}#sha256={file_digest(wheel)}"
+    return f'<a href="{href}"{needs}>{escape(wheel.name)}</a>'
 
 
 def _write(page: Path, title: str, links: Iterable[str]) -> None:
     lines = [
         "<!DOCTYPE html>",
         '<html lang="en"><head><meta charset="utf-8">',
-        f'<meta name="pypi:repository-version" content="1.0">{_OURS}',
+        f'<meta name="pypi:repository-version" content="1.0">{_GENERATOR_TAG}',
         f"<title>{title}</title></head><body>",
         *(f"{link}<br>" for link in links),
         "</body></html>\n",

@@ -1,4 +1,4 @@
-"""Looks after the caches."""
+"""The `cache` commands: info, push, pull and prune, and a key for a CI system's cache."""
 
 import platform
 import tempfile
@@ -37,7 +37,7 @@ _LOCKS = ("gfxsmith.lock", "pylock.toml")
 
 @dataclass(frozen=True, slots=True)
 class CacheUsage:
-    """`size_bytes` is None where a store cannot tell."""
+    """How much a cache holds of one kind. `size_bytes` is None where a store cannot tell."""
 
     entries: int
     size_bytes: int | None
@@ -45,7 +45,7 @@ class CacheUsage:
 
 @dataclass(frozen=True, slots=True)
 class CacheInfo:
-    """Amounts by kind. `shared` is None if there is none, or if it does not answer."""
+    """Each cache's usage by kind. `shared` is None if there is none, or it does not answer."""
 
     local: dict[str, CacheUsage]
     wheels: list[Path]
@@ -63,9 +63,10 @@ class CacheTransfer:
 
 
 def info(settings: Settings, emit: Sink = discard) -> CacheInfo:
+    """Measure the local cache and the shared one."""
     local = amounts(local_entries(settings.cache_dir, *Life))
-    kept = WheelCache(settings.cache_dir / "wheels", emit).entries()
-    wheels = sorted((entry / manifest.wheel for entry, manifest in kept), key=lambda p: p.name)
+    cached = WheelCache(settings.cache_dir / "wheels", emit).entries()
+    wheels = sorted((entry / manifest.wheel for entry, manifest in cached), key=lambda p: p.name)
     if not (shared := open_shared(settings, emit)):
         return CacheInfo(local, wheels, None, None)
     if (entries := shared_entries(shared)) is None:
@@ -79,6 +80,7 @@ def info(settings: Settings, emit: Sink = discard) -> CacheInfo:
 
 
 def amounts(entries: Iterable[CacheEntry]) -> dict[str, CacheUsage]:
+    """Sum the entries by kind."""
     sizes: dict[str, list[int]] = {}
     for entry in entries:
         sizes.setdefault(entry.kind, []).append(entry.size_bytes)
@@ -86,7 +88,10 @@ def amounts(entries: Iterable[CacheEntry]) -> dict[str, CacheUsage]:
 
 
 def push(settings: Settings, names: Iterable[str], *, again: bool, emit: Sink) -> CacheTransfer:
-    """With no names, every wheel and object. With `again`, also what is there already."""
+    """Upload the named components' wheels to the shared cache, or else every wheel and object.
+
+    With `again`, also upload what is there already.
+    """
     shared, recipes = _shared(settings, emit, to_write=True), _recipes(settings, names)
     with using_cache(settings, emit) as settings:
         cache = WheelCache(settings.cache_dir / "wheels", emit, shared)
@@ -106,7 +111,7 @@ def push(settings: Settings, names: Iterable[str], *, again: bool, emit: Sink) -
 
 
 def pull(settings: Settings, names: Iterable[str], emit: Sink = discard) -> CacheTransfer:
-    """With no names, every wheel and object."""
+    """Download the named components' wheels from the shared cache, or every wheel and object."""
     shared, recipes = _shared(settings, emit, to_write=False), _recipes(settings, names)
     with using_cache(settings, emit) as settings, tempfile.TemporaryDirectory() as scratch:
         wheels = WheelCache(settings.cache_dir / "wheels", emit, shared).pull(recipes)
@@ -125,6 +130,7 @@ def pull(settings: Settings, names: Iterable[str], emit: Sink = discard) -> Cach
 def prune(
     settings: Settings, rule: PruneRule, *, shared: bool = False, emit: Sink = discard
 ) -> Pruned:
+    """Delete what the rule selects from the local cache, or from the shared one."""
     if not shared:
         linked = settings.environ.get("UV_LINK_MODE") == "symlink"
         directory = with_writable_cache(settings, emit).cache_dir
@@ -141,7 +147,7 @@ def prune(
 def _shared(settings: Settings, emit: Sink, *, to_write: bool) -> SharedCache:
     if not settings.cache:
         hint = "give --cache URL, or set cache in gfxsmith.toml"
-        raise UsageError("no shared cache is named", hint=hint)
+        raise UsageError("no shared cache is configured", hint=hint)
     if to_write and settings.cache_read_only:
         hint = "leave out --cache-read-only, or set GFXSMITH_CACHE_READ_ONLY=false"
         raise UsageError("the shared cache is set to read-only", hint=hint)
@@ -160,7 +166,7 @@ def _recipes(settings: Settings, names: Iterable[str]) -> set[str]:
 
 @dataclass(frozen=True, slots=True)
 class CiKey:
-    """A cache under any key that starts with `prefix` is worth restoring, to `paths`."""
+    """A CI cache key. Any cache whose key starts with `prefix` is worth restoring, to `paths`."""
 
     key: str
     prefix: str
@@ -168,7 +174,7 @@ class CiKey:
 
 
 def cache_key(settings: Settings, emit: Sink = discard) -> CiKey:
-    """It is the same before and after the install, and with or without a compiler.
+    """Make a CI cache key, the same before and after the install, with or without a compiler.
 
     It may be coarse: each wheel and object inside is found by its own exact key.
     """

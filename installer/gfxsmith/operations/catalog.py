@@ -7,8 +7,8 @@ from gfxsmith.environment.record import Record
 
 
 def catalog(settings: Settings, record: Record | None = None) -> Catalog:
-    """An environment remembers the directories of the user's recipes that it was made from."""
-    recorded = (kept.folder for kept in record.components.values()) if record else ()
+    """Load the catalog, with the user's recipe directories that an environment's record names."""
+    recorded = (installed.folder for installed in record.components.values()) if record else ()
     remembered = [
         directory for directory in recorded if directory and (directory / RECIPE_FILE).is_file()
     ]

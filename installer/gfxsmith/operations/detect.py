@@ -1,4 +1,4 @@
-"""The GPUs, and the archs to build for."""
+"""Detects the GPUs and the driver, and chooses the archs to build for."""
 
 import re
 from collections.abc import Mapping
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
 
 
 def detect(settings: Settings, emit: Sink = discard, *, saved: Path | None = None) -> Detection:
-    """Look at this machine, or at the `saved` output of a tool such as rocminfo."""
-    return _announced(_find(settings, saved), settings, emit)
+    """Detect this machine's GPUs, or those in the `saved` output of a tool such as rocminfo."""
+    return _report(_find(settings, saved), settings, emit)
 
 
 def features(arch: str) -> ArchInfo:
+    """Look up one arch, by gfx name or product."""
     table = load_archs()
     found = table.parse([arch])
     if len(found) > 1:
@@ -32,20 +33,20 @@ def features(arch: str) -> ArchInfo:
 
 
 def features_of(arch: str) -> Features:
-    """Takes a gfx name or a product. An arch that is not known has empty features."""
+    """Return the features of a gfx name or a product. An unknown arch has empty features."""
     return features(arch).features
 
 
 def archs_for(
     settings: Settings, record: "Record | None", emit: Sink, *, installing: bool
 ) -> Detection:
-    """Detection, with the archs that an environment records in place of the machine's."""
+    """Detect the GPUs, with the archs that an environment records in place of the machine's."""
     found = _find(settings, None)
     if record and not (installing and settings.arch):
         found = _under_override(found, record.variables)
     guess_is_replaced = installing and isinstance(found.arch, Known)
     if not record or settings.arch or (record.arch_is_default and guess_is_replaced):
-        return _announced(found, settings, emit)
+        return _report(found, settings, emit)
     archs = ", ".join(record.archs)
     warnings = [text for text in found.warnings if text != found.why]
     why = "recorded in the environment"
@@ -60,21 +61,27 @@ def archs_for(
             f"this environment is built for {archs}, and this machine has {here}; "
             f"gfxsmith install --arch {here} COMPONENT builds it again"
         )
-    kept = replace(found, build_for=record.archs, arch=record.arch, why=why, warnings=(*warnings,))
-    return _announced(kept, settings, emit)
+    recorded = replace(
+        found, build_for=record.archs, arch=record.arch, why=why, warnings=(*warnings,)
+    )
+    return _report(recorded, settings, emit)
 
 
 def driver_of(settings: Settings, *, here: bool = True) -> Driver:
-    """What the settings state, over what this machine has unless the GPUs are not `here`."""
+    """Return the driver that the settings state, or else this machine's if the GPUs are `here`."""
     from gfxsmith.hardware.sysfs import read_driver
 
     found = read_driver(settings.sysroot or Path("/")) if here else Driver()
-    version = _stated(settings.driver, "driver", "a release such as 30.30, or a module's 6.16.13")
-    kernel = _stated(settings.kernel, "kernel", "what uname -r prints, such as 6.8.0-60-generic")
+    version = _parse_version(
+        settings.driver, "driver", "a release such as 30.30, or a module's 6.16.13"
+    )
+    kernel = _parse_version(
+        settings.kernel, "kernel", "what uname -r prints, such as 6.8.0-60-generic"
+    )
     return replace(found, version=version or found.version, kernel=kernel or found.kernel)
 
 
-def _stated(text: str | None, option: str, what: str) -> str | None:
+def _parse_version(text: str | None, option: str, what: str) -> str | None:
     if not text:
         return None
     # dkms and dpkg print amdgpu/6.16.13-2341068 and 1:6.16.13.30300400
@@ -88,9 +95,9 @@ def _stated(text: str | None, option: str, what: str) -> str | None:
 
 def _under_override(found: Detection, variables: Mapping[str, str]) -> Detection:
     """The override is for the cards that it is customary for, and not for any other."""
-    if not (posed := overridden_arch(variables)):
+    if not (overridden := overridden_arch(variables)):
         return found
-    others = (arch for arch in found.build_for if arch != posed)
+    others = (arch for arch in found.build_for if arch != overridden)
     fits = all(load_archs().info(arch).override == variables[OVERRIDE] for arch in others)
     return found.under(variables) if fits else found
 
@@ -120,7 +127,7 @@ def _find(settings: Settings, saved: Path | None) -> Detection:
     return replace(found, build_for=archs, arch=Known(archs[0]), why=why, warnings=(*warnings,))
 
 
-def _announced(found: Detection, settings: Settings, emit: Sink) -> Detection:
+def _report(found: Detection, settings: Settings, emit: Sink) -> Detection:
     if settings.strict and isinstance(found.arch, Default):
         raise ResolveError(
             f"--strict refuses Default: {found.why}",

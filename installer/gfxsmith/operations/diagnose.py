@@ -21,12 +21,12 @@ from gfxsmith.hardware.arch import load_archs
 
 
 def diagnose(log: Path) -> Diagnosis:
-    """`-` is standard input."""
+    """Find the causes of failure in a log. `-` is standard input."""
     return diagnose_text(read_log(log), load_archs(), _component_of)
 
 
 def explain(error: GfxsmithError) -> tuple[Finding, ...]:
-    """The causes that one of our own failures shows, in its log or else in its message."""
+    """Find the causes of one of gfxsmith's own failures, in its log or else in its message."""
     if not isinstance(error, FetchError | BuildError | InstallError | ValidationError):
         return ()
     found: Sequence[Finding] = ()

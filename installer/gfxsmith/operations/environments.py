@@ -28,7 +28,7 @@ from gfxsmith.packages.interpreter import inspect_python, python_in, read_venv
 
 
 def find_environment(settings: Settings) -> Environment:
-    """The environment of --into, or else the managed one, which need not exist."""
+    """Return the environment of --into, or else the managed one, which need not exist."""
     if not settings.into:
         check_is_free(settings.env)
         return _managed(settings.env, settings)
@@ -36,18 +36,17 @@ def find_environment(settings: Settings) -> Environment:
 
 
 def open_environment(settings: Settings, emit: Sink = discard) -> Environment:
-    """For commands that change nothing: it exists, and --env may name any environment."""
+    """Open an existing environment for a command that changes nothing. --env may name any."""
     is_ours = is_managed(settings.env) and current(settings.env)
     is_named = settings.env_was_named and (settings.env / "bin/python").exists()
     if settings.into or is_ours or is_named:
-        return _settled(settings.into or settings.env, settings, emit)
+        return _open_after_recovery(settings.into or settings.env, settings, emit)
     if not settings.env_was_named and (active := active_environment(settings)):
         emit(Note(f"gfxsmith has made no environment here; using the active one, {active}"))
-        return _settled(active, settings, emit)
+        return _open_after_recovery(active, settings, emit)
     environment = _managed(settings.env, settings)
-    return replace(
-        environment, interpreter=environment.python
-    )  # which raises if it has not been made
+    # `python` raises an error if the environment has not been made.
+    return replace(environment, interpreter=environment.python)
 
 
 def open_for_use(settings: Settings, emit: Sink, *, trusting: bool) -> Environment:
@@ -76,12 +75,13 @@ def refuse_a_colon(environment: Path) -> None:
 
 
 def active_environment(settings: Settings) -> Path | None:
+    """Return the venv or conda environment that the shell has activated."""
     named = settings.environ.get("VIRTUAL_ENV") or settings.environ.get("CONDA_PREFIX")
     return Path(named) if named else None
 
 
-def _settled(path: Path, settings: Settings, emit: Sink) -> Environment:
-    """Never half way through an install that was killed."""
+def _open_after_recovery(path: Path, settings: Settings, emit: Sink) -> Environment:
+    """Open an environment, after waiting for a running install or undoing a killed one."""
     environment = _existing(path, settings)
     was_undone = not environment.managed and external.wait_or_recover(
         environment.python, emit, settings.limits.deadline

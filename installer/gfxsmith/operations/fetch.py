@@ -28,21 +28,23 @@ from gfxsmith.toolchain.toolchain import Compiler
 
 @dataclass(frozen=True, slots=True)
 class FetchResult:
+    """The plan that was downloaded for, and the directory that has the downloads."""
+
     planned: InstallPlan
     folder: Path
 
 
 def fetch(settings: Settings, emit: Sink = discard, *, bundle: Path | None = None) -> FetchResult:
-    """A bundle follows the project's locks, or else gets new ones of its own."""
+    """Download what the plan needs. A bundle follows the project's locks, or else gets its own."""
     with (
         using_cache(settings, emit) as settings,
         workspace.explaining_full_disk(bundle or settings.cache_dir, settings.cache_dir),
     ):
         if bundle:
             files.claim(bundle)
-        locks = _for_a_bundle(settings, emit) if bundle else locks_for(settings)
+        locks = _locks_for_bundle(settings, emit) if bundle else locks_for(settings)
         if not locks:
-            settings = _as_the_environment_has_it(settings)
+            settings = _with_recorded_settings(settings)
         services = Services(replace(settings, bundle=bundle), emit, locks)
         planned = plan_for(platform_of(settings), settings, emit, locks, services)
         planned = replace(planned, plan=services.with_sources(planned.plan))
@@ -54,12 +56,12 @@ def fetch(settings: Settings, emit: Sink = discard, *, bundle: Path | None = Non
             if step.action is Action.BUILD:
                 emit(Started("fetching", f"the source of {step.title}"))
                 services.sources.download(step)
-        with _scratch(planned, services) as (venv, python):
+        with _scratch_venv(planned, services) as (venv, python):
             if locks:
-                _pinned(planned, locks, python, services, emit)
+                _download_pinned(planned, locks, python, services, emit)
             else:
-                _unpinned(planned, venv, python, services, emit)
-            _toolchain(planned.plan, python, services, into_bundle=bool(bundle))
+                _download_unpinned(planned, venv, python, services, emit)
+            _download_toolchain(planned.plan, python, services, into_bundle=bool(bundle))
         if bundle and locks:
             for step in planned.plan.steps:
                 if step.action is Action.BUILD and not step.recipe.bundled:
@@ -68,13 +70,13 @@ def fetch(settings: Settings, emit: Sink = discard, *, bundle: Path | None = Non
         return FetchResult(planned, bundle or settings.cache_dir)
 
 
-def _for_a_bundle(settings: Settings, emit: Sink) -> Locks:
+def _locks_for_bundle(settings: Settings, emit: Sink) -> Locks:
     if settings.locked or files.has_locks(settings.project):
         return files.read_locks(settings.project)
     return make_locks(settings, None, emit)
 
 
-def _as_the_environment_has_it(settings: Settings) -> Settings:
+def _with_recorded_settings(settings: Settings) -> Settings:
     """The later install goes by the archs, stack and Python that the environment records."""
     environment = find_environment(settings)
     if not environment.record:
@@ -92,7 +94,7 @@ def _as_the_environment_has_it(settings: Settings) -> Settings:
 
 
 @contextmanager
-def _scratch(planned: InstallPlan, services: Services) -> Iterator[tuple[Venv, Interpreter]]:
+def _scratch_venv(planned: InstallPlan, services: Services) -> Iterator[tuple[Venv, Interpreter]]:
     settings, environment = services.settings, planned.target
     base = base_python(planned, settings)
     with temporary_venv(
@@ -101,7 +103,7 @@ def _scratch(planned: InstallPlan, services: Services) -> Iterator[tuple[Venv, I
         yield venv, inspect_python(venv.python, environment.environ)
 
 
-def _pinned(
+def _download_pinned(
     planned: InstallPlan, locks: Locks, python: Interpreter, services: Services, emit: Sink
 ) -> None:
     plan, pins = planned.plan, list(locks.pins)
@@ -124,21 +126,23 @@ def _pinned(
     services.pins.download(pins, python)
 
 
-def _unpinned(
+def _download_unpinned(
     planned: InstallPlan, venv: Venv, python: Interpreter, services: Services, emit: Sink
 ) -> None:
     """What uv has installed once, it can install again from its cache."""
     install_resolved(planned, venv, python, [*planned.packages, "pip"], services, emit)
     for step in planned.plan.steps:
         if step.action is Action.BUILD and step.variant.build.requires:
-            with _scratch(planned, services) as (own, _):
+            with _scratch_venv(planned, services) as (own, _):
                 services.uv.install(
                     own.python, services.builder(planned.plan, python).requirements(step)
                 )
 
 
-def _toolchain(plan: Plan, python: Interpreter, services: Services, *, into_bundle: bool) -> None:
-    """The machine that builds may lack this one's ROCm, so the embedded clang goes along."""
+def _download_toolchain(
+    plan: Plan, python: Interpreter, services: Services, *, into_bundle: bool
+) -> None:
+    """Download the compiler. The machine that builds may lack this ROCm, so take embedded clang."""
     if plan.compiler and plan.compiler.provider == "system" and not plan.compiler.whole:
         plan = replace(plan, compiler=Compiler("embedded", "for a machine with no ROCm"))
     if into_bundle:

@@ -1,4 +1,4 @@
-"""Writes a project's gfxsmith.toml."""
+"""Lists the components that this machine can install, and writes a project's gfxsmith.toml."""
 
 import os
 import shutil
@@ -27,8 +27,6 @@ from gfxsmith.operations.request import make_request
 from gfxsmith.planner.plan import Action, Plan
 from gfxsmith.planner.solver import resolve
 
-# What this machine's cards can run, and what each component would cost.
-
 
 @dataclass(frozen=True, slots=True)
 class InstallCost:
@@ -40,7 +38,10 @@ class InstallCost:
 
 @dataclass(frozen=True, slots=True)
 class ComponentOffer:
-    """With all that it needs but the stack's packages, which nearly every component shares."""
+    """An available component, with the cost of it and of all that it needs.
+
+    The stack's packages are not counted, since nearly every component shares them.
+    """
 
     recipe: Recipe
     is_stacks: bool
@@ -49,7 +50,7 @@ class ComponentOffer:
 
 
 class ComponentOffers:
-    """Plans for an environment that has nothing yet."""
+    """The components that are available here, as planned for an empty environment."""
 
     def __init__(self, settings: Settings, emit: Sink) -> None:
         self._settings = settings
@@ -64,14 +65,14 @@ class ComponentOffers:
         return resolve(replace(self._request, wanted=wanted), self.catalog)
 
     def usual_stack(self) -> Stack | None:
-        """The one that torch would get."""
+        """Return the stack that torch would get."""
         try:
             return self.plan([TORCH]).stack
         except ResolveError:
             return None
 
     def fitting(self) -> tuple[list[ComponentOffer], list[str]]:
-        """What can be had, profiles first, and the names of what cannot."""
+        """Return the available components, profiles first, and the names of the others."""
         offers, refused = [], []
         for recipe in sorted(self.catalog.recipes.values(), key=lambda r: not is_profile(r)):
             if recipe.name != SMOKE and any(
@@ -109,7 +110,7 @@ def manifest_path(settings: Settings) -> Path:
 
 
 def usual_components(offers: ComponentOffers, settings: Settings) -> list[str]:
-    """For a user who names none, and cannot be asked."""
+    """Choose the components for a user who cannot be asked: those named, or else a default."""
     if settings.components:
         return list(settings.components)
     return [TORCH if offers.usual_stack() else SMOKE]
@@ -118,9 +119,10 @@ def usual_components(offers: ComponentOffers, settings: Settings) -> list[str]:
 def write_manifest(
     components: Sequence[str], offers: ComponentOffers, settings: Settings, *, change: bool = False
 ) -> list[str]:
-    """Refuses components that could not be installed together. Returns them as it spelt them.
+    """Write gfxsmith.toml, and return the components as they are spelt in it.
 
-    With `change`, a file that is there gets the new values, and keeps all else that it has.
+    Components that cannot be installed together are refused. With `change`, an existing file gets
+    the new values, and keeps all else that it has.
     """
     path = manifest_path(settings)
     plan = offers.plan(components)
@@ -134,7 +136,7 @@ def write_manifest(
     listed = read_manifest(path).get("recipes", ()) if exists else ()
     if more := _unlisted_recipes(plan, path.parent, listed):
         values["recipes"] = [*listed, *more]
-    text = _changed(read_text(path), values) if exists else _new(values, plan)
+    text = _edited_manifest(read_text(path), values) if exists else _new_manifest(values, plan)
     with publishing(path.resolve()) as pending:
         pending.touch()
         if exists:
@@ -144,13 +146,14 @@ def write_manifest(
 
 
 def already_there(path: Path) -> UsageError:
+    """Make the error for a gfxsmith.toml that exists."""
     return UsageError(
         f"{path} exists, and is left as it is",
         hint="edit it, or add --force to change its components",
     )
 
 
-def _new(values: Mapping[str, object], plan: Plan) -> str:
+def _new_manifest(values: Mapping[str, object], plan: Plan) -> str:
     # key: an example, and what holds without the key
     examples = {
         "arch": (plan.build_for, "detected"),
@@ -167,7 +170,7 @@ def _new(values: Mapping[str, object], plan: Plan) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _changed(text: str, values: Mapping[str, object]) -> str:
+def _edited_manifest(text: str, values: Mapping[str, object]) -> str:
     document = tomlkit.parse(with_plain_spaces(text))
     spelt = {key_name(key): key for key in document}
     for key, value in values.items():

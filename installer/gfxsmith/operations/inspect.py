@@ -15,21 +15,22 @@ _WITH_MODES = re.compile(rf"{ARCH_PATTERN}(?::(?:xnack|sramecc)[+-]){{1,2}}")
 
 @dataclass(frozen=True, slots=True)
 class InspectResult:
-    """`archs` are those asked about, with any modes that were typed. Nothing is detected."""
+    """A scan, and the archs asked about, with any modes that were typed. Nothing is detected."""
 
     inspection: Inspection
     archs: tuple[str, ...]
 
 
 def inspect(path: Path, settings: Settings) -> InspectResult:
-    archs = _asked(settings.arch)
+    """Scan a file or directory for device code."""
+    archs = _requested_archs(settings.arch)
     # Of a managed environment, only the generation in use counts.
     if (path / "generations").is_dir() and (path / "current").is_symlink():
         path /= "current"
     return InspectResult(scan(path), archs)
 
 
-def _asked(texts: tuple[str, ...]) -> tuple[str, ...]:
+def _requested_archs(texts: tuple[str, ...]) -> tuple[str, ...]:
     names = {arch.as_str() for arch in load_archs().parse(texts)}
     exact = {TargetId.parse(found) for found in _WITH_MODES.findall(" ".join(texts).lower())}
-    return tuple(sorted(names - {environment.arch for environment in exact} | set(map(str, exact))))
+    return tuple(sorted(names - {target_id.arch for target_id in exact} | set(map(str, exact))))

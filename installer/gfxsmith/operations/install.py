@@ -76,10 +76,8 @@ def install(settings: Settings, emit: Sink = discard, confirm: Confirm = decline
     `confirm` is asked before any command that changes the system.
     """
     with using_cache(settings, emit) as settings:
-        services, environment = (
-            Services(settings, emit, locks_for(settings)),
-            find_environment(settings),
-        )
+        services = Services(settings, emit, locks_for(settings))
+        environment = find_environment(settings)
         if not environment.interpreter:  # refuse a request before anything is made, even a lock
             refuse_a_colon(environment.path)
             plan_install(environment, services, discard)
@@ -100,10 +98,10 @@ def install(settings: Settings, emit: Sink = discard, confirm: Confirm = decline
 
 
 def execute_plan(planned: InstallPlan, services: Services, emit: Sink) -> InstallResult:
-    """Carry out a plan in one transaction. The caller holds the environment's lock."""
+    """Execute a plan in one transaction. The caller holds the environment's lock."""
     settings, packages = services.settings, requested_packages(planned)
     if _has_nothing_to_do(planned, packages, settings):
-        return _unchanged(planned, settings, emit)
+        return _result_without_changes(planned, settings, emit)
     check_room_to_install(planned.plan, planned.target.path, build_options(settings), emit)
     planned = replace(planned, plan=services.with_sources(planned.plan))
     python = base_python(planned, settings)
@@ -138,7 +136,7 @@ def add_wheels(
     """Take each step's wheel from a cache or build it, and install it."""
     plan, builder, is_torch_tried = planned.plan, services.builder(planned.plan, python), False
     earlier = planned.target.record.components if planned.target.record else {}
-    keys = {name: kept.key for name, kept in earlier.items() if kept.key}
+    keys = {name: installed.key for name, installed in earlier.items() if installed.key}
     wheels: dict[str, Wheel] = {}
     for step in plan.steps:
         if (
@@ -213,7 +211,7 @@ def validate_changes(
 
 
 def base_python(planned: InstallPlan, settings: Settings) -> str | Path:
-    """What to ask uv for."""
+    """Return the version or path of the Python to ask uv for."""
     version, current = planned.plan.python, planned.target.interpreter
     if settings.python and planned.target.managed:
         if "/" in settings.python:
@@ -258,7 +256,8 @@ def _has_nothing_to_do(planned: InstallPlan, packages: Sequence[str], settings: 
         return False
     asked = {step.name: str(step.asked) for step in plan.steps if step.asked}
     return (
-        asked.items() <= {name: kept.asked for name, kept in record.components.items()}.items()
+        asked.items()
+        <= {name: installed.asked for name, installed in record.components.items()}.items()
         and set(map(without_login, packages)) == set(map(without_login, record.packages))
         and record.variables == run_variables(plan)
         and record.arch_is_default == isinstance(plan.arch, Default)
@@ -266,7 +265,7 @@ def _has_nothing_to_do(planned: InstallPlan, packages: Sequence[str], settings: 
 
 
 def _wants_another_python(environment: Environment, settings: Settings) -> bool:
-    """Another build of the same minor version, such as one that has headers."""
+    """Tell whether --python names another build of the same version, such as one with headers."""
     if not (settings.python and environment.managed and environment.interpreter):
         return False
     if "/" in settings.python:
@@ -277,8 +276,8 @@ def _wants_another_python(environment: Environment, settings: Settings) -> bool:
     )
 
 
-def _unchanged(planned: InstallPlan, settings: Settings, emit: Sink) -> InstallResult:
-    """The stored checks, unless they cannot speak for this run."""
+def _result_without_changes(planned: InstallPlan, settings: Settings, emit: Sink) -> InstallResult:
+    """Reuse the stored checks, or run them again after a failure, --require or a change of GPUs."""
     record = planned.target.record
     assert record is not None
     failed = Report(record.checks).failures

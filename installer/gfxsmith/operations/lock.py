@@ -1,4 +1,4 @@
-"""Writes the locks, or checks that they are current."""
+"""Writes the locks, pinning packages, commits and wheels, or checks that they are current."""
 
 import platform
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -55,7 +55,7 @@ from gfxsmith.planner.solver import resolve
 
 @dataclass(frozen=True, slots=True)
 class LockResult:
-    """`changes` says how the locks differ from the earlier ones, and `written` names the files."""
+    """The locks, how they differ from the earlier ones, and the files that were written."""
 
     locks: Locks
     changes: tuple[str, ...] = ()
@@ -65,7 +65,7 @@ class LockResult:
 def lock(
     settings: Settings, emit: Sink = discard, *, build: bool = False, confirm: Confirm = decline
 ) -> LockResult:
-    """Every pin of the earlier locks stays, unless the request or `settings.upgrade` moves it."""
+    """Write the locks. Earlier pins stay, unless the request or `settings.upgrade` moves them."""
     files.refuse_anothers_pylock(settings.project)
     earlier = files.read_earlier(settings.project)
     for path in settings.typed.get("requirements", ()):
@@ -82,14 +82,14 @@ def lock(
 
 
 def check_locks(settings: Settings, emit: Sink = discard) -> LockResult:
-    """Raises if they are stale. It needs no network."""
+    """Raise an error if the locks are stale. It needs no network."""
     locks = files.read_locks(settings.project)
     locked_plan.check(locks, settings, platform_of(settings), emit)
     return LockResult(locks)
 
 
 def platform_of(settings: Settings) -> Environment:
-    """What a lock starts from: nothing, or the ROCm torch of --into with what belongs to it."""
+    """Return what a lock starts from: nothing, or --into's ROCm torch with what belongs to it."""
     if not settings.into:
         return ManagedEnvironment(settings.env, environ=settings.environ)
     environment = find_environment(settings)
@@ -100,6 +100,7 @@ def platform_of(settings: Settings) -> Environment:
 
 
 def make_locks(given: Settings, earlier: Locks | None, emit: Sink) -> Locks:
+    """Plan the request and pin all of it, without writing the lock files."""
     environment = platform_of(given)
     asked = lock_request(given, earlier.lock if earlier else None, environment, emit)
     settings = asked.settings
@@ -156,8 +157,8 @@ def _to_upgrade(
         return None if names is None else frozenset()
     steps = {step.name: step for step in planned.plan.steps}
     for_builds = (pin for step in earlier.lock.steps for pin in step.build_requires)
-    services = (pin for pins in earlier.lock.build_tools.values() for pin in pins)
-    pins = (*earlier.pins, *for_builds, *services, *earlier.lock.toolchain.packages)
+    build_tools = (pin for pins in earlier.lock.build_tools.values() for pin in pins)
+    pins = (*earlier.pins, *for_builds, *build_tools, *earlier.lock.toolchain.packages)
     known = {*steps, *(pin["name"] for pin in pins)}
     found = set()
     for text in names:
@@ -166,7 +167,7 @@ def _to_upgrade(
         if name not in known:
             raise UsageError(
                 f"the locks have no component or package named {text!r}",
-                hint=did_you_mean(name, known, otherwise="--upgrade-all moves everything"),
+                hint=did_you_mean(name, known, otherwise="--upgrade-all upgrades everything"),
             )
         own = steps[name].variant.distributions if name in steps else ()
         found |= {name, *map(canonicalize_name, own)}
@@ -178,7 +179,7 @@ def _to_upgrade(
 
 @dataclass(slots=True)
 class _Locking:
-    """Resolves an order to pins. `fetched` has the files of an index that lists no hashes."""
+    """Resolves an InstallSpec to pins. `fetched` has the files of an index that lists no hashes."""
 
     tools: Services
     python: Interpreter
@@ -188,6 +189,7 @@ class _Locking:
     pins: list[Pin] = field(default_factory=list)
 
     def closure(self, spec: InstallSpec) -> Iterable[str]:
+        """Name all that a spec leads to on its index, downloading files that have no hash."""
         stack, pins = self.stack, self.tools.pins
         assert stack is not None
         links = (
@@ -200,6 +202,7 @@ class _Locking:
         return self.fetched
 
     def added(self, spec: InstallSpec, wheels_only: Sequence[str]) -> Iterable[str]:
+        """Resolve a spec into `pins`, and return their names."""
         spec = replace(spec, files={name: each.wheel for name, each in self.fetched.items()})
         found = self.tools.pins.resolve(spec, self.python, list(self.kept.values()), wheels_only)
         self.pins = [self.fetched[p["name"]].pin if p["name"] in spec.files else p for p in found]
@@ -208,9 +211,10 @@ class _Locking:
 
 @dataclass(frozen=True, slots=True)
 class Pinner:
-    """`bare` is the part of the lock that the plan decides, and `python` an empty venv.
+    """Pins a plan's packages, sources and toolchain.
 
-    What `earlier` pins stays, but for the names in `upgrade`.
+    `bare` is the part of the lock that the plan decides, and `python` an empty venv. What `earlier`
+    pins stays, except for the names in `upgrade`.
     """
 
     planned: InstallPlan
@@ -223,17 +227,19 @@ class Pinner:
 
     def locks(self) -> Locks:
         chosen = self.tools.pins.build_tools
-        for key, services in self.earlier.lock.build_tools.items() if self.earlier else ():
-            if not any(map(self._moves, (key.rpartition("-")[0], *(t["name"] for t in services)))):
-                chosen[key] = services
+        for key, tools in self.earlier.lock.build_tools.items() if self.earlier else ():
+            if not any(
+                map(self._is_upgraded, (key.rpartition("-")[0], *(t["name"] for t in tools)))
+            ):
+                chosen[key] = tools
         steps = tuple(map(self._with_source, self.planned.plan.steps))
         pins = self._packages(replace(self.planned, plan=replace(self.planned.plan, steps=steps)))
         lock = self.bare.model_copy(update={"toolchain": self._toolchain()})
-        same_ground = self.earlier and platform_is_same(self.earlier, Locks(lock, pins))
+        same_platform = self.earlier and platform_is_same(self.earlier, Locks(lock, pins))
         done: dict[str, LockedStep] = {}
         for step in steps:  # each after those that it needs
             locked = self._step(step)
-            done[step.name] = self._with_its_wheel(step, locked, done) if same_ground else locked
+            done[step.name] = self._with_its_wheel(step, locked, done) if same_platform else locked
         ordered = tuple(done[step.name] for step in lock.steps)
         every = (*pins, *lock.toolchain.packages, *(p for s in ordered for p in s.build_requires))
         sources = sorted(filter(is_source, every), key=source_key)
@@ -241,8 +247,12 @@ class Pinner:
         return Locks(lock.model_copy(update={"steps": ordered, "build_tools": tools_of}), pins)
 
     def _with_source(self, step: Step) -> Step:
-        source, was, now = step.variant.source, self._was(step.name), self.bare.step(step.name)
-        if was and now and not self._moves(step.name):
+        source, was, now = (
+            step.variant.source,
+            self._earlier_step(step.name),
+            self.bare.step(step.name),
+        )
+        if was and now and not self._is_upgraded(step.name):
             is_same_release = (was.variant, was.version) == (now.variant, now.version)
             if was.recipe == now.recipe:
                 step = replace(step, commit=was.commit, listed=was.listed)
@@ -257,7 +267,8 @@ class Pinner:
     def _packages(self, planned: InstallPlan) -> tuple[Pin, ...]:
         environment, earlier = planned.target, self.earlier.pins if self.earlier else ()
         listed = all(
-            (was := self._was(s.name)) and was.listed == s.listed for s in planned.plan.steps
+            (was := self._earlier_step(s.name)) and was.listed == s.listed
+            for s in planned.plan.steps
         )
         stack, wanted = planned.plan.stack, planned.requirements
         is_met = self.earlier and not any(violations(self.earlier, wanted, stack))
@@ -270,10 +281,10 @@ class Pinner:
         unowned = unowned_in(planned, extra, self.tools)
         pins = self._pins(spec, earlier, stack, unowned)
         allowed = allowed_hashes(wanted, stack, self.python.version)
-        return tuple(_with_only(pin, allowed.get(pin["name"])) for pin in pins)
+        return tuple(_with_allowed_files(pin, allowed.get(pin["name"])) for pin in pins)
 
     def _step(self, step: Step) -> LockedStep:
-        locked, was = self.bare.step(step.name), self._was(step.name)
+        locked, was = self.bare.step(step.name), self._earlier_step(step.name)
         assert locked is not None
         requires: tuple[Pin, ...] = ()
         earlier = was.build_requires if was else ()
@@ -286,12 +297,12 @@ class Pinner:
     def _with_its_wheel(
         self, step: Step, locked: LockedStep, done: Mapping[str, LockedStep]
     ) -> LockedStep:
-        """It stays pinned while nothing that went into it has changed."""
-        was = self._was(step.name)
+        """Keep the earlier wheel pinned while nothing that went into it has changed."""
+        was = self._earlier_step(step.name)
         if not (was and step_is_same(was, locked)):
             return locked
         for need in (done[name] for name in step.variant.needs if name in done):
-            old = self._was(need.name)
+            old = self._earlier_step(need.name)
             if not (old and step_is_same(old, need) and old.wheel == need.wheel):
                 return locked
         return locked.model_copy(update={"wheel": was.wheel})
@@ -347,17 +358,17 @@ class Pinner:
         """A pin that still fits is kept as it is, whatever mirror this machine uses."""
         if not spec.requirements:
             return ()
-        staying = (pin for pin in earlier if not self._moves(pin["name"]))
+        staying = (pin for pin in earlier if not self._is_upgraded(pin["name"]))
         kept = {pin["name"]: pin for pin in self.tools.pins.portable(staying, InstallSpec(()))}
         locking, archs = _Locking(self.tools, self.python, stack, kept), self.planned.plan.build_for
         spec = tie_to_stack(locking, spec, stack, archs, self.tools.downloads, unowned)
         fresh = self.tools.pins.portable(locking.pins, spec)
         return tuple(_kept_if_it_fits(kept.get(pin["name"]), pin) for pin in fresh)
 
-    def _was(self, name: str) -> LockedStep | None:
+    def _earlier_step(self, name: str) -> LockedStep | None:
         return self.earlier.lock.step(name) if self.earlier else None
 
-    def _moves(self, name: str) -> bool:
+    def _is_upgraded(self, name: str) -> bool:
         return self.upgrade is not None and (not self.upgrade or name in self.upgrade)
 
 
@@ -369,7 +380,7 @@ def _kept_if_it_fits(old: Pin | None, new: Pin) -> Pin:
     return old if is_listed and is_same else new
 
 
-def _with_only(pin: Pin, allowed: frozenset[str] | None) -> Pin:
+def _with_allowed_files(pin: Pin, allowed: frozenset[str] | None) -> Pin:
     """Keep the files whose hashes the user's requirements list."""
     if allowed is None:
         return pin
@@ -383,13 +394,18 @@ def _with_only(pin: Pin, allowed: frozenset[str] | None) -> Pin:
     return {key: value for key, value in kept.items() if value != []}
 
 
-# Builds and validates a lock's wheels, and pins their bytes.
+# Pinned wheels, for `lock --build`.
 
 
 def with_wheels(locks: Locks, settings: Settings, emit: Sink, confirm: Confirm) -> Locks:
-    """A pinned wheel that can still be had stays, even if this machine has a build of its own."""
-    wheels = dict(_still_there(locks, settings, emit))
-    outcome, record = validated_wheels(settings, emit, _pinning(locks, wheels), confirm=confirm)
+    """Build and validate the lock's wheels, and pin their hashes.
+
+    A pinned wheel that is still available stays, even if this machine has a build of its own.
+    """
+    wheels = dict(_cached_wheels(locks, settings, emit))
+    outcome, record = validated_wheels(
+        settings, emit, _with_pinned_wheels(locks, wheels), confirm=confirm
+    )
     for step in outcome.planned.plan.steps:
         if (path := outcome.wheels.get(step.name)) and step.name not in wheels:
             kept = record.components[step.name]
@@ -399,10 +415,12 @@ def with_wheels(locks: Locks, settings: Settings, emit: Sink, confirm: Confirm) 
         emit(
             WarningEvent("new wheels stay on this machine: carry them in a bundle, or give --cache")
         )
-    return _pinning(locks, wheels)
+    return _with_pinned_wheels(locks, wheels)
 
 
-def _still_there(locks: Locks, settings: Settings, emit: Sink) -> Iterator[tuple[str, PinnedWheel]]:
+def _cached_wheels(
+    locks: Locks, settings: Settings, emit: Sink
+) -> Iterator[tuple[str, PinnedWheel]]:
     cache = wheel_cache(settings, emit)
     for step in locks.lock.steps:
         wheel = step.wheel
@@ -411,7 +429,7 @@ def _still_there(locks: Locks, settings: Settings, emit: Sink) -> Iterator[tuple
             yield step.name, wheel
 
 
-def _pinning(locks: Locks, wheels: Mapping[str, PinnedWheel]) -> Locks:
+def _with_pinned_wheels(locks: Locks, wheels: Mapping[str, PinnedWheel]) -> Locks:
     steps = (step.model_copy(update={"wheel": wheels.get(step.name)}) for step in locks.lock.steps)
     return replace(locks, lock=locks.lock.model_copy(update={"steps": tuple(steps)}))
 

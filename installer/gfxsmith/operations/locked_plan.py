@@ -1,4 +1,4 @@
-"""Plans under a lock. The plan must be the one that was locked, or the lock is stale."""
+"""Plans from a lock, with its recipes. The plan must be the locked one, or the lock is stale."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -50,7 +50,7 @@ def plan_from_lock(
     lock = locks.lock
     wheels = [step.wheel for step in lock.steps if step.wheel]
     trees: tuple[RocmTree, ...] = ()
-    if (lock.stack or "").startswith(LOCAL) and wheels and not _missing(wheels, services):
+    if (lock.stack or "").startswith(LOCAL) and wheels and not _missing_wheels(wheels, services):
         trees = tuple(runtime_trees(given.environ, given.sysroot))  # no compiler is needed
     asked, request, _, excused = _checked_plan(locks, given, environment, trees, emit)
     pins = {
@@ -62,26 +62,26 @@ def plan_from_lock(
     state = InstalledState(environment, steps=pins, locked_packages=locks.pins)
     plan = resolve(request, asked.catalog, state)
     needed = [step.wheel for step in plan.steps if step.action is Action.CACHED and step.wheel]
-    if missing := _missing(needed, services):
+    if missing := _missing_wheels(needed, services):
         plan = resolve(request, asked.catalog, replace(state, missing_wheels=missing))
-    _refuse_an_unpinned(plan.compiler, lock)
+    _refuse_an_unpinned_compiler(plan.compiler, lock)
     if lost := [s.name for s in plan.steps if s.action is Action.BUILD and s.name in excused]:
         raise ResolveError(
-            f"no cache has the lock's wheel of {lost[0]}, and its recipe is not as it was then",
+            f"no cache has the lock's wheel of {lost[0]}, and its recipe has changed since",
             hint="name the cache with --cache or the recipe with --recipes, or run gfxsmith lock",
         )
     stack_why = "from the lock" if plan.stack and not given.stack else plan.stack_why
-    warnings = (*plan.warnings, *_other_gpus(plan, asked))
+    warnings = (*plan.warnings, *_gpu_mismatch_warnings(plan, asked))
     return asked, replace(plan, stack_why=stack_why, warnings=warnings)
 
 
 def check(locks: Locks, given: Settings, environment: Environment, emit: Sink) -> None:
     """Raise an error if the lock is stale, whether or not this machine could install it."""
     _, _, plan, _ = _checked_plan(locks, given, environment, _stand_in_rocm(locks.lock), emit)
-    _refuse_an_unpinned(plan.compiler, locks.lock)
+    _refuse_an_unpinned_compiler(plan.compiler, locks.lock)
 
 
-def _missing(wheels: Sequence[PinnedWheel], services: Services | None) -> list[PinnedWheel]:
+def _missing_wheels(wheels: Sequence[PinnedWheel], services: Services | None) -> list[PinnedWheel]:
     return [wheel for wheel in wheels if services and not services.pinned_wheel(wheel)]
 
 
@@ -95,7 +95,7 @@ def _checked_plan(
     lock = locks.lock
 
     def attempt(asked: LockRequest, excused: Collection[str]) -> tuple[Request, Plan]:
-        request = _held_to(lock, asked)
+        request = _constrain_to_lock(lock, asked)
         request = replace(request, trees=(*request.trees, *trees))
         _refuse_differences(plan := resolve(request, asked.catalog), locks, asked, excused)
         return request, plan
@@ -127,8 +127,8 @@ def _stand_in_rocm(lock: Lock) -> tuple[RocmTree, ...]:
     return (RocmTree(Path("/opt/rocm"), lock.stack.removeprefix(LOCAL)),)
 
 
-def _held_to(lock: Lock, asked: LockRequest) -> Request:
-    """Nothing that an environment records has a say."""
+def _constrain_to_lock(lock: Lock, asked: LockRequest) -> Request:
+    """Constrain the request to the lock, ignoring all that the environment records."""
     request = asked.request
     refuse_stale(request_changes(lock, components_of(asked), packages_of(asked)))
     if lock.kept and not request.existing:
@@ -150,7 +150,7 @@ def _held_to(lock: Lock, asked: LockRequest) -> Request:
 def _refuse_differences(
     plan: Plan, locks: Locks, asked: LockRequest, excused: Collection[str]
 ) -> None:
-    """Of the steps and the stack that are `excused`, only what the user chose is compared."""
+    """Refuse a plan that is not the lock's. Of what is `excused`, only the user's choices count."""
     lock, now = locks.lock, describe_as_lock(plan, asked)
 
     def as_compared(step: LockedStep) -> LockedStep:
@@ -177,14 +177,14 @@ def _refuse_an_unpinned_source(step: Step, lock: Lock) -> None:
         refuse_stale([f"{step.name}'s requirements are not pinned"])
 
 
-def _refuse_an_unpinned(compiler: Compiler | None, lock: Lock) -> None:
+def _refuse_an_unpinned_compiler(compiler: Compiler | None, lock: Lock) -> None:
     if compiler and compiler.provider == "pip" and not lock.toolchain.packages:
         refuse_stale(["the compiler is now AMD's development packages, which it does not pin"])
     if compiler and compiler.tarball and not (compiler.tarball.sha256 or lock.toolchain.sha256):
         refuse_stale([f"the compiler is now {compiler.tarball.name}, which it does not pin"])
 
 
-def _other_gpus(plan: Plan, asked: LockRequest) -> list[str]:
+def _gpu_mismatch_warnings(plan: Plan, asked: LockRequest) -> list[str]:
     gpus = [gpu for gpu in asked.detection.under(plan.variables).gpus if gpu.visible]
     if not gpus or any(gpu.runs_as in plan.build_for for gpu in gpus):
         return []
@@ -201,21 +201,22 @@ def _other_gpus(plan: Plan, asked: LockRequest) -> list[str]:
 def catalog_of_lock(
     lock: Lock, settings: Settings, record: Record | None
 ) -> tuple[Catalog, set[str]]:
-    """Put what the lock carries in place of what is shipped or missing.
+    """Load the catalog, with the lock's embedded recipes in place of shipped or missing ones.
 
-    The user's own recipes and stack stay, so that an edit makes the lock stale. They are named too.
+    The user's own recipes and stack stay, so that an edit makes the lock stale. Their names are
+    returned too.
     """
     known, store = catalog(settings, record), settings.data_dir / "locked-recipes"
     there = {s.name: known.recipes[s.name] for s in lock.steps if s.name in known.recipes}
     own = {n for n, r in there.items() if not (r.bundled or r.folder.is_relative_to(store))}
-    carried = {}
+    embedded = {}
     for name, locked in lock.recipes.items():
         if name not in own and not (name in there and is_embedded_unchanged(locked, there[name])):
             directory = unpack_recipe(name, locked, settings.bundle, store)
-            carried[name] = read_recipe(
+            embedded[name] = read_recipe(
                 directory, known.archs, bundled=not locked.own, lacks_source=locked.own
             )
-            for source in (v.source for v in carried[name].variants if v.source and locked.own):
+            for source in (v.source for v in embedded[name].variants if v.source and locked.own):
                 if not (directory / (source.path or "")).exists():  # later commands read it again
                     (directory / (source.path or "")).mkdir(parents=True)
     stacks, name = dict(known.stacks), lock.stack or ""
@@ -223,13 +224,13 @@ def catalog_of_lock(
         own.add(STACK)
     elif lock.stack_definition:
         stacks[name] = lock.stack_definition.model_copy(update={"name": name})
-    return replace(known, recipes=known.recipes.replacing(carried), stacks=stacks), own
+    return replace(known, recipes=known.recipes.replacing(embedded), stacks=stacks), own
 
 
 def fitted_to_lock(known: Catalog, lock: Lock, own: Collection[str]) -> tuple[Catalog, set[str]]:
-    """Bend the catalog to what a lock says of each step, and name the steps that this is done for.
+    """Adapt the catalog to what a lock says of each step, and name the adapted steps.
 
-    A lock of format 1 carries no recipes. It needs none for a package or a pinned wheel.
+    A lock of format 1 embeds no recipes. It needs none for a package or a pinned wheel.
     """
     names, recipes = {step.name for step in lock.steps}, {}
     for step in lock.steps:
@@ -240,18 +241,18 @@ def fitted_to_lock(known: Catalog, lock: Lock, own: Collection[str]) -> tuple[Ca
             ]
             if step.wheel or step.requirement or not all(variant.source for variant in variants):
                 anywhere = variants[0].model_copy(update={"when": When()})
-                fitted = [_variant(each, step, names) for each in (*variants, anywhere)]
+                fitted = [_fitted_variant(each, step, names) for each in (*variants, anywhere)]
                 others = (v for v in recipe.variants if v.name != step.variant)
                 recipes[step.name] = replace(recipe, variants=(*fitted, *others))
     stacks, excused = dict(known.stacks), set(recipes)
     if STACK not in own:
         excused.add(STACK)
         if lock.stack in stacks:
-            stacks[lock.stack] = _stack(stacks[lock.stack], lock)
+            stacks[lock.stack] = _fitted_stack(stacks[lock.stack], lock)
     return replace(known, recipes=known.recipes.replacing(recipes), stacks=stacks), excused
 
 
-def _variant(variant: Variant, step: LockedStep, names: Collection[str]) -> Variant:
+def _fitted_variant(variant: Variant, step: LockedStep, names: Collection[str]) -> Variant:
     options = dict(variant.options)
     for key, value in step.options.items():
         options[key] = options.get(key, Option(default=value)).model_copy(update={"default": value})
@@ -272,7 +273,7 @@ def _variant(variant: Variant, step: LockedStep, names: Collection[str]) -> Vari
     )
 
 
-def _stack(stack: Stack, lock: Lock) -> Stack:
+def _fitted_stack(stack: Stack, lock: Lock) -> Stack:
     locked = {
         s.name: s.requirement for s in lock.steps if s.requirement and s.name in stack.packages
     }

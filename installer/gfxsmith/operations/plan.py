@@ -1,4 +1,4 @@
-"""What an install would do."""
+"""Plans an install, and checks the plan against the versions that the user asked for."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -58,7 +58,10 @@ class InstallPlan:
 
 
 def plan(settings: Settings, emit: Sink = discard) -> InstallPlan:
-    """Changes nothing, and uses the network only for a model that is named by its hub name."""
+    """Say what an install would do, and change nothing.
+
+    It uses the network only for a model that is named by its hub name.
+    """
     from gfxsmith.operations.system import missing_prerequisites
 
     environment = find_environment(settings)
@@ -116,11 +119,11 @@ def plan_for(
 
 def _newest_commits(plan: Plan, state: InstalledState, services: "Services") -> dict[str, StepPin]:
     """Look up where the refs of the components that are to be upgraded stand now."""
-    kept = state.environment.record.components if state.environment.record else {}
+    installed = state.environment.record.components if state.environment.record else {}
     steps = (
         services.sources.pinned(replace(step, commit=None, listed=None))
         for step in plan.steps
-        if step.name in kept and kept[step.name].commit and step.variant.source
+        if step.name in installed and installed[step.name].commit and step.variant.source
         if is_upgraded(step.name, state.upgrade)
     )
     return {step.name: StepPin(step.variant.name, step.commit, step.listed) for step in steps}
@@ -129,6 +132,7 @@ def _newest_commits(plan: Plan, state: InstalledState, services: "Services") -> 
 def finish_plan(
     made: InstallPlan, wanted: Requirements, settings: Settings, emit: Sink
 ) -> InstallPlan:
+    """Check a plan against the user's requirements, emit its warnings, and add build times."""
     refuse_other_versions(made.plan, wanted)
     for text in made.plan.warnings:
         emit(WarningEvent(text))
@@ -140,12 +144,13 @@ def finish_plan(
 
 
 def mention_active_environment(settings: Settings, environment: Environment, emit: Sink) -> None:
+    """Say so if the install does not go into the environment that the shell has activated."""
     active = active_environment(settings)
     if environment.managed and active and root_of(active) != environment.path:
         emit(Note(f"The active environment {active} is left alone; --into installs there."))
 
 
-# Holds the versions that the user asked for against those that gfxsmith itself provides.
+# Compares the versions that the user asked for with those that gfxsmith itself provides.
 #
 # uv never sees a component that is built here, nor a torch that is kept, so it cannot do this.
 
@@ -162,7 +167,7 @@ def refuse_other_versions(plan: Plan, wanted: Requirements) -> None:
         versions = {
             canonicalize_name(n): (stack.version_of(n), False) for n in stack.listed
         } | versions
-    for requirement in _applying(wanted, plan.python, f"{plan.python}.0"):
+    for requirement in _applicable(wanted, plan.python, f"{plan.python}.0"):
         version, is_built = versions.get(canonicalize_name(requirement.name), (None, False))
         if is_built and requirement.url:
             raise ResolveError(
@@ -173,23 +178,25 @@ def refuse_other_versions(plan: Plan, wanted: Requirements) -> None:
         is_label = is_built and "+" in str(requirement.specifier)
         if version and not is_label and not _allows(requirement, version):
             source = "its recipe builds" if is_built else "the stack has"
-            raise _unmet(requirement, f"{source} {version}")
+            raise _unmet_error(requirement, f"{source} {version}")
 
 
 def refuse_unmet(plan: Plan, wanted: Requirements, python: Interpreter) -> None:
     """Refuse an environment that has ended with another version than was asked for."""
-    twins = {n: s.variant.distributions for s in plan.steps for n in s.variant.distributions}
+    alternatives = {n: s.variant.distributions for s in plan.steps for n in s.variant.distributions}
     named = [s.asked for s in plan.steps if s.asked and s.asked.versions and s.variant.has_files]
-    twins |= {step.name: step.variant.distributions for step in plan.steps}
+    alternatives |= {step.name: step.variant.distributions for step in plan.steps}
     of_components = (Requirement(each.name + each.versions) for each in named)
-    for requirement in (*_applying(wanted, python.version, python.full_version), *of_components):
+    for requirement in (*_applicable(wanted, python.version, python.full_version), *of_components):
         name = canonicalize_name(requirement.name)
-        found = python.find([name, *twins.get(name, ())])
+        found = python.find([name, *alternatives.get(name, ())])
         if found and not _allows(requirement, found.version):
-            raise _unmet(requirement, f"the environment would have {found.name} {found.version}")
+            raise _unmet_error(
+                requirement, f"the environment would have {found.name} {found.version}"
+            )
 
 
-def _applying(wanted: Requirements, version: str, full_version: str) -> Iterator[Requirement]:
+def _applicable(wanted: Requirements, version: str, full_version: str) -> Iterator[Requirement]:
     parsed = map(Requirement, (*wanted.lines, *wanted.constraints))
     return (each for each in parsed if applies(each, version, full_version))
 
@@ -198,7 +205,7 @@ def _allows(requirement: Requirement, version: str) -> bool:
     return not is_version(version) or requirement.specifier.contains(version, prereleases=True)
 
 
-def _unmet(requirement: Requirement, found: str) -> ResolveError:
+def _unmet_error(requirement: Requirement, found: str) -> ResolveError:
     return ResolveError(
         f"{requirement.name}{requirement.specifier} is asked for, and {found}",
         hint="change that requirement, or choose a --stack or recipe that has such a version",

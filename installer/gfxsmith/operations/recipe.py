@@ -1,4 +1,4 @@
-"""All that is wrong with some recipes, without building them."""
+"""Checks recipes without building them, and writes the first draft of a new one."""
 
 import os
 import re
@@ -45,6 +45,8 @@ _PARAMS = ("validate", "params")
 
 @dataclass(frozen=True, slots=True)
 class RecipeCheckResult:
+    """The files that were checked, and the errors in them."""
+
     files: tuple[Path, ...]
     faults: tuple[RecipeError, ...]
 
@@ -52,12 +54,14 @@ class RecipeCheckResult:
 def check_recipes(
     paths: Sequence[Path], settings: Settings, emit: Sink = discard
 ) -> RecipeCheckResult:
-    """A path is a recipe's file, its directory, or a directory of those. The recipes may need each
+    """Find every error in some recipes.
+
+    A path is a recipe's file, its directory, or a directory of those. The recipes may need each
     other, those of the settings, and the shipped ones.
     """
     archs = load_archs()
-    paths = paths or settings.recipes or [_usual_folder()]
-    named = [directory for path in paths for directory in _folders(path)]
+    paths = paths or settings.recipes or [_default_directory()]
+    named = [directory for path in paths for directory in _recipe_directories(path)]
     directories = {directory.resolve(): directory for directory in named}
     readings, faults = {}, []
     others = (
@@ -75,25 +79,25 @@ def check_recipes(
     beside = [f for f in (*directories.values(), *paths) if f.is_dir() and f.resolve() != BUNDLED]
     beside = list({directory.resolve(): directory for directory in beside}.values())
     stack_files = [file for directory in beside if (file := directory / STACKS_FILE).is_file()]
-    faults += (fault for file in stack_files for fault in _of_stacks(file))
+    faults += (fault for file in stack_files for fault in _stack_errors(file))
     system = system_names(settings, beside)
     for real, directory in directories.items():
         if reading := readings.get(real):
             file = directory / RECIPE_FILE
-            more = _beyond_the_file(reading, directory, known, system)
+            more = _reference_problems(reading, directory, known, system)
             faults += located(file, [*reading.problems, *more])
-            for doubt in located(file, _unheard_of(reading.drafts, archs)):
-                emit(WarningEvent(f"{doubt}; {doubt.hint}"))
+            for warning in located(file, _unknown_archs(reading.drafts, archs)):
+                emit(WarningEvent(f"{warning}; {warning.hint}"))
     files = (*(directory / RECIPE_FILE for directory in directories.values()), *stack_files)
     return RecipeCheckResult(files, tuple(sorted(set(faults))))
 
 
-def _usual_folder() -> Path:
+def _default_directory() -> Path:
     """Where `recipe new` writes, if it has done so here."""
     return _NEW if any(_NEW.glob(f"*/{RECIPE_FILE}")) else Path()
 
 
-def _of_stacks(file: Path) -> list[RecipeError]:
+def _stack_errors(file: Path) -> list[RecipeError]:
     try:
         StacksFile.model_validate(read_toml(file))
     except UsageError as error:
@@ -103,7 +107,7 @@ def _of_stacks(file: Path) -> list[RecipeError]:
     return []
 
 
-def _folders(path: Path) -> Iterator[Path]:
+def _recipe_directories(path: Path) -> Iterator[Path]:
     if not os.path.exists(path):  # noqa: PTH110 - never raises
         raise UsageError(f"there is no {path}", hint="name a recipe's directory")
     return iter([path.parent]) if path.name == RECIPE_FILE else recipe_folders(path)
@@ -130,7 +134,7 @@ def _by_spelling(
     return known | {key_name(recipe.name): recipe for recipe in recipes}
 
 
-def _beyond_the_file(
+def _reference_problems(
     reading: RecipeReading,
     directory: Path,
     known: Mapping[str, Recipe | None],
@@ -142,16 +146,16 @@ def _beyond_the_file(
         for key, text in (found for dotted in _NAMES_RECIPES for found in draft.texts(dotted)):
             if (name := key_name(text)) not in known:
                 problems.append(no_such(key, "component", name, known))
-            elif key[0] != "conflicts" and (circle := _circle(reading.recipe, name, known)):
-                what = f"recipes need each other: {' -> '.join(circle)}"
+            elif key[0] != "conflicts" and (cycle := _find_cycle(reading.recipe, name, known)):
+                what = f"recipes need each other: {' -> '.join(cycle)}"
                 problems.append(Problem(key, what, "remove one from `needs` or `wants`"))
         for dotted in ("build.system", "run.system"):
             problems += draft.strangers(dotted, "system prerequisite", system)
         yield from map(draft.placed, problems)
 
 
-def _circle(start: Recipe | None, need: str, known: Mapping[str, Recipe | None]) -> list[str]:
-    """The shortest way from a recipe through this need back to itself."""
+def _find_cycle(start: Recipe | None, need: str, known: Mapping[str, Recipe | None]) -> list[str]:
+    """Find the shortest path from a recipe through this dependency back to itself."""
     ways, seen = [([start.name], need)] if start else [], set()
     for way, name in ways:
         if (recipe := known.get(key_name(name))) and recipe.name not in seen:
@@ -163,8 +167,8 @@ def _circle(start: Recipe | None, need: str, known: Mapping[str, Recipe | None])
     return []
 
 
-def _unheard_of(drafts: Sequence[Draft], table: ArchTable) -> Iterator[Problem]:
-    """No fault: the arch may be newer than gfxsmith."""
+def _unknown_archs(drafts: Sequence[Draft], table: ArchTable) -> Iterator[Problem]:
+    """Find unknown archs. They are only warnings: the arch may be newer than gfxsmith."""
     archs = [*table.rows, *table.unrated]
     for draft in drafts:
         for dotted in ("when.arch", "build.rewrite.when.arch"):
@@ -175,13 +179,13 @@ def _unheard_of(drafts: Sequence[Draft], table: ArchTable) -> Iterator[Problem]:
 
 
 def params_problems(draft: Draft, directory: Path, options: Collection[str]) -> Iterator[Problem]:
-    """`options` are those of any variant, since variants share their checks."""
+    """Check a `[validate]` table. `options` are any variant's, as variants share their checks."""
     for dotted in ("validate.params.*.needs", "validate.params.*.from-options.*"):
         yield from draft.strangers(dotted, "option", options)
     try:
         checks = Validate.model_validate(draft.merged.get("validate", {}))
     except ValidationError:
-        return  # reading the recipe has told of it
+        return  # reading the recipe has reported it
     tables = {name: t for name, t in checks.params.items() if isinstance(t, Mapping)}
     for name in checks.params:
         if name not in ("all", *checks.ops):
@@ -196,14 +200,14 @@ def params_problems(draft: Draft, directory: Path, options: Collection[str]) -> 
     for number, op in enumerate(checks.ops):
         own = {name: tables[name] for name in ("all", op) if name in tables}
         alone = checks.model_copy(update={"ops": (op,), "params": own})
-        for problem in _of_op(Component("", None, None, {}, alone, directory)):
+        for problem in _op_problems(Component("", None, None, {}, alone, directory)):
             holders = [name for name in own if problem.key and problem.key[0] in own[name]]
             table = holders[-1] if holders else op
             key = (*_PARAMS, table, *problem.key) if table in own else ("validate", "ops", number)
             yield Problem(key, problem.what, problem.hint)
 
 
-def _of_op(component: Component) -> Iterator[Problem]:
+def _op_problems(component: Component) -> Iterator[Problem]:
     """With keys from the op's own table."""
     merged = {k: v for table in component.checks.params.values() for k, v in table.items()}
     try:
@@ -221,7 +225,7 @@ def _of_op(component: Component) -> Iterator[Problem]:
 
 @dataclass(frozen=True, slots=True)
 class DraftResult:
-    """`guessed` names the keys that hold a stand-in, for the author to replace."""
+    """A new recipe. `guessed` names the keys with a placeholder, for the author to replace."""
 
     file: Path
     project: Project
@@ -238,16 +242,14 @@ def new_recipe(
     git: str | None = None,
     ref: str | None = None,
 ) -> DraftResult:
-    """`text` is a name, with a version if it is known. The recipe's directory is made in `parent`."""
+    """Write a draft recipe in a new directory of `parent`. `text` is NAME or NAME==VERSION."""
     wanted = _requirement(text)
     name = canonicalize_name(wanted.name)
     file = parent / name / RECIPE_FILE
     if os.path.lexists(file):
         raise UsageError(f"{file} exists", hint="edit it, or name another directory with --out")
     if shipped := load_catalog().recipes.named(name):
-        emit(
-            WarningEvent(f"gfxsmith ships {shipped.name}; where yours is used, it takes that name")
-        )
+        emit(WarningEvent(f"gfxsmith ships {shipped.name}; yours overrides it where it is used"))
     if pypi and (git or ref):
         raise UsageError("--pypi and --git name two sources", hint="give one of them")
     guessed: list[str] = []

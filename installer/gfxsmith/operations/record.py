@@ -1,4 +1,4 @@
-"""The record of an environment in which a plan has been carried out."""
+"""Makes an environment's record after an install, and the .pth files that Python starts with."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -28,6 +28,7 @@ PATHS_FILE = "gfxsmith-paths.pth"
 
 
 def run_variables(plan: Plan) -> dict[str, str]:
+    """Gather the variables that the stack, the components and the plan set at run time."""
     each = (fill(s.variant.run.env, archs=plan.build_for, options=s.options) for s in plan.steps)
     tables = (plan.stack.env if plan.stack else {}, *each, plan.variables)
     return {name: value for table in tables for name, value in table.items()}
@@ -40,6 +41,7 @@ def record_of(
     wheels: Mapping[str, Wheel],
     toolchain: Toolchain | None,
 ) -> Record:
+    """Make the record of an environment that was `before`, and is now `python`."""
     plan, earlier = planned.plan, planned.target.record or Record(archs=planned.plan.build_for)
     components = {} if planned.locks else dict(earlier.components)
     for step in plan.steps:
@@ -65,13 +67,14 @@ def record_of(
         ours=ours,
         upgraded=tuple(sorted(ours.keys() & {*earlier.upgraded, *users} - replaced)),
         variables=run_variables(plan),
-        compiler_variables=_for_first_use(plan, toolchain, earlier),
+        compiler_variables=_compiler_variables(plan, toolchain, earlier),
         pins={pin["name"]: json_digest(identity_of(pin)) for pin in pins},
         rocm_prefix=plan.rocm_prefix or (toolchain and toolchain.prefix) or earlier.rocm_prefix,
     )
 
 
 def as_done(step: Step, wheel: Wheel | None, python: Interpreter) -> Step:
+    """Return the step with the action that was taken: cached, built or installed."""
     if wheel:
         return replace(step, action=Action.CACHED if wheel.was_cached else Action.BUILT)
     if step.action is Action.INSTALL:
@@ -81,7 +84,9 @@ def as_done(step: Step, wheel: Wheel | None, python: Interpreter) -> Step:
     return step
 
 
-def _for_first_use(plan: Plan, toolchain: Toolchain | None, earlier: Record) -> Mapping[str, str]:
+def _compiler_variables(
+    plan: Plan, toolchain: Toolchain | None, earlier: Record
+) -> Mapping[str, str]:
     if all(step.variant.run.compiler == "none" for step in plan.steps):
         return {}
     if not (toolchain and toolchain.hipcc):
@@ -131,11 +136,12 @@ def _installed(
 
 
 def file_of(component: str, python: Interpreter) -> Path:
+    """Return the path of the .pth file that lets a component find ROCm's libraries."""
     return python.purelib / f"gfxsmith-rocm-{component}.pth"
 
 
 def files_for(plan: Plan, python: Interpreter, toolchain: Toolchain | None) -> dict[Path, str]:
-    """What to write once the plan's components are installed."""
+    """Return the files to write, once installed, for the components that link ROCm."""
     if not plan.to_link:
         return {}
     from gfxsmith.toolchain.libraries import library_folders, linked
@@ -164,7 +170,7 @@ def files_for(plan: Plan, python: Interpreter, toolchain: Toolchain | None) -> d
 
 
 def write_start_up_files(transaction: Transaction, python: Interpreter, record: Record) -> None:
-    """What Python reads when it starts, so that the environment works without activation."""
+    """Write the .pth files that make the environment work without activation."""
     paths = [path for kept in record.components.values() for path in kept.paths]
     seen = (
         directory / path

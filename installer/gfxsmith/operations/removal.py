@@ -1,4 +1,4 @@
-"""What goes when some components are removed. It needs no plan and no network."""
+"""Decides and applies the removal of components. It needs no plan and no network."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,12 +19,15 @@ from gfxsmith.packages import dependencies
 from gfxsmith.packages.dependencies import Dependency, needs_of, reached
 from gfxsmith.packages.interpreter import Interpreter, inspect_python
 
-Held = Mapping[str, InstalledComponent]
+Components = Mapping[str, InstalledComponent]
 
 
 @dataclass(frozen=True, slots=True)
 class Removal:
-    """`packages` are the versions to uninstall, and `spared` says why a component's own stays."""
+    """The components that a removal takes out and keeps.
+
+    `packages` are the versions to uninstall, and `spared` says why a component's own stays.
+    """
 
     leaving: tuple[InstalledComponent, ...]
     staying: tuple[InstalledComponent, ...]
@@ -32,16 +35,18 @@ class Removal:
     spared: Mapping[str, str]
 
 
-def removal_of(names: Sequence[str], held: Held, environment: Environment) -> Removal:
-    """The named ones go, with whatever was there only for them."""
-    unneeded = {name for name in _used_by(names, held) if not held[name].kept.asked} - {SMOKE}
-    roots = held.keys() - unneeded - set(names)
+def removal_of(names: Sequence[str], installed: Components, environment: Environment) -> Removal:
+    """Plan the removal of the named components, and of whatever was installed only for them."""
+    unneeded = {name for name in _used_by(names, installed) if not installed[name].kept.asked} - {
+        SMOKE
+    }
+    roots = installed.keys() - unneeded - set(names)
     spared: dict[str, str] = {}
     while True:
-        stay = _used_by(roots, held, short_of=names)
-        staying = tuple(each for each in held.values() if each.name in stay)
-        leaving = tuple(each for each in held.values() if each.name not in stay)
-        _refuse_the_needed(names, staying)
+        stay = _used_by(roots, installed, short_of=names)
+        staying = tuple(each for each in installed.values() if each.name in stay)
+        leaving = tuple(each for each in installed.values() if each.name not in stay)
+        _refuse_if_needed(names, staying)
         ours, needed = _packages(leaving, staying, environment)
         own = {each.name: each.kept.distribution or "" for each in leaving}
         in_use = {
@@ -59,28 +64,28 @@ def removal_of(names: Sequence[str], held: Held, environment: Environment) -> Re
     for name, distribution in own.items():
         if distribution not in ours and environment.python.find([distribution]):
             spared[name] = "it was there before, or another tool has installed it since"
-    going = {name: environment.ours[name] for name in sorted(ours - needed.keys())}
-    return Removal(leaving, staying, going, spared)
+    to_uninstall = {name: environment.ours[name] for name in sorted(ours - needed.keys())}
+    return Removal(leaving, staying, to_uninstall, spared)
 
 
 def removal_of_former_variants(
     before: Environment, after: Environment, catalog: Catalog
 ) -> Removal | None:
     """Find what only a variant that `after` has replaced needed."""
-    held, former = installed_components(after, catalog), {}
+    installed, former = installed_components(after, catalog), {}
     for name, was in installed_components(before, catalog).items():
-        if name in held and held[name].kept.variant != was.kept.variant:
+        if name in installed and installed[name].kept.variant != was.kept.variant:
             found = before.python.find([was.kept.distribution])
             own = [str(need) for _, need in needs_of(before.python, found)] if found else []
             own += was.variant.run.requires if was.variant else ()
             kept = Installed(listed=(*(was.kept.listed or ()), *was.kept.requires, *own))
-            uses = tuple(other for other in was.uses if other in held)
+            uses = tuple(other for other in was.uses if other in installed)
             former[was.title + " before"] = InstalledComponent(
                 was.title + " before", kept, None, uses, ()
             )
     if not former:
         return None
-    removal = removal_of(list(former), held | former, after)
+    removal = removal_of(list(former), installed | former, after)
     return replace(removal, leaving=tuple(h for h in removal.leaving if h.name not in former))
 
 
@@ -92,22 +97,24 @@ def apply_removal(
     catalog: Catalog,
     environ: Mapping[str, str],
 ) -> tuple[Interpreter, Record]:
-    """Uninstall what leaves. Returns the environment and its record as they are then."""
+    """Uninstall what is removed, and return the environment and its record as they are then."""
     if removal.packages:
         transaction.uninstall(list(removal.packages))
     loaders = (file_of(each.name, python) for each in removal.leaving)
     transaction.delete([path for path in loaders if path.exists()])
-    return inspect_python(transaction.python, environ), _without(removal, record, catalog)
+    return inspect_python(transaction.python, environ), _record_after(removal, record, catalog)
 
 
-def _used_by(names: Iterable[str], held: Held, short_of: Collection[str] = ()) -> set[str]:
+def _used_by(
+    names: Iterable[str], installed: Components, short_of: Collection[str] = ()
+) -> set[str]:
     found = list(names)
     for name in found:
-        found += (other for other in held[name].uses if other not in (*found, *short_of))
+        found += (other for other in installed[name].uses if other not in (*found, *short_of))
     return set(found)
 
 
-def _refuse_the_needed(names: Sequence[str], staying: Sequence[InstalledComponent]) -> None:
+def _refuse_if_needed(names: Sequence[str], staying: Sequence[InstalledComponent]) -> None:
     if SMOKE in names and staying:
         raise ResolveError(
             f"{SMOKE} cannot be removed: it checks every environment that has other components",
@@ -127,7 +134,7 @@ def _packages(
     staying: Sequence[InstalledComponent],
     environment: Environment,
 ) -> tuple[set[str], dict[str, str]]:
-    """Those that gfxsmith installed for what leaves; and all that are still needed, by whom."""
+    """Return gfxsmith's packages for the removed components, and who still needs which package."""
     python, record = environment.python, environment.record
     assert record is not None
     stacks = record.stack_distributions
@@ -155,9 +162,9 @@ def _packages(
     )
 
 
-def _needs(holding: InstalledComponent, stacks: Collection[str]) -> Iterator[Dependency]:
+def _needs(component: InstalledComponent, stacks: Collection[str]) -> Iterator[Dependency]:
     """What it ignores of the stack's packages, it gets in the stack's version."""
-    kept, variant = holding.kept, holding.variant
+    kept, variant = component.kept, component.variant
     if kept.distribution:
         yield Dependency(kept.distribution)
     yield from map(_need, (*(kept.listed or ()), *kept.requires))
@@ -171,8 +178,8 @@ def _need(text: str) -> Dependency:
     return Dependency(requirement.name, requirement.extras)
 
 
-def _without(removal: Removal, record: Record, known: Catalog) -> Record:
-    """The checks of what stays were made on the same files, and so they hold."""
+def _record_after(removal: Removal, record: Record, known: Catalog) -> Record:
+    """Update the record. The remaining components' checks ran on the same files, and so hold."""
     variants = [each.variant for each in removal.staying]
     has_stack = any(not variant or variant.from_stack for variant in variants)
     compiles = any(not variant or variant.run.compiler != "none" for variant in variants)
@@ -202,6 +209,6 @@ def _without(removal: Removal, record: Record, known: Catalog) -> Record:
     return record.model_copy(update=changes)
 
 
-def _check_names(held: Sequence[InstalledComponent]) -> set[str]:
-    ops = (op for each in held if each.variant for op in each.variant.checks.ops)
-    return {*(each.name for each in held), *ops}
+def _check_names(installed: Sequence[InstalledComponent]) -> set[str]:
+    ops = (op for each in installed if each.variant for op in each.variant.checks.ops)
+    return {*(each.name for each in installed), *ops}

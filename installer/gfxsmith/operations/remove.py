@@ -1,4 +1,4 @@
-"""Takes components out of an environment."""
+"""Removes components, or a whole environment."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -30,13 +30,13 @@ from gfxsmith.packages.interpreter import inspect_python
 def remove(
     texts: Sequence[str], settings: Settings, emit: Sink = discard, *, dry_run: bool = False
 ) -> tuple[Environment, Removal]:
-    """As a new generation, or under a journal: if it fails, the environment is as it was."""
+    """Remove components in one transaction. If it fails, the environment is unchanged."""
     environment = find_environment(settings)
-    removal, known = _decided(texts, environment, settings)
+    removal, known = _plan_removal(texts, environment, settings)
     if dry_run:
         return environment, removal
     with changing(settings, emit, environment) as environment:
-        removal, known = _decided(texts, environment, settings)
+        removal, known = _plan_removal(texts, environment, settings)
         assert environment.record is not None
         with environment.transaction(
             Services(settings, emit).uv, emit, ChangeOptions(while_in_use=settings.yes)
@@ -58,13 +58,13 @@ def remove(
     return environment, removal
 
 
-def _decided(
+def _plan_removal(
     texts: Sequence[str], environment: Environment, settings: Settings
 ) -> tuple[Removal, Catalog]:
     known = catalog(settings, environment.record)
-    held = installed_components(environment, known)
+    installed = installed_components(environment, known)
     names = list(dict.fromkeys(installed_name(text, environment, known) for text in texts))
-    return removal_of(names, held, environment), known
+    return removal_of(names, installed, environment), known
 
 
 # Removes a whole environment.
@@ -72,7 +72,10 @@ def _decided(
 
 @dataclass(frozen=True, slots=True)
 class EnvironmentRemoval:
-    """`kept` is what gfxsmith did not make there, and `startup` the files that activate it."""
+    """An environment to be deleted.
+
+    `kept` is what gfxsmith did not make there, and `startup` the files that activate it.
+    """
 
     path: Path
     kept: tuple[Path, ...]
@@ -80,7 +83,7 @@ class EnvironmentRemoval:
 
 
 def plan_environment_removal(settings: Settings) -> EnvironmentRemoval:
-    """It runs nothing in the environment, so a broken one can be removed too."""
+    """Say what would be deleted. Nothing in it is run, so a broken environment can be removed."""
     root = settings.into or settings.env
     if not root.exists():
         raise UsageError(f"there is no environment at {root}", hint="name one with --env")
@@ -97,7 +100,7 @@ def plan_environment_removal(settings: Settings) -> EnvironmentRemoval:
 def remove_environment(
     environment: EnvironmentRemoval, settings: Settings, emit: Sink = discard
 ) -> None:
-    """The caller has the user's consent. The caches stay."""
+    """Delete an environment, but not the caches. The caller has the user's consent."""
     discarding.discard_environment(environment.path, emit, settings.limits.deadline)
     for shell in environment.startup:
         remove_from_startup(settings, shell)

@@ -1,6 +1,6 @@
-"""Makes again the request that a lock was made from.
+"""Rebuilds the request that a lock was made from, and describes a plan as a lock would.
 
-There is one rule: the lock's word holds for what no flag, variable or gfxsmith.toml names.
+There is one rule: the lock's value applies wherever no flag, variable or gfxsmith.toml gives one.
 """
 
 import os
@@ -53,7 +53,7 @@ class LockRequest:
 
 
 def locks_for(settings: Settings) -> Locks | None:
-    """Under --locked, the project's locks, or else the bundle's."""
+    """Read the project's locks, or else the bundle's. Without --locked, return None."""
     if not settings.locked:
         return None
     if settings.bundle:
@@ -70,10 +70,11 @@ def lock_request(
     emit: Sink,
     known: Catalog | None = None,
 ) -> LockRequest:
+    """Make the request from the given settings, with the lock's values as defaults."""
     settings, standing_in = settings_of_lock(given, lock) if lock else (given, ())
     known = known or catalog(settings, environment.record)
     flags = _flags_of(given, lock) if lock else Flags()
-    options = _still_options(flags.options, given, known)
+    options = _remaining_options(flags.options, given, known)
     both = {name: {**options.get(name, {}), **table} for name, table in given.options.items()}
     settings = replace(settings, options={**options, **both})
     detection = archs_for(settings, None, emit, installing=True)
@@ -84,15 +85,16 @@ def lock_request(
     )
     models = sorted({*read, *standing_in}, key=lambda m: (m.name, sorted(m.head_dims)))
     packages = read_requirements(settings.packages, settings.requirements, emit)
-    flags = _to_remember(given, settings, flags.model_copy(update={"options": options}), known)
+    flags = _flags_to_store(given, settings, flags.model_copy(update={"options": options}), known)
     return LockRequest(
         settings, known, detection, replace(request, models=tuple(models)), packages, flags
     )
 
 
 def settings_of_lock(given: Settings, lock: Lock) -> tuple[Settings, tuple[ModelNeeds, ...]]:
-    """The settings with the lock's word, options aside; and the models of the lock that stand in
-    for those which are not on this machine.
+    """Fill in the settings from the lock, except for options.
+
+    Also return the lock's models that stand in for those which are not on this machine.
     """
     flags = _flags_of(given, lock)
     files = tuple(filter(Path.exists, (given.project / name for name in flags.requirements)))
@@ -104,7 +106,7 @@ def settings_of_lock(given: Settings, lock: Lock) -> tuple[Settings, tuple[Model
     settings = replace(
         given,
         components=given.components or lock.components,
-        packages=lock.packages if _bundle_came_alone(given) else given.packages,
+        packages=lock.packages if _is_bundle_without_manifest(given) else given.packages,
         arch=given.arch or (("default",) if lock.arch_is_default else lock.archs),
         gfx_override=given.gfx_override or lock.gfx_override,
         rocm=(lock.toolchain.rocm or "auto") if given.rocm == "auto" else given.rocm,
@@ -115,13 +117,13 @@ def settings_of_lock(given: Settings, lock: Lock) -> tuple[Settings, tuple[Model
     return settings, standing_in
 
 
-def _bundle_came_alone(given: Settings) -> bool:
+def _is_bundle_without_manifest(given: Settings) -> bool:
     return bool(given.bundle) and not (given.project / MANIFEST).exists()
 
 
 def _flags_of(given: Settings, lock: Lock) -> Flags:
-    """With no gfxsmith.toml, the lock must also speak for all that the file held."""
-    if not _bundle_came_alone(given):
+    """Return the lock's flags. With no gfxsmith.toml, they also cover all that the file held."""
+    if not _is_bundle_without_manifest(given):
         return lock.flags
     options = {
         step.name: {name: option_text(value) for name, value in step.options.items() if value != ()}
@@ -143,7 +145,7 @@ def _models(
     return tuple(to_read), standing_in
 
 
-def _still_options(
+def _remaining_options(
     options: Mapping[str, Mapping[str, str]], given: Settings, known: Catalog
 ) -> Options:
     """Those that the recipes still have, and that nothing sets now."""
@@ -157,7 +159,7 @@ def _still_options(
     return left
 
 
-def _to_remember(given: Settings, settings: Settings, earlier: Flags, known: Catalog) -> Flags:
+def _flags_to_store(given: Settings, settings: Settings, earlier: Flags, known: Catalog) -> Flags:
     typed, project = given.typed, given.project
     options = {name: dict(table) for name, table in earlier.options.items()}
     for name, key, value in typed.get("set", ()):
@@ -172,16 +174,16 @@ def _to_remember(given: Settings, settings: Settings, earlier: Flags, known: Cat
 
 
 def _portable(reference: str | Path, project: Path) -> str:
-    """A path from the project's directory, or a hub name. Of a file elsewhere, only the last part."""
+    """Return a path relative to the project, or a hub name. Of a file elsewhere, only its name."""
     path = Path(os.path.normpath(project / os.path.expanduser(reference)))  # noqa: PTH111
     return str(path.relative_to(project)) if path.is_relative_to(project) else f".../{path.name}"
 
 
-# Writes down a plan as a lock has it, so that the two can be compared.
+# Describes a plan as a lock, so that the two can be compared.
 
 
 def describe_as_lock(plan: Plan, asked: LockRequest) -> Lock:
-    """The part of a lock that needs no network."""
+    """Make the part of a lock that needs no network."""
     stack, request = plan.stack, asked.request
     steps = [_step(step, stack) for step in sorted(plan.steps, key=lambda step: step.name)]
     options = {k: v for k, v in asked.flags.options.items() if k in {s.name for s in steps}}
@@ -210,7 +212,7 @@ def components_of(asked: LockRequest) -> tuple[str, ...]:
 
 
 def packages_of(asked: LockRequest) -> tuple[str, ...]:
-    """Another spelling of a name is no change."""
+    """Normalise the user's requirements, so that another spelling of a name is no change."""
     requirements = [Requirement(without_login(text)) for text in asked.requirements.lines]
     for requirement in requirements:
         requirement.name = canonicalize_name(requirement.name)
@@ -218,7 +220,7 @@ def packages_of(asked: LockRequest) -> tuple[str, ...]:
 
 
 def stack_part_of(python: Interpreter, catalog: Catalog) -> dict[str, str]:
-    """The versions of an environment's ROCm torch, and of the distributions that go with one."""
+    """Return the versions of an environment's ROCm torch and the distributions that go with it."""
     if not (python.torch and python.torch.hip):
         return {}
     return {
@@ -229,7 +231,7 @@ def stack_part_of(python: Interpreter, catalog: Catalog) -> dict[str, str]:
 
 
 def _rocm_choice(choice: str) -> str | None:
-    """One that means the same on any machine."""
+    """Return --rocm if it means the same on any machine."""
     if choice in ROCM_WORDS:
         return None if choice in ("auto", "system") else choice
     return without_login(choice) if "://" in choice and not choice.startswith("file:") else None

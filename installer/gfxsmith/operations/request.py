@@ -1,4 +1,4 @@
-"""Gathers what the resolver needs to know, from the settings, the machine and the environment."""
+"""Gathers the planner's and the builder's inputs from the settings, machine and environment."""
 
 import re
 import sys
@@ -33,6 +33,7 @@ OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 def make_request(
     settings: Settings, catalog: Catalog, environment: Environment, detection: Detection, emit: Sink
 ) -> Request:
+    """Gather all that the planner needs to know."""
     if not settings.components:
         raise UsageError(
             "no component was named",
@@ -77,6 +78,7 @@ def _named_tarball(settings: Settings) -> Tarball | None:
 
 
 def rocm_trees(settings: Settings, environment: Environment) -> tuple[RocmTree, ...]:
+    """Find the ROCm installations that --rocm allows, the environment's own first."""
     if settings.rocm in ROCM_WORDS:
         own = trees_in(environment.interpreter.site) if environment.interpreter else ()
         used = environment.record.rocm_prefix if environment.record else None
@@ -141,7 +143,7 @@ def named_python(settings: Settings, environ: Mapping[str, str]) -> tuple[str, P
     names = [base.name, *(path.name for path in base.parent.parent.glob("lib/python3.*"))]
     if not (name := next(filter(re.compile(r"python3\.\d+t?").fullmatch, names), None)):
         raise UsageError(
-            f"{MANIFEST} names {python}, whose version cannot be told without running it",
+            f"{MANIFEST} names {python}, whose version cannot be read without running it",
             hint="name it with --python, or give the path of the real Python behind it",
         )
     return name.removeprefix("python").removesuffix("t"), base.parent.parent / "include" / name

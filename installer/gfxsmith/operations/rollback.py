@@ -19,7 +19,7 @@ from gfxsmith.packages.interpreter import Distribution, distributions_in, read_v
 
 @dataclass(frozen=True, slots=True)
 class RollbackResult:
-    """`changes` has each package's version before and after, with None for one that is absent."""
+    """The two generations, and each changed package's version in both, or None if it is absent."""
 
     environment: Path
     before: int
@@ -28,11 +28,11 @@ class RollbackResult:
 
 
 def rollback(settings: Settings, emit: Sink = discard, *, to: int | None = None) -> RollbackResult:
-    """It runs nothing in the environment, so it works however broken the current generation is."""
+    """Switch to an earlier generation. Nothing in it is run, so the current one may be broken."""
     root = _root(settings)
     with locked(managed.claim(root), str(root), emit, settings.limits.deadline):
         if not (before := managed.current(root)):
-            raise _nothing_at(root)
+            raise _no_environment(root)
         wanted = _choose(managed.kept(root), before, to)
         if not (wanted / "bin/python").exists():
             raise UsageError(
@@ -43,7 +43,7 @@ def rollback(settings: Settings, emit: Sink = discard, *, to: int | None = None)
             managed.repair(root, trusting=False)
         managed.gather(root)
         if wanted != before:
-            _bring_along(before, wanted, agreed=settings.yes)
+            _copy_user_files_and_packages(before, wanted, agreed=settings.yes)
         old, new = _versions(before), _versions(wanted)
         managed.switch(root, wanted)
     pairs = {name: (old.get(name), new.get(name)) for name in sorted({*old, *new})}
@@ -58,13 +58,13 @@ def _root(settings: Settings) -> Path:
     if settings.into or (path / "bin/python").exists():
         raise UsageError(
             f"{path} has no generations, since gfxsmith did not make it",
-            hint="an install there that fails is undone by itself; to go back from one that "
-            "ended well, install the earlier versions",
+            hint="an install there that fails is undone automatically; to undo one that "
+            "succeeded, install the earlier versions",
         )
-    raise _nothing_at(path)
+    raise _no_environment(path)
 
 
-def _nothing_at(path: Path) -> UsageError:
+def _no_environment(path: Path) -> UsageError:
     return UsageError(f"there is no environment at {path}", hint="name one with --env")
 
 
@@ -87,8 +87,8 @@ def _choose(kept: Sequence[Path], current: Path, to: int | None) -> Path:
     )
 
 
-def _bring_along(before: Path, wanted: Path, *, agreed: bool) -> None:
-    """Give the generation the user's files and packages, but for its own components."""
+def _copy_user_files_and_packages(before: Path, wanted: Path, *, agreed: bool) -> None:
+    """Copy the user's files and packages to the generation, except for its own components."""
     environment, record = read_venv(wanted), _record(wanted)
     source = replace(environment, distributions=_installed(before))
     components = {kept.distribution for kept in record.components.values()}
@@ -108,14 +108,14 @@ def _bring_along(before: Path, wanted: Path, *, agreed: bool) -> None:
         or carrying.differs(found.metadata, before, wanted)
     ]
     is_same_python = (before / environment.purelib.relative_to(wanted)).is_dir()
-    stuck = [d for d in moving if not (is_same_python or dependencies.is_portable(d))]
-    if stuck and not agreed:
+    incompatible = [d for d in moving if not (is_same_python or dependencies.is_portable(d))]
+    if incompatible and not agreed:
         raise UsageError(
             f"generation {wanted.name} has another Python, and would lack your packages "
-            f"{', '.join(d.name for d in stuck)}",
+            f"{', '.join(d.name for d in incompatible)}",
             hint="add --yes, and install them again afterwards",
         )
-    moving = [found for found in moving if found not in stuck]
+    moving = [found for found in moving if found not in incompatible]
     for replaced in filter(None, (environment.distributions.get(found.name) for found in moving)):
         carrying.uninstall(replaced.metadata, wanted)
     carrying.carry_packages(before, wanted, [found.metadata for found in moving])

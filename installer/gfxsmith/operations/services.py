@@ -1,4 +1,4 @@
-"""The parts that fetch and compile, wired from the settings."""
+"""Creates the downloaders, caches, builder and simulator that the settings describe."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -42,7 +42,10 @@ from gfxsmith.toolchain.toolchain import Toolchain
 
 
 class Services:
-    """With `locks`, they take what those pin. Downloads lie in the bundle, if there is one."""
+    """What one command uses to download, resolve, build and cache.
+
+    With `locks`, each takes what those pin. Downloads go in the bundle, if there is one.
+    """
 
     def __init__(self, settings: Settings, emit: Sink, locks: Locks | None = None) -> None:
         chosen_simulator(settings)  # a wrong path must not show only after the build
@@ -92,11 +95,12 @@ class Services:
         self._pinned_wheels: dict[PinnedWheel, Path | None] = {}
 
     def with_sources(self, plan: Plan) -> Plan:
-        """The plan, with what the sources of its builds can tell."""
+        """Add to each build step what only its source can tell: its commit and requirements."""
         steps = (self.sources.pinned(s) if s.action is Action.BUILD else s for s in plan.steps)
         return replace(plan, steps=tuple(steps))
 
     def toolchain_for(self, plan: Plan, python: Interpreter) -> Toolchain | None:
+        """Provide the plan's compiler, downloading it if necessary."""
         if not plan.compiler:
             return None
         return self.toolchains.provide(plan.compiler, plan.stack, plan.build_for, python)
@@ -116,10 +120,11 @@ class Services:
         )
 
     def is_pinned_whole(self, pin: Pin) -> bool:
-        """Tell whether a source's tools are pinned, or a bundle has it built."""
+        """Tell whether a source's build tools are pinned, or a bundle has it built."""
         return bool(self.settings.bundle) or source_key(pin) in self.pins.build_tools
 
     def pinned_wheel(self, wheel: PinnedWheel) -> Path | None:
+        """Find a lock's wheel among the downloads or in a cache."""
         if wheel not in self._pinned_wheels:
             found = self.downloads.kept(wheel.sha256) or self.wheels.get(wheel.key, wheel.sha256)
             self._pinned_wheels[wheel] = found
@@ -163,12 +168,12 @@ def chosen_simulator(settings: Settings) -> Simulator | None:
 
 
 def wheel_cache(settings: Settings, emit: Sink) -> WheelCache:
-    """Make one for a whole command, so that a shared cache that is down is noticed once."""
+    """Open the wheel cache. Use one per command, so that a shared one's outage is noticed once."""
     return WheelCache(settings.cache_dir / "wheels", emit, open_shared(settings, emit))
 
 
 def open_shared(settings: Settings, emit: Sink, *, strict: bool = False) -> SharedCache | None:
-    """None without --cache. Under --offline only a directory is used."""
+    """Open the cache that --cache names, if any. Under --offline only a directory is used."""
     url = settings.cache
     if not url or (settings.offline and needs_network(url)):
         return None
@@ -187,6 +192,7 @@ def using_cache(settings: Settings, emit: Sink) -> Iterator[Settings]:
 
 
 def with_writable_cache(settings: Settings, emit: Sink) -> Settings:
+    """Return the settings, with a spare cache directory if theirs cannot be written."""
     if is_writable(settings.cache_dir):
         return settings
     spare = spare_cache(settings.cache_dir, settings.data_dir / "spare-cache", emit)

@@ -1,4 +1,4 @@
-"""What an environment has."""
+"""Reports what is installed in an environment."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -33,7 +33,10 @@ class ComponentStatus:
 
 @dataclass(frozen=True, slots=True)
 class EnvironmentStatus:
-    """`packages` are the user's own, and `lacking` what gfxsmith.toml lists in vain."""
+    """What is installed.
+
+    `packages` are the user's own, and `lacking` is what gfxsmith.toml lists that is not installed.
+    """
 
     target: Environment
     generation: int | None = None
@@ -43,7 +46,7 @@ class EnvironmentStatus:
 
 
 def status(settings: Settings, emit: Sink = discard) -> EnvironmentStatus:
-    """Changes nothing and runs no check. The default environment need not have been made."""
+    """List what is installed, with no change or check. The default environment need not exist."""
     is_named = settings.into or settings.env_was_named or active_environment(settings)
     if not (is_named or managed.current(settings.env)):
         return EnvironmentStatus(
@@ -53,8 +56,10 @@ def status(settings: Settings, emit: Sink = discard) -> EnvironmentStatus:
     known = catalog(settings, environment.record)
     if environment.record:
         archs_for(settings, environment.record, emit, installing=False)  # warns of other GPUs
-    held = installed_components(environment, known)
-    components = tuple(_held(each, held, environment) for each in held.values())
+    installed = installed_components(environment, known)
+    components = tuple(
+        _component_status(each, installed, environment) for each in installed.values()
+    )
     named = {each.holding.kept.distribution for each in components}
     own = [
         d
@@ -68,15 +73,15 @@ def status(settings: Settings, emit: Sink = discard) -> EnvironmentStatus:
         int(current.name) if current else None,
         tuple(sorted(components, key=lambda each: each.holding.name == SMOKE)),
         tuple(sorted(set(own), key=lambda distribution: distribution.name)),
-        tuple(text for text in settings.components if not _has(text, components, known)),
+        tuple(text for text in settings.components if not _is_installed(text, components, known)),
     )
 
 
-def _held(
-    holding: InstalledComponent, held: dict[str, InstalledComponent], environment: Environment
+def _component_status(
+    holding: InstalledComponent, installed: dict[str, InstalledComponent], environment: Environment
 ) -> ComponentStatus:
     kept = holding.kept
-    users = tuple(name for name, other in held.items() if holding.name in other.uses)
+    users = tuple(name for name, other in installed.items() if holding.name in other.uses)
     if not kept.distribution:
         return ComponentStatus(holding, None, "installed", users)
     if not (found := environment.python.find([kept.distribution])):
@@ -86,7 +91,7 @@ def _held(
     return ComponentStatus(holding, found.version, state, users)
 
 
-def _has(text: str, components: tuple[ComponentStatus, ...], known: Catalog) -> bool:
+def _is_installed(text: str, components: tuple[ComponentStatus, ...], known: Catalog) -> bool:
     wanted = known.wanted(text)
     return any(
         each.holding.name == wanted.name

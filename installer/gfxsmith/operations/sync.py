@@ -1,4 +1,4 @@
-"""Puts a plan's packages in an environment: the stack's, what recipes need, and the user's own."""
+"""Installs a plan's packages, resolved or pinned: the stack's, the recipes' and the user's own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -93,7 +93,10 @@ def carry_over(planned: InstallPlan, transaction: Transaction, uv: Uv) -> list[s
     if environment.interpreter and environment.interpreter.version == planned.plan.python:
         return [] if environment.python.find(["pip"]) else ["pip"]
     users = to_carry_over(planned)
-    return ["pip", *(_carried_over(users, environment, transaction.python, uv) if users else ())]
+    return [
+        "pip",
+        *(_copy_user_packages(users, environment, transaction.python, uv) if users else ()),
+    ]
 
 
 def install_resolved(
@@ -104,7 +107,10 @@ def install_resolved(
     services: Services,
     emit: Sink,
 ) -> None:
-    """`python` is the staged environment as it is now, and `extra` the user's requirements."""
+    """Uninstall what conflicts, then resolve and install the packages.
+
+    `python` is the staged environment as it is now, and `extra` the user's requirements.
+    """
     if displaced := displaced_by(planned, *conflicting_distributions(planned)):
         transaction.uninstall(displaced)
         python = inspect_python(transaction.python, planned.target.environ)
@@ -117,7 +123,7 @@ def install_resolved(
 def resolve_packages(
     planned: InstallPlan, python: Interpreter, extra: Sequence[str], services: Services, emit: Sink
 ) -> tuple[InstallSpec, Changes]:
-    """What to ask uv for, and what that would change in `python`. It changes nothing."""
+    """Return what to ask uv for, and what that would change in `python`. Change nothing."""
     plan, spec = planned.plan, install_spec_for(planned, python, extra, services, emit)
     if not spec.requirements:
         return spec, _NOTHING
@@ -131,7 +137,7 @@ def install_spec_for(
     """Gather the requirements, with the user's constraints, hashes and indexes."""
     wanted, stack = planned.requirements, planned.plan.stack
     extra = [*extra, *broken_constraints(python, wanted.constraints)]
-    spec = _order(planned, python, extra, services.settings.upgrade)
+    spec = _base_spec(planned, python, extra, services.settings.upgrade)
     if spec.requirements:
         emit(Started("resolving", listed([name_of(text) for text in spec.requirements])))
     hashes = wanted.hashes_under(stack)
@@ -169,12 +175,13 @@ def _refuse_unhashed(
 
 
 def unowned_in(planned: InstallPlan, extra: Sequence[str], services: Services) -> frozenset[str]:
+    """Name the required packages that the stack's index does not host."""
     needed = (text for step in planned.plan.steps for text in step.requires)
     return not_hosted(services.net, planned.plan.stack, map(name_of, (*extra, *needed)))
 
 
 def to_carry_over(planned: InstallPlan) -> list[Distribution]:
-    """The user's own packages, which a generation with another Python must install anew."""
+    """List the user's own packages, which a generation with another Python must reinstall."""
     environment, stack = planned.target, planned.plan.stack
     if not environment.interpreter:
         return []
@@ -184,12 +191,13 @@ def to_carry_over(planned: InstallPlan) -> list[Distribution]:
 
 
 def built_by(plan: Plan) -> frozenset[str]:
+    """Name the distributions that the plan builds from source."""
     sourced = (step.variant for step in plan.steps if step.variant.source)
     return frozenset(canonicalize_name(variant.distribution or "") for variant in sourced)
 
 
 def ignored_by(plan: Plan) -> dict[str, list[str]]:
-    """By distribution, the requirements in its metadata that are not followed."""
+    """List, by distribution, the requirements in its metadata that are ignored."""
     return {
         canonicalize_name(name): [canonicalize_name(each) for each in step.variant.run.ignore]
         for step in plan.steps
@@ -199,21 +207,24 @@ def ignored_by(plan: Plan) -> dict[str, list[str]]:
 
 
 def listed(names: Sequence[str]) -> str:
+    """Join a few names for a message, or count many."""
     names = list(dict.fromkeys(names))
     return ", ".join(names) if len(names) <= 5 else f"{len(names)} packages"
 
 
-def _order(
+def _base_spec(
     planned: InstallPlan, python: Interpreter, extra: Sequence[str], upgrade: Sequence[str] | None
 ) -> InstallSpec:
     plan, environment, stack = planned.plan, planned.target, planned.plan.stack
     stays = keeps_torch(plan, environment)
-    rivals, chosen = conflicting_distributions(planned)
-    asked = [*extra, *_of_steps(plan, python, stays, upgrade is not None)]
+    conflicting, chosen = conflicting_distributions(planned)
+    asked = [*extra, *_step_requirements(plan, python, stays, upgrade is not None)]
     if stack and environment.interpreter and not stays:  # torchvision must follow its torch
         asked += [name for name in stack.listed if name in environment.python.distributions]
-    there = environment.python.distributions if environment.interpreter else {}
-    asked += [n for n in chosen if n in there and not python.find([n]) and n not in built_by(plan)]
+    installed = environment.python.distributions if environment.interpreter else {}
+    asked += [
+        n for n in chosen if n in installed and not python.find([n]) and n not in built_by(plan)
+    ]
     ignored = ignored_by(plan)
     companions = (
         {name_of(str(for_archs(p, plan.build_for))) for p in stack.pins} if stack else set()
@@ -222,15 +233,15 @@ def _order(
     requirements = [*asked, *(text for step in plan.steps for text in step.requires)]
 
     owned = {name for name in python.distributions if stack and stack.is_owner_of(name)}
-    excluded = dependencies.already_seen(python, requirements) | built_by(plan) | rivals
+    excluded = dependencies.already_seen(python, requirements) | built_by(plan) | conflicting
     if stays:  # it is never fetched again, whoever asks for it
-        there_to_stay = {*owned, TORCH} & python.distributions.keys()
+        staying = {*owned, TORCH} & python.distributions.keys()
         moving = {name_of(text) for text in asked if not is_met(python, Requirement(text))}
-        excluded |= there_to_stay - moving
+        excluded |= staying - moving
         requirements += (
             need
             for text in asked
-            if name_of(text) in excluded & there_to_stay
+            if name_of(text) in excluded & staying
             for need in missing_extras(python, text)
         )
     free = {*owned, *map(name_of, asked), *built_by(plan)}
@@ -246,7 +257,7 @@ def _order(
     )
 
 
-def _of_steps(plan: Plan, python: Interpreter, stays: bool, upgrading: bool) -> list[str]:
+def _step_requirements(plan: Plan, python: Interpreter, stays: bool, upgrading: bool) -> list[str]:
     asked = []
     for step in plan.steps:
         if not step.requirement:
@@ -280,15 +291,15 @@ def _distributions(plan: Plan, names: Sequence[str]) -> list[str]:
     return [*names, *(name for step in steps for name in step.variant.distributions)]
 
 
-# What must leave an environment, or stay out of it, before a plan's packages go in.
+# Conflicts: what to uninstall or exclude before a plan's packages go in.
 
 
 def conflicting_distributions(planned: InstallPlan) -> tuple[frozenset[str], list[str]]:
-    """Of distributions that install the same files, those to keep out, and the ones to have."""
+    """Among distributions with the same files, name those to exclude and those to install."""
     plan, environment = planned.plan, planned.target
     stack, python = plan.stack, environment.interpreter
     in_plan = {step.name: step for step in plan.steps}
-    rivals: set[str] = set()
+    conflicting: set[str] = set()
     chosen = []
     for recipe in planned.catalog.recipes.mentioning("same-as"):
         step = in_plan.get(recipe.name)
@@ -304,17 +315,22 @@ def conflicting_distributions(planned: InstallPlan) -> tuple[frozenset[str], lis
         elif not (step or variant.from_stack):
             continue
         if variant.same_as and choice:
-            rivals |= set(names) - {choice}
+            conflicting |= set(names) - {choice}
             chosen.append(choice)
-    return frozenset(rivals), chosen
+    return frozenset(conflicting), chosen
 
 
-def displaced_by(planned: InstallPlan, rivals: frozenset[str], chosen: Sequence[str]) -> list[str]:
-    """An old stack's packages, a rival and what it overwrote, and a broken one."""
+def displaced_by(
+    planned: InstallPlan, conflicting: frozenset[str], chosen: Sequence[str]
+) -> list[str]:
+    """Name what to uninstall first.
+
+    That is an old stack's packages, a conflicting one and what it overwrote, and a broken one.
+    """
     environment, plan = planned.target, planned.plan
     if not (environment.interpreter and environment.python.version == plan.python):
         return []
-    there = {name for name, found in environment.python.distributions.items() if found.own}
+    installed = {name for name, found in environment.python.distributions.items() if found.own}
     names = {
         name_of(s.requirement) for s in plan.steps if s.requirement and is_broken(s, environment)
     }
@@ -331,10 +347,14 @@ def displaced_by(planned: InstallPlan, rivals: frozenset[str], chosen: Sequence[
             )
     stays = keeps_torch(plan, environment)
     for recipe in planned.catalog.recipes.mentioning("same-as"):
-        twins = {canonicalize_name(n) for variant in recipe.variants for n in variant.distributions}
+        alternatives = {
+            canonicalize_name(n) for variant in recipe.variants for n in variant.distributions
+        }
         is_torchs = any(variant.from_stack for variant in recipe.variants)
-        if twins & rivals & there and not (is_torchs and stays and not environment.managed):
-            names |= twins & {*rivals, *chosen}
+        if alternatives & conflicting & installed and not (
+            is_torchs and stays and not environment.managed
+        ):
+            names |= alternatives & {*conflicting, *chosen}
     if (
         plan.stack
         and environment.record
@@ -342,14 +362,14 @@ def displaced_by(planned: InstallPlan, rivals: frozenset[str], chosen: Sequence[
         and not stays
     ):
         names |= set(environment.record.stack_distributions)
-    return sorted(names & there)
+    return sorted(names & installed)
 
 
 # Makes an environment's packages those of pylock.toml. Nothing is resolved.
 
 
 def differences(planned: InstallPlan, python: Interpreter) -> tuple[list[Pin], list[str]]:
-    """The pins that `python` lacks, and what gfxsmith once put there that the lock has not."""
+    """Return the pins that `python` lacks, and gfxsmith's packages that the lock does not have."""
     assert planned.locks is not None
     environment, pins = planned.target, planned.locks.pins
     displaced = displaced_by(planned, *conflicting_distributions(planned))
@@ -377,10 +397,10 @@ def _install_pins(
 ) -> None:
     assert planned.locks is not None
     missing, surplus = differences(planned, python)
-    if loose := [p["name"] for p in missing if is_source(p) and not services.is_pinned_whole(p)]:
-        text = f"the lock does not pin the tools that build {listed(loose)}"
+    if unpinned := [p["name"] for p in missing if is_source(p) and not services.is_pinned_whole(p)]:
+        text = f"the lock does not pin the tools that build {listed(unpinned)}"
         emit(WarningEvent(f"{text}; gfxsmith lock adds them"))
-    _announce(planned, python, missing, surplus, emit)
+    _report_lock_changes(planned, python, missing, surplus, emit)
     located = services.pins.located(missing, python)
     replaced = (python.find([pin["name"]]) for pin in missing)
     if leaving := sorted({*surplus, *(found.name for found in replaced if found and found.own)}):
@@ -393,7 +413,7 @@ def _install_pins(
         )
 
 
-def _announce(
+def _report_lock_changes(
     planned: InstallPlan, python: Interpreter, missing: list[Pin], surplus: list[str], emit: Sink
 ) -> None:
     assert planned.locks is not None
@@ -412,7 +432,7 @@ def _refuse_a_torch_without_rocm(plan: Plan, before: Interpreter, python: Interp
         return
     if any(step.name == TORCH for step in plan.steps):
         raise ResolveError(
-            f"stack {plan.stack.name} gave torch {python.torch.version}, which is not a ROCm build",
+            f"stack {plan.stack.name} has torch {python.torch.version}, which is not a ROCm build",
             hint="fix the stack's index and versions",
         )
     if not before.torch:
@@ -422,7 +442,7 @@ def _refuse_a_torch_without_rocm(plan: Plan, before: Interpreter, python: Interp
         )
 
 
-def _carried_over(
+def _copy_user_packages(
     users: Sequence[Distribution], old: Environment, executable: Path, uv: Uv
 ) -> list[str]:
     """Give another Python the user's packages. Returns what they need under that Python alone."""
@@ -442,6 +462,6 @@ def _carried_over(
 
 
 def still_installed(environment: Environment) -> tuple[str, ...]:
-    """The `packages` of an earlier install, which hold where this one gives no list of its own."""
+    """Return an earlier install's `packages` that remain. They apply if no new list is given."""
     recorded = environment.record.packages if environment.record else ()
     return tuple(text for text in recorded if environment.python.find([name_of(text)]))

@@ -1,4 +1,4 @@
-"""What the operating system must provide, and getting it with the user's consent."""
+"""Finds what the operating system must provide, and installs it with the user's consent."""
 
 import shutil
 import sys
@@ -21,7 +21,7 @@ from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.planner.plan import Action, Plan, Step
 from gfxsmith.system.commands import apply, fix_for, shown
 from gfxsmith.system.driver import DKMS, DRIVER, Card, driver_need, rocm_need
-from gfxsmith.system.facts import SYSTEM_FILE, Facts, Machine, Prerequisite, load_facts
+from gfxsmith.system.facts import SYSTEM_FILE, Facts, Prerequisite, load_facts
 from gfxsmith.system.machine import Site, exists, read_machine
 from gfxsmith.system.needs import (
     GROUPS,
@@ -46,19 +46,18 @@ _BUILT_IN = {
 }
 
 
-def machine(settings: Settings) -> Machine:
-    return site_for(settings).machine
-
-
 def system_names(settings: Settings, directories: Iterable[Path] = ()) -> dict[str, str]:
-    """What a recipe may list under build.system and run.system, with what each is."""
+    """Return the names allowed under build.system and run.system, each with its summary."""
     return _names(load_facts([*settings.recipes, *directories]))
 
 
 def prerequisites(
     settings: Settings, names: Iterable[str] | None = None, python: Interpreter | None = None
 ) -> tuple[Prerequisite, ...]:
-    """By default those that any build needs. Headers are `python`'s, or gfxsmith's own Python's."""
+    """Check the named prerequisites, or by default those that any build needs.
+
+    Headers are `python`'s, or else those of the Python that runs gfxsmith.
+    """
     site = site_for(settings)
     known, version = site.facts.prerequisites, python.version if python else OWN_PYTHON
     places = places_for(settings, version, python)
@@ -67,8 +66,8 @@ def prerequisites(
     for name in filter(known.__contains__, site.facts.defaults.basics if names is None else names):
         status = prerequisite_need(name, site, places).status
         packages = packages_of(known[name], site.machine.manager, version)
-        mends = packages and status is not NeedStatus.BLOCKED
-        line = f"{sudo}{site.manager.by_hand} {' '.join(packages)}" if mends else ""
+        is_fixable = packages and status is not NeedStatus.BLOCKED
+        line = f"{sudo}{site.manager.by_hand} {' '.join(packages)}" if is_fixable else ""
         present = status is NeedStatus.PRESENT
         found.append(Prerequisite(name, known[name].summary, present, packages, line))
     return tuple(found)
@@ -77,8 +76,9 @@ def prerequisites(
 def missing_prerequisites(
     planned: "InstallPlan", settings: Settings, building: Collection[str] | None = None
 ) -> SystemFix:
-    """`building` names the steps that will really be built, if that is not all that the plan says.
+    """Find what a plan needs that the system lacks, and the commands that install it.
 
+    `building` names the steps that will really be built, if that is not all that the plan says.
     Programs and headers are looked for on this machine even under --sysroot, as builds run here.
     """
     site, places, wanted = demands_of(planned, settings, building)
@@ -88,7 +88,7 @@ def missing_prerequisites(
 def install_prerequisites(
     remedy: SystemFix, settings: Settings, emit: Sink = discard, confirm: Confirm = decline
 ) -> None:
-    """Runs the commands on --yes or a confirmation. Without either, an error holds them."""
+    """Install what is missing on --yes or a confirmation. Otherwise an error lists the commands."""
     if blocked := remedy.having(NeedStatus.BLOCKED):
         raise ResolveError("\n".join(map(str, blocked)), hint="see gfxsmith system --help")
     for need in remedy.having(NeedStatus.SKIPPED, NeedStatus.WAITING):
@@ -100,6 +100,7 @@ def install_prerequisites(
 
 
 def run_with_consent(remedy: SystemFix, settings: Settings, emit: Sink, confirm: Confirm) -> None:
+    """Show the commands and run them, on --yes or a confirmation."""
     net = Net(mirrors=settings.mirrors, offline=settings.offline)
     lack = f"this machine lacks {remedy.lacking}"
     commands = "\n".join(shown(remedy, net.mirrored))
@@ -122,7 +123,7 @@ def run_with_consent(remedy: SystemFix, settings: Settings, emit: Sink, confirm:
 def demands_of(
     planned: "InstallPlan", settings: Settings, building: Collection[str] | None = None
 ) -> tuple[Site, Places, dict[str, list[str]]]:
-    """With the names that a plan wants of the system, and the components that want each."""
+    """Return the machine, where to look, and each prerequisite with the components that need it."""
     plan = planned.plan
     site = site_for(settings, (s.recipe.folder for s in plan.steps if not s.recipe.bundled))
     wanted: dict[str, list[str]] = {}
@@ -138,11 +139,13 @@ def demands_of(
 
 
 def places_for(settings: Settings, python: str, current: Interpreter | None) -> Places:
+    """Say where to look for programs and for a Python version's headers."""
     include = python_include(python, current, settings)
     return Places(Path("/"), settings.environ, python, {"python": include} if include else {})
 
 
 def needs_for(wanted: Mapping[str, Collection[str]], site: Site, places: Places) -> Iterator[Need]:
+    """Check each prerequisite. `wanted` maps its name to the components that need it."""
     cards = cards_of(site.root) if wanted.keys() & _BUILT_IN.keys() else []
     for name, users in wanted.items():
         if name not in (known := _names(site.facts)):
@@ -182,6 +185,7 @@ def _names(facts: Facts) -> dict[str, str]:
 
 
 def site_for(settings: Settings, recipe_directories: Iterable[Path] = ()) -> Site:
+    """Describe this machine, or the one that --sysroot holds."""
     if settings.sysroot and not exists(settings.sysroot):
         hint = "name a directory that holds a machine's etc/ and sys/"
         raise UsageError(f"there is no sysroot at {settings.sysroot}", hint=hint)
@@ -191,7 +195,7 @@ def site_for(settings: Settings, recipe_directories: Iterable[Path] = ()) -> Sit
 
 
 def cards_of(root: Path) -> list[Card]:
-    """Beside a driver that works, only a known chip that nothing has taken is left out."""
+    """List the AMD cards. If the driver works, an unserved one counts only if known and unbound."""
     if root == Path("/") and preloaded_simulator():
         raise UsageError(
             "AMD's simulator is preloaded, and hides this machine's driver and cards",
@@ -209,7 +213,7 @@ def cards_of(root: Path) -> list[Card]:
 
 
 def python_include(version: str, current: Interpreter | None, settings: Settings) -> Path | None:
-    """Where an environment of that version has its headers. None if uv provides the Python."""
+    """Find the headers of an environment of that version. None if uv provides the Python."""
     if settings.python and "/" in settings.python and not settings.into:
         return named_python(settings, settings.environ)[1]
     if current and current.version == version:
@@ -217,13 +221,17 @@ def python_include(version: str, current: Interpreter | None, settings: Settings
     if version == OWN_PYTHON and not settings.python:
         return Path(sysconfig.get_path("include", vars={"installed_base": sys.base_prefix}))
     found = shutil.which(f"python{version}", path=settings.environ.get("PATH"))
-    if found and Path(found).resolve().parent == Path("/usr/bin") and not _uvs(version, settings):
+    if (
+        found
+        and Path(found).resolve().parent == Path("/usr/bin")
+        and not _is_installed_by_uv(version, settings)
+    ):
         return Path(f"/usr/include/python{version}")
     return None
 
 
 def rocm_in_use(plan: Plan, environ: Mapping[str, str]) -> Path | None:
-    """The machine's ROCm that a plan relies on. None if it downloads one, which is whole."""
+    """Find the machine's ROCm that a plan relies on. None if it downloads a complete one."""
     compiler, stack = plan.compiler, plan.stack
     if compiler and compiler.tree:
         return compiler.tree.prefix
@@ -233,8 +241,8 @@ def rocm_in_use(plan: Plan, environ: Mapping[str, str]) -> Path | None:
     return plan.rocm_prefix or next(filter(exists, named), Path("/usr"))
 
 
-def _uvs(version: str, settings: Settings) -> bool:
-    """uv prefers a Python that it has installed to the distribution's."""
+def _is_installed_by_uv(version: str, settings: Settings) -> bool:
+    """Tell whether uv has installed this Python, which it prefers to the distribution's."""
     environ = settings.environ
     data = environ.get("XDG_DATA_HOME") or Path(environ.get("HOME", "/"), ".local/share")
     directory = Path(environ.get("UV_PYTHON_INSTALL_DIR") or Path(data, "uv/python"))

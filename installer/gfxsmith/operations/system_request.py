@@ -1,4 +1,4 @@
-"""From the words after `gfxsmith system` to a remedy."""
+"""Turns the arguments of `gfxsmith system` into the commands that install what they name."""
 
 import re
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ _ROCM_WORD = re.compile(r"rocm(?:(?:==|-|@)?(\d{1,3}\.\d{1,3}(?:\.\d{1,3})?))?")
 def plan_system(
     settings: Settings, what: Sequence[str] = (), emit: Sink = discard, *, for_script: bool = False
 ) -> SystemFix:
-    """Changes nothing. With nothing named: the basics, and what the project's components need."""
+    """Plan what the system needs: by default the basics, and the project's components' needs."""
     known = system_names(settings)
     words = [key_name(word) for text in what for word in text.split(",") if word.strip()]
     asked = (match[1] for match in map(_ROCM_WORD.fullmatch, words) if match)
@@ -59,10 +59,12 @@ def plan_system(
 
 
 def as_text(remedy: SystemFix, settings: Settings) -> list[str]:
+    """Format the commands for display, with mirrors applied."""
     return list(shown(remedy, Net(mirrors=settings.mirrors).mirrored))
 
 
 def as_script(remedy: SystemFix, settings: Settings) -> str:
+    """Format the commands as a shell script, with mirrors applied."""
     return script(remedy, Net(mirrors=settings.mirrors).mirrored)
 
 

@@ -29,7 +29,7 @@ _COMMIT_DIGITS = 12
 
 @dataclass(frozen=True, slots=True)
 class VersionChange:
-    """Of a component, a package or a setting. None is what is absent."""
+    """A change of a component, a package or a setting. None means absent."""
 
     name: str
     old: str | None
@@ -44,12 +44,14 @@ def update(
     emit: Sink = discard,
     confirm: Confirm = decline,
 ) -> InstallResult | None:
-    """No name means everything. `agree` sees the changes first, and nothing is done unless it says
-    so and there are some. `confirm` is asked before any command that changes the system.
+    """Upgrade the named components and packages, or else everything.
+
+    `agree` sees the changes first, and nothing is done unless it says so and there are some.
+    `confirm` is asked before any command that changes the system.
     """
     if settings.locked:
         raise UsageError(
-            "an update leaves the locks behind, and GFXSMITH_LOCKED forbids that",
+            "an update does not follow the locks, and GFXSMITH_LOCKED forbids that",
             hint="write new locks with gfxsmith lock, and install those",
         )
     environment = find_environment(settings)
@@ -67,7 +69,9 @@ def update(
         refuse_without_compiler(planned.plan)
         planned = replace(planned, plan=services.with_sources(planned.plan))
         packages = list(_packages(planned, services, emit))
-        planned = replace(planned, plan=_with_moves(planned.plan, {each.name for each in packages}))
+        planned = replace(
+            planned, plan=_with_upgraded_steps(planned.plan, {each.name for each in packages})
+        )
         changes = [*_components(planned), *packages]
         if not (agree(planned, changes) and changes):
             return None
@@ -91,20 +95,20 @@ def _upgrading(texts: Sequence[str], environment: Environment, settings: Setting
 
 
 def _packages(planned: InstallPlan, services: Services, emit: Sink) -> Iterator[VersionChange]:
-    """As uv foresees them. For another Python it cannot, since there is nothing to ask yet."""
+    """Ask uv which packages would change. For another Python there is nothing to ask yet."""
     environment = planned.target
     if environment.python.version != planned.plan.python:
         return
     packages = planned.packages or still_installed(environment)
-    _, foreseen = resolve_packages(planned, environment.python, packages, services, emit)
+    _, changes = resolve_packages(planned, environment.python, packages, services, emit)
     displaced = displaced_by(planned, *conflicting_distributions(planned))
-    for name in sorted({*foreseen.added, *foreseen.removed, *displaced}):
-        old, new = environment.python.find([name]), foreseen.added.get(name)
+    for name in sorted({*changes.added, *changes.removed, *displaced}):
+        old, new = environment.python.find([name]), changes.added.get(name)
         why = "removed, or installed anew" if name in displaced and not new else ""
         yield VersionChange(name, old.version if old else None, new, why)
 
 
-def _with_moves(plan: Plan, moving: Collection[str]) -> Plan:
+def _with_upgraded_steps(plan: Plan, moving: Collection[str]) -> Plan:
     """A component whose package moves is installed, though the old version met its recipe."""
 
     def moved(step: Step) -> Step:
@@ -148,12 +152,12 @@ def _components(planned: InstallPlan) -> Iterator[VersionChange]:
 
 
 def _rebuild(step: Step, kept: Installed | None, cause: str, time: str | None) -> VersionChange:
-    def told(version: str | None, commit: str | None) -> str:
+    def describe(version: str | None, commit: str | None) -> str:
         release = (version or "").partition("+")[0]
         return f"{release} at {commit[:_COMMIT_DIGITS]}" if commit else release
 
-    old = told(kept.version, kept.commit) if kept else None
-    new = told(step.version, step.commit)
+    old = describe(kept.version, kept.commit) if kept else None
+    new = describe(step.version, step.commit)
     why = ["built" if old != new else f"built again {cause}"]
     if kept and kept.variant != step.variant.name:
         why.append(f"as variant {step.variant.name}, not {kept.variant}")

@@ -1,4 +1,4 @@
-"""Validates an environment again, also one that gfxsmith did not make."""
+"""Validates an environment, for `verify` and for an install, also one gfxsmith did not make."""
 
 import glob
 import zipfile
@@ -45,21 +45,21 @@ _OP = "silu_mul"
 
 @dataclass(frozen=True, slots=True)
 class VerifyResult:
+    """An environment, its GPUs, and the results of its checks."""
+
     target: Environment
     detection: Detection
     report: Report
 
 
 def verify(settings: Settings, emit: Sink = discard) -> VerifyResult:
-    """Always runs the checks. Only a managed environment is written to, to store the results."""
+    """Run the checks again. Only a managed environment is written to, to store the results."""
     environment = open_for_use(settings, emit, trusting=True)
     known = catalog(settings, environment.record)
     detection = archs_for(settings, environment.record, emit, installing=False)
     with TemporaryDirectory(prefix="gfxsmith-") as scratch:
         kernel = None
         if not (environment.record or kernel_in(environment.python)):
-            # only this case needs the builder
-
             kernel = unpack_kernel(Path(scratch), environment, known, settings, detection, emit)
         report = check_environment(
             environment, detection, known, settings, emit, kernel=kernel, verifying=True
@@ -77,7 +77,7 @@ def verify(settings: Settings, emit: Sink = discard) -> VerifyResult:
     return verified
 
 
-# Hands an environment to validation, and judges the report.
+# Runs an environment's checks, and raises an error if they fail.
 
 
 def check_environment(
@@ -92,10 +92,11 @@ def check_environment(
     built: Collection[str] = (),
     compiler: Path | None = None,
 ) -> Report:
-    """`kernel` is the smoke kernel's package, where the environment does not hold it.
+    """Run an environment's checks, and return the report.
 
-    An install answers only for its own components, and may be meant for another machine's GPU.
-    It names what it has `built`, and the ROCm tree of its `compiler`.
+    `kernel` is the smoke kernel's package, if it is not installed. An install checks only its own
+    components, and may be meant for another machine's GPU. It names what it has `built`, and the
+    ROCm tree of its `compiler`.
     """
     from gfxsmith.validate.run import validate  # numpy is slow to import
 
@@ -119,7 +120,7 @@ def subject_for(
     kernel: Path | None = None,
     verifying: bool = True,
 ) -> Iterator[Subject]:
-    """Its scratch directory lasts as long as the block."""
+    """Describe an environment for validation, with a scratch directory that lasts the block."""
     python, record = environment.python, environment.record
     recorded = [record.rocm_prefix] if record and record.rocm_prefix else []
     prefixes = (*recorded, *runtime_prefixes(settings.environ, settings.sysroot))
@@ -150,16 +151,19 @@ def subject_for(
 
 
 def kernel_in(python: Interpreter) -> Path | None:
+    """Find the installed package of the smoke kernel."""
     return next(
         filter(Path.is_dir, (directory / KERNEL_PACKAGE for directory in python.site)), None
     )
 
 
 def gpus_of(detection: Detection) -> tuple[str, ...]:
+    """Return the arch that each visible GPU runs as."""
     return tuple(gpu.runs_as for gpu in detection.gpus if gpu.visible)
 
 
 def with_results(record: Record, report: Report, detection: Detection) -> Record:
+    """Return the record with a report's results stored in it."""
     results = {"checks": report.checks, "caps": report.caps, "gpus": gpus_of(detection)}
     return record.model_copy(update=results)
 
@@ -179,7 +183,7 @@ def raise_on_failure(
             hint += "; if you doubt the simulator, add --simulator none and check on a GPU"
         raise ValidationError(message, hint=hint, result=result)
     if settings.require and (reason := unmet(report, Level(settings.require), archs)):
-        hint = "run this where that level can be reached, or require less"
+        hint = "run this where that level can be reached, or lower --require"
         raise ValidationError(reason, hint=hint, result=result)
 
 
@@ -194,7 +198,7 @@ def components_in(
     *,
     recorded_only: bool = False,
 ) -> Iterator[Component]:
-    """Those that are recorded, and any others that the environment turns out to have."""
+    """Yield the recorded components, and any others that turn out to be installed."""
     recorded = environment.record.components if environment.record else {}
     for name in (name for name in catalog.recipes if name != SMOKE):
         component = None
@@ -207,12 +211,12 @@ def components_in(
             harmful = (
                 f for v in recipe.variants for f in torch_guard.harmful_files(v, python, archs)
             )
-            misfit = next((f"{path.name} breaks it" for path in harmful), "")
-            misfit = torch_guard.mismatch_of(recipe, python) or misfit
-            yield replace(component, misfit=misfit, fix=_fix(name, environment, catalog))
+            mismatch = next((f"{path.name} breaks it" for path in harmful), "")
+            mismatch = torch_guard.mismatch_of(recipe, python) or mismatch
+            yield replace(component, misfit=mismatch, fix=_fix_command(name, environment, catalog))
 
 
-def _fix(name: str, environment: Environment, catalog: Catalog) -> str:
+def _fix_command(name: str, environment: Environment, catalog: Catalog) -> str:
     """--into replaces a torch that is not for ROCm only if a stack is named."""
     command, torch = f"gfxsmith install {name} {environment.flag}", environment.python.torch
     if environment.managed or not torch or torch.hip:
@@ -235,7 +239,7 @@ def without_recipes(environment: Environment, catalog: Catalog, emit: Sink) -> d
 
 
 def _recorded(recipe: Recipe, kept: Installed, python: Interpreter) -> Component | None:
-    """It is checked even if it is gone, or is no longer a ROCm build."""
+    """Describe a recorded component. It is checked even if it is gone, or no longer for ROCm."""
     indexed = recipe.variants[kept.variant_index : kept.variant_index + 1]
     named = (each for each in (*indexed, *recipe.variants) if each.name == kept.variant)
     variant = next(named, None) or _likeliest(recipe.variants, python)
@@ -253,26 +257,26 @@ def _found(recipe: Recipe, python: Interpreter, emit: Sink) -> Component | None:
     ours = [each for each in named if _is_recognised(each, python)]
     if ours:
         return _component(recipe, _likeliest(ours, python), None, python)
-    if stranger := python.find(each.distribution for each in named if each.checks.found_by):
-        emit(Note(f"{stranger.name} {stranger.version} is not checked: it is no known ROCm build."))
+    if other := python.find(each.distribution for each in named if each.checks.found_by):
+        emit(Note(f"{other.name} {other.version} is not checked: it is no known ROCm build."))
     return None
 
 
 def _is_recognised(variant: Variant, python: Interpreter) -> bool:
     marks = variant.checks.found_by
-    return marks is None or (bool(marks) and _are_there([*marks, *variant.checks.code], python))
+    return marks is None or (bool(marks) and _files_exist([*marks, *variant.checks.code], python))
 
 
 def _likeliest(variants: Iterable[Variant], python: Interpreter) -> Variant:
     """The first that is installed with all its compiled files."""
 
     def fit(variant: Variant) -> tuple[bool, bool]:
-        return bool(python.find(variant.distributions)), _are_there(variant.checks.code, python)
+        return bool(python.find(variant.distributions)), _files_exist(variant.checks.code, python)
 
     return max(variants, key=fit)
 
 
-def _are_there(patterns: Iterable[str], python: Interpreter) -> bool:
+def _files_exist(patterns: Iterable[str], python: Interpreter) -> bool:
     return all(
         any(glob.glob(pattern, root_dir=directory, recursive=True) for directory in python.site)  # noqa: PTH207
         for pattern in patterns
@@ -306,6 +310,7 @@ def unpack_kernel(
     detection: Detection,
     emit: Sink,
 ) -> Path:
+    """Build the smoke kernel or take it from the cache, and unpack it into `directory`."""
     alone = replace(
         settings, components=(SMOKE,), options={}, for_model=(), training=False, python=None
     )
@@ -331,7 +336,7 @@ def save(
     markdown: Path | None = None,
     add_to: Path | None = None,
 ) -> None:
-    """`add_to` is a Markdown file that others write to as well."""
+    """Write a report as JUnit or Markdown. `add_to` is a Markdown file to append to."""
     wanted = ((junit, "w", formats.junit), (markdown, "w", formats.markdown))
     for path, mode, render in (*wanted, (add_to, "a", formats.markdown)):
         if path is None:
@@ -346,7 +351,7 @@ def save(
             ) from error
 
 
-# Finds AMD's simulator for a validation, and fetches it when the level is required.
+# Finds AMD's simulator for a validation, and downloads it when the level is required.
 
 
 def what_to_simulate(
@@ -358,7 +363,10 @@ def what_to_simulate(
     settings: Settings,
     emit: Sink,
 ) -> Simulating:
-    """`prefixes` are the environment's ROCm trees, and `built` is what this command built."""
+    """Choose the simulator and what it runs.
+
+    `prefixes` are the environment's ROCm trees, and `built` is what this command built.
+    """
     everything = settings.require == Level.SIMULATED
     if settings.simulator == NO_SIMULATOR:
         return Simulating(why_not="--simulator none turns the simulator off" * everything)
@@ -368,17 +376,17 @@ def what_to_simulate(
     if simulator or has_gpus or not everything:
         return Simulating(simulator, everything, frozenset(() if settings.locked else built))
     try:
-        return Simulating(_fetched(environment, detection.build_for, catalog, settings, emit), True)
+        return Simulating(
+            _download_simulator(environment, detection.build_for, catalog, settings, emit), True
+        )
     except GfxsmithError as error:
         return Simulating(why_not=f"no simulator was found: {error.message}; {_NAME_ONE}")
 
 
-def _fetched(
+def _download_simulator(
     environment: Environment, archs: Sequence[str], catalog: Catalog, settings: Settings, emit: Sink
 ) -> Simulator:
-    """It is in ROCm's development package. One release's simulator runs another's HIP."""
-    from gfxsmith.operations.services import Services
-
+    """Download ROCm's development package for its simulator, which runs any release's HIP."""
     recorded = environment.record and environment.record.stack
     stacks = sorted(catalog.stacks.values(), key=lambda stack: stack.name != recorded)
     fitting = (s for s in stacks if s.toolchain and (not s.archs or set(archs) <= set(s.archs)))
@@ -387,7 +395,7 @@ def _fetched(
     toolchain = Services(settings, emit).toolchains.from_index(stack, archs, environment.python)
     assert toolchain.prefix is not None
     if not (simulator := find_simulator([toolchain.prefix])):
-        raise GfxsmithError(f"the development package of {stack.name} has none")
+        raise GfxsmithError(f"the development package of {stack.name} has no simulator")
     return simulator
 
 
@@ -401,9 +409,10 @@ def preflight_torch(
     settings: Settings,
     emit: Sink,
 ) -> None:
-    """Raise if torch fails on a GPU that is built for. One that cannot be had is only a warning.
+    """Raise an error if torch fails on a GPU that is built for.
 
-    `python` is the staged environment, with its packages, and `variables` are its run-time ones.
+    A GPU that is not available is only a warning. `python` is the staged environment, with its
+    packages, and `variables` are its run-time ones.
     """
     plan, detection = planned.plan, planned.detection
     builds = [s.title for s in plan.steps if s.action is Action.BUILD and s.name != SMOKE]
@@ -428,5 +437,5 @@ def preflight_torch(
         raise ValidationError(
             f"torch {python.torch.version} fails on {failures[0].detail}",
             hint=f"{', '.join(builds)} was not built, as it could not have run; fix the cause "
-            "above (gfxsmith doctor looks for it), or take another --stack",
+            "above (gfxsmith doctor looks for it), or choose another --stack",
         )
