@@ -7,7 +7,10 @@ from typing import Any
 
 
 class GfxsmithError(Exception):
-    """What failed (`message`), what to do next (`hint`), and where the details are (`log`)."""
+    """The base of all expected errors.
+
+    It says what failed (`message`), what to do next (`hint`), and where the details are (`log`).
+    """
 
     exit_code = 1
     # The command's JSON object, where the error comes from `gfxsmith.call`.
@@ -33,7 +36,7 @@ class ResolveError(GfxsmithError):
 
 
 class FetchError(GfxsmithError):
-    """A source or package could not be had."""
+    """A source or package could not be downloaded or found."""
 
     exit_code = 4
 
@@ -66,12 +69,12 @@ class ValidationError(GfxsmithError):
 
 
 class TimeLimitReached(GfxsmithError):
-    """The build stopped at its time limit, and goes on when it is run again."""
+    """The build stopped at its time limit, and resumes when it is run again."""
 
     exit_code = 7
 
 
 def did_you_mean(text: str, known: Iterable[str], *, otherwise: str) -> str:
-    """A hint that names the nearest known word, if one is near."""
+    """Return a hint that names the closest known word, or `otherwise` if none is close."""
     nearest = get_close_matches(text.lower(), list(known), n=1)
     return f"did you mean {nearest[0]}? Otherwise {otherwise}" if nearest else otherwise

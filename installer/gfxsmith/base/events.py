@@ -13,7 +13,7 @@ class Note:
 
 @dataclass(frozen=True, slots=True)
 class WarningEvent:
-    """Something is not as the user probably expects, and the work goes on."""
+    """A warning: something is not as the user probably expects, but the work continues."""
 
     text: str
 
@@ -28,6 +28,8 @@ class Started:
 
 @dataclass(frozen=True, slots=True)
 class Downloading:
+    """The progress of a download."""
+
     name: str
     done_bytes: int
     total_bytes: int | None
@@ -59,9 +61,9 @@ Confirm = Callable[[str], bool]
 
 
 def discard(event: Event) -> None:
-    """The sink for callers who want no events."""
+    """Ignore an event. This is the sink for callers who want no events."""
 
 
 def decline(question: str) -> bool:
-    """The `Confirm` for callers who cannot ask."""
+    """Answer no. This is the `Confirm` for callers who cannot ask."""
     return False

@@ -1,4 +1,4 @@
-"""One writer at a time, also between machines that share a file system.
+"""File locks and heartbeats, which also work between machines that share a file system.
 
 On a local file system flock is enough. A shared one may refuse flock, or honour it within each
 machine alone, so there the holder also renews a lease, which runs out if its machine dies.
@@ -37,16 +37,17 @@ _changing = threading.RLock()
 
 @contextmanager
 def locked(path: Path, what: str, emit: Sink, deadline: float | None = None) -> Iterator[None]:
-    """Wait for whoever holds the lock, and say who. It ends with its holder, however that dies.
+    """Hold a lock, after waiting for its current holder and reporting who that is.
 
-    The file is there only while the lock is held, or after its holder was killed. The wait
-    ends at `deadline`, a reading of `time.monotonic`.
+    The lock is released when its holder ends, however it dies. The file is there only while the
+    lock is held, or after its holder was killed. The wait ends at `deadline`, a reading of
+    `time.monotonic`.
     """
     announce = cache(lambda who: emit(Started("waiting", f"for {who} to finish with {what}")))
     start = time.monotonic()
 
     def wait() -> None:
-        # A new holder signs a moment after it has the lock.
+        # A new holder records its name a moment after it has the lock.
         if (who := _holder(path)) or time.monotonic() - start > 1:
             announce(who or "another gfxsmith")
         if deadline is not None and time.monotonic() >= deadline:
@@ -61,10 +62,10 @@ def locked(path: Path, what: str, emit: Sink, deadline: float | None = None) -> 
         if not (has_flock and is_local(path)):
             try:
                 held.enter_context(_lease(path.with_name(f"{path.name}.lease"), wait, emit))
-            except OSError as error:  # flock alone must do for the command that would make room
+            except OSError as error:  # on a full disk, flock alone lets a command free space
                 if not has_flock or error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
-        _sign(path)
+        _record_holder(path)
         try:
             yield
         finally:
@@ -73,15 +74,43 @@ def locked(path: Path, what: str, emit: Sink, deadline: float | None = None) -> 
 
 
 @contextmanager
+def heartbeat(
+    beat: Callable[[], object], interval_s: float, *, cleanup: Callable[[], None], join: bool
+) -> Iterator[None]:
+    """Call `beat` from a thread every `interval_s` while the block runs, and then `cleanup`.
+
+    With `join`, a beat in progress finishes first, so that it cannot undo the cleanup.
+    """
+    stopped = threading.Event()
+
+    def run() -> None:
+        while not stopped.wait(interval_s):
+            beat()
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        if join:
+            thread.join()
+        cleanup()
+
+
+@contextmanager
 def inheritable_locks() -> Iterator[tuple[int, ...]]:
-    """The descriptors to hand down, so that no orphan can write beside the next holder."""
+    """Yield the descriptors of the held locks, for a child process to inherit.
+
+    An orphaned child then cannot write beside the next holder.
+    """
     with _changing:
         yield tuple(_held)
 
 
 @contextmanager
 def _flock(path: Path, wait: Callable[[], None]) -> Iterator[bool]:
-    """Yields False if the file system has none."""
+    """Hold an flock. Yield False if the file system does not support it."""
     while True:
         with ExitStack() as opened:
             descriptor = _open(path)
@@ -95,8 +124,8 @@ def _flock(path: Path, wait: Callable[[], None]) -> Iterator[bool]:
                 if error.errno not in _NO_FLOCK:
                     raise
                 break
-            opened.callback(_let_go, descriptor)
-            if _is_named(descriptor, path):  # or else the last holder deleted it meanwhile
+            opened.callback(_unlock, descriptor)
+            if _is_file_at(descriptor, path):  # or else the last holder deleted it meanwhile
                 with _changing:
                     _held.add(descriptor)
                 yield True
@@ -114,13 +143,13 @@ def _open(path: Path) -> int:
         return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
 
 
-def _let_go(descriptor: int) -> None:
+def _unlock(descriptor: int) -> None:
     with _changing:
         _held.discard(descriptor)
     fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough: a child may have a copy
 
 
-def _is_named(descriptor: int, path: Path) -> bool:
+def _is_file_at(descriptor: int, path: Path) -> bool:
     try:
         return os.path.samestat(os.fstat(descriptor), path.stat())
     except FileNotFoundError:
@@ -128,7 +157,7 @@ def _is_named(descriptor: int, path: Path) -> bool:
 
 
 def is_local(path: Path) -> bool:
-    """Tell whether it is on a file system that no other machine shares."""
+    """Tell whether a path is on a file system that no other machine shares."""
     device = path.parent.stat().st_dev
     number = f"{os.major(device)}:{os.minor(device)}"
     with suppress(OSError):
@@ -142,14 +171,14 @@ def is_local(path: Path) -> bool:
 def _lease(path: Path, wait: Callable[[], None], emit: Sink) -> Iterator[None]:
     from filelock import SoftFileLease, Timeout
 
-    def give_way(loss: "LeaseCompromise") -> None:
-        """Even tidying up would now undo another's work, and every state survives a kill."""
+    def on_lease_lost(loss: "LeaseCompromise") -> None:
+        """Die at once: cleanup would undo the new holder's work. Every state survives a kill."""
         if loss.reason == "owner-changed":
-            emit(WarningEvent(f"this run stood still for too long, and another has taken {path}"))
+            emit(WarningEvent(f"stopping: this run stalled, and another took over the lock {path}"))
             os.kill(os.getpid(), signal.SIGKILL)
 
     lease = SoftFileLease(
-        path, lease_duration=LEASE_S, heartbeat_interval=LEASE_S / 30, on_compromise=give_way
+        path, lease_duration=LEASE_S, heartbeat_interval=LEASE_S / 30, on_compromise=on_lease_lost
     )
     signed_at = time.monotonic()
     while not lease.is_locked:
@@ -170,8 +199,11 @@ def _lease(path: Path, wait: Callable[[], None], emit: Sink) -> Iterator[None]:
         lease.release()
 
 
-def _sign(path: Path) -> None:
-    """Only a courtesy, so a full disk does not stop the command that would make room."""
+def _record_holder(path: Path) -> None:
+    """Record who holds the lock.
+
+    A failure is ignored, so a full disk does not stop the command that would free space.
+    """
     try:
         user = pwd.getpwuid(os.getuid()).pw_name
     except KeyError:  # as in a container that is run with --user

@@ -1,4 +1,4 @@
-"""Files that are whole or absent: reading users' text, publishing by rename, and digests."""
+"""File helpers: reading users' text, atomic writes by rename, deletion and digests."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ MAX_RECIPE_FILES = 200_000
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, or what a byte order mark says, with Unix line ends."""
+    """Decode text as UTF-8, or as its byte order mark says, with Unix line ends."""
     text: str = webencodings.decode(data, "utf-8")[0]
     return text.replace("\r\n", "\n")
 
@@ -41,7 +41,7 @@ def read_text(path: Path, *, limit_bytes: int = MAX_TEXT_BYTES) -> str:
 
 
 def text_at(path: Path) -> str:
-    """Empty for a file that is missing or forbidden."""
+    """Read a text file, or return "" if it is missing or unreadable."""
     with suppress(UsageError):
         return read_text(path)
     return ""
@@ -49,9 +49,10 @@ def text_at(path: Path) -> str:
 
 @contextmanager
 def publishing(path: Path) -> Iterator[Path]:
-    """Yield a sibling name to make a file or directory at; it becomes `path` if the block ends well.
+    """Create a file or directory atomically.
 
-    A directory that another process published first is kept.
+    Yields a sibling path to write to, which is renamed to `path` if the block succeeds. A directory
+    that another process published first is kept.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     pending = _pending(path)
@@ -67,6 +68,7 @@ def publishing(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, value: object) -> None:
+    """Write a JSON file atomically, with sorted keys."""
     with publishing(path) as pending:
         pending.write_text(json.dumps(value, indent=2, sort_keys=True) + "\n", encoding="utf-8")
 
@@ -80,7 +82,10 @@ def remove(path: Path) -> None:
 
 
 def remove_empty_parents(files: Iterable[Path], top: Path) -> None:
-    """An empty directory that stayed would still import, as a namespace package."""
+    """Remove the empty directories between these files and `top`.
+
+    An empty directory that stayed would still import, as a namespace package.
+    """
     inside = {directory for path in files for directory in path.parents if top in directory.parents}
     for directory in sorted(inside, reverse=True):
         with suppress(OSError):
@@ -88,7 +93,7 @@ def remove_empty_parents(files: Iterable[Path], top: Path) -> None:
 
 
 def withdraw(path: Path) -> None:
-    """Free the name by one rename, even if what it holds cannot be deleted, and then delete."""
+    """Delete a path by renaming it first, so the name is free even if deletion fails."""
     with suppress(FileNotFoundError):
         remove(path.rename(_pending(path)))
 
@@ -103,13 +108,13 @@ def file_digest(path: Path) -> str:
 
 
 def json_digest(value: object) -> str:
-    """The sha256 of canonical JSON."""
+    """Return the sha256 of a value's canonical JSON."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def recipe_files(root: Path) -> list[str]:
-    """List the files that a copy of a directory gets: also through links, and less byte code."""
+    """List the files that a copy of a directory gets, following links and skipping byte code."""
 
     def below(directory: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         for path in directory.iterdir():
@@ -126,7 +131,7 @@ def recipe_files(root: Path) -> list[str]:
 
 
 def tree_digests(root: Path) -> dict[str, str]:
-    """The sha256 of every file under a directory, by relative path, less Python's byte code."""
+    """Return the sha256 of every file under a directory by relative path, skipping byte code."""
     return {
         os.fspath(path.relative_to(root)): file_digest(path)
         for path in sorted(root.rglob("*"))

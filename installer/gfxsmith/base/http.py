@@ -1,4 +1,4 @@
-"""HTTP requests through mirrors, with retries, resumption, hashes and an offline mode."""
+"""HTTP requests with mirrors, retries and resumption, and TLS settings shared with uv and git."""
 
 import hashlib
 import os
@@ -31,7 +31,7 @@ OFFLINE_HINT = (
 NETWORK_HINT = "check the network, or name a mirror under [mirrors] in gfxsmith.toml"
 _HINTS = {
     r"certificate verif|UnknownIssuer|peer certificate|SSL certificate problem|CA certificate": (
-        "if your network has a certificate of its own, name its PEM file in SSL_CERT_FILE"
+        "if your network uses its own CA certificate, set SSL_CERT_FILE to its PEM file"
     ),
     r"(HTTP|error:|\()\s*407\b|\bproxy\b|\btunnel\b": "check HTTPS_PROXY, HTTP_PROXY and NO_PROXY",
     r"(HTTP|error:|\()\s*40[13]\b|could not read Username|Authentication failed": (
@@ -41,7 +41,7 @@ _HINTS = {
     r"Hash mismatch": "the file was damaged or replaced; try again, or check the mirror",
 }
 _BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE")
-# Of Debian and Arch, of Fedora and its kin, and of SUSE. OpenSSL's own default is of no use in a
+# Of Debian and Arch, of Fedora and RHEL, and of SUSE. OpenSSL's own default is of no use in a
 # Python that was built elsewhere, such as conda's.
 _SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
@@ -56,14 +56,14 @@ STALL_S = 60
 
 @dataclass(frozen=True, slots=True)
 class Tls:
-    """What pip is set up with: more authorities, a client's certificate, and unverified hosts."""
+    """pip's TLS settings: extra certificate authorities, a client certificate, trusted hosts."""
 
     authorities: str = ""
     client: str = ""
     trusted_hosts: tuple[str, ...] = ()
 
     def joined(self, environ: Mapping[str, str], store: Path) -> "Tls":
-        """Put the usual authorities in one file with pip's, since AMD's servers need them."""
+        """Merge the default CA bundle with pip's, since AMD's servers need the default one."""
         usual = certificates(environ)
         if self.authorities == usual or not Path(self.authorities).is_file():
             return replace(self, authorities="")
@@ -75,10 +75,12 @@ class Tls:
         return replace(self, authorities=str(path))
 
     def verifies(self, url: str) -> bool:
+        """Tell whether the certificate of this URL's host is to be verified."""
         parts = urlsplit(url)
         return {parts.hostname, f"{parts.hostname}:{parts.port}"}.isdisjoint(self.trusted_hosts)
 
     def for_uv(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables that give uv these settings."""
         wanted = {
             "SSL_CERT_FILE": self.authorities,
             "SSL_CLIENT_CERT": environ.get("SSL_CLIENT_CERT") or self.client,
@@ -90,13 +92,13 @@ class Tls:
 
 
 def certificates(environ: Mapping[str, str]) -> str | None:
-    """The file or directory of authorities to trust: the one that is named, or else the system's."""
+    """Return the CA file or directory to trust: the one a variable names, or the system's."""
     system = next(filter(os.path.isfile, _SYSTEM_BUNDLES), None)
     return _named_bundle(environ) or system
 
 
 def is_secure(url: str) -> bool:
-    """Tell whether a token may go there: over TLS, or to this machine."""
+    """Tell whether a token may be sent to a URL: over TLS, or to this machine."""
     parts = urlsplit(url)
     try:
         return parts.scheme == "https" or ip_address(parts.hostname or "").is_loopback
@@ -105,7 +107,7 @@ def is_secure(url: str) -> bool:
 
 
 def for_uv(environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables to add for uv, which by itself trusts only the authorities built into it."""
+    """Return the variables to add for uv, which by itself trusts only its built-in CAs."""
     trusted = certificates(environ)
     if not trusted or os.path.isdir(trusted):  # noqa: PTH112 - never raises
         return {}
@@ -113,7 +115,7 @@ def for_uv(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_git(environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables to add for git, which by itself waits for ever on a server that is silent."""
+    """Return the variables to add for git, which by itself waits for ever on a silent server."""
     wanted = {
         "GIT_SSL_CAINFO": (bundle := _named_bundle(environ)) and _absolute(bundle),
         "http_proxy": environ.get("HTTP_PROXY"),  # curl reads this one in lower case alone
@@ -136,9 +138,10 @@ def _absolute(path: str) -> str:
 
 
 class Net:
-    """`mirrors` maps the start of a URL to what replaces it.
+    """An HTTP client with mirrors, retries and an offline mode.
 
-    A wait for another process's download ends at `deadline`.
+    `mirrors` maps the start of a URL to what replaces it. A wait for another process's download
+    ends at `deadline`.
     """
 
     def __init__(
@@ -163,13 +166,14 @@ class Net:
         self._attempts = attempts
 
     def mirrored(self, url: str) -> str:
+        """Rewrite a URL with the longest mirror prefix that matches."""
         for old in sorted(self.mirrors, key=len, reverse=True):
             if f"{url}/".startswith(f"{old}/"):
                 return self.mirrors[old] + url[len(old) :]
         return url
 
     def get(self, url: str, *, headers: Headers | None = None) -> tuple[bytes, str]:
-        """A small document, and the URL that it came from after redirects."""
+        """Fetch a small document, and return it with its URL after redirects."""
         attempts_left = self._attempts
         while True:
             try:
@@ -190,9 +194,9 @@ class Net:
             pass
 
     def download(self, url: str, path: Path, *, sha256: str) -> None:
-        """Make `path` hold exactly these bytes. The caller is the only one to write there.
+        """Download a file to `path` and verify its hash. The caller must be the only writer.
 
-        A transfer that breaks goes on where it stopped, also in a later run.
+        An interrupted transfer resumes where it stopped, also in a later run.
         """
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(".partial")
@@ -208,7 +212,10 @@ class Net:
         )
 
     def transfer(self, url: str, path: Path, *, name: str, headers: Headers | None = None) -> None:
-        """Add to `path` what it lacks of the file. An attempt that gets further is not counted."""
+        """Download the rest of a file into `path`.
+
+        An attempt that makes progress does not count against the retries.
+        """
         attempts_left, furthest = self._attempts, _size(path)
         while True:
             try:
@@ -283,8 +290,10 @@ class Net:
             try:
                 yield response
             except RequestException as error:
-                message = redact(f"cannot fetch {url}: it broke off ({root_cause(error)})")
-                raise BrokenTransfer(message, hint="run the same command to go on") from error
+                message = redact(
+                    f"cannot fetch {url}: the download was interrupted ({root_cause(error)})"
+                )
+                raise BrokenTransfer(message, hint="run the same command to resume") from error
 
     @cached_property
     def _session(self) -> "requests.Session":
@@ -301,13 +310,14 @@ def _size(path: Path) -> int:
 
 
 def hint_for(output: str, *, otherwise: str = NETWORK_HINT) -> str:
+    """Choose the hint that fits a network error's text."""
     words = re.sub(r"\w+://\S+", "", output)  # a mirror may well have "proxy" in its name
     found = (hint for pattern, hint in _HINTS.items() if re.search(pattern, words, re.IGNORECASE))
     return next(found, otherwise)
 
 
 class HttpError(FetchError):
-    """The server answered, with a refusal."""
+    """The server answered with an error status."""
 
     def __init__(self, url: str, status: int) -> None:
         super().__init__(f"{redact(url)} answered HTTP {status}", hint=hint_for(f"HTTP {status}"))
@@ -319,6 +329,7 @@ class BrokenTransfer(FetchError):
 
 
 def root_cause(error: BaseException) -> BaseException:
+    """Return the first exception in a chain of causes."""
     while cause := error.__cause__ or error.__context__:
         error = cause
     return error

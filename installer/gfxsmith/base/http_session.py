@@ -1,4 +1,4 @@
-"""requests, as we set it up. It takes a tenth of a second to import, which few commands need."""
+"""The requests session. Importing it takes a tenth of a second, and few commands need it."""
 
 import warnings
 from typing import Any
@@ -15,15 +15,16 @@ warnings.filterwarnings("ignore", "Unverified HTTPS request")
 
 
 def new_session(attempts: int, backoff_s: float) -> requests.Session:
+    """Create a session that retries with backoff."""
     longest_wait_s = 60 * backoff_s
 
-    class Impatient(Retry):
+    class CappedRetry(Retry):
         def get_retry_after(self, response: Any) -> float | None:
-            """A server may ask for hours, or write what is no time at all."""
+            """Cap Retry-After: a server may ask for hours, or send an invalid value."""
             asked = response.headers.get("Retry-After", "").strip()
             return min(int(asked), longest_wait_s) if asked.isdecimal() else None
 
-    retry = Impatient(
+    retry = CappedRetry(
         total=attempts - 1,
         backoff_factor=backoff_s,
         status_forcelist=RETRIED,
@@ -47,9 +48,9 @@ class _Header(AuthBase):
 
 
 def credentials(url: str, header: str | None) -> AuthBase | None:
-    """What was given for this request. Left to itself, requests lets netrc overrule both.
+    """Return the credentials in the header or the URL. By default requests prefers netrc.
 
-    An empty header keeps every credential back.
+    An empty header means that no credentials are sent.
     """
     if header is not None:
         return _Header(header)

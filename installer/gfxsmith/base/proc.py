@@ -1,8 +1,8 @@
-"""The only module that starts processes.
+"""Child processes and a build's resource limits. No other module starts processes.
 
 A child gets an argv list and an explicit environment, and leads its own process group, so that
-ending it ends the compilers it started. A watchdog ends every group if this process is killed.
-A child shares the locks that are held when it starts, so they last until it is gone too.
+ending it ends the compilers it started. A watchdog ends every group if this process is killed. A
+child shares the locks that are held when it starts, so they last until it is gone too.
 """
 
 import os
@@ -28,7 +28,7 @@ from gfxsmith.scripts.watchdog import end
 Argv = Sequence[str | Path]
 MAX_OUTPUT_BYTES = 4 * 2**20
 NOT_STARTED = 127
-_DYING_S = 10
+_KILL_TIMEOUT_S = 10
 _running: set["Child"] = set()
 
 
@@ -70,7 +70,7 @@ class _Watchdog:
                 )
 
     def tell(self, group: int) -> None:
-        """A positive number is a group to watch; its negative takes it back."""
+        """Watch a process group, or stop watching it if the number is negative."""
         assert self._process is not None and self._process.stdin is not None
         with suppress(BrokenPipeError):
             self._process.stdin.write(b"%d\n" % group)
@@ -97,8 +97,8 @@ class Child:
         words = [os.fspath(word) for word in argv]
         self._finished: Finished | None = None
         self._timed_out = self._interrupted = False
-        self._out = _open_log(log, words) if log else _scratch()
-        self._err = None if log else _scratch()
+        self._out = _open_log(log, words) if log else _temporary_file()
+        self._err = None if log else _temporary_file()
         self._start = self._out.tell()
         _watchdog.start()
         try:
@@ -122,15 +122,16 @@ class Child:
 
     @property
     def pid(self) -> int | None:
-        """None once the child has been waited for, or if it never started."""
+        """The process id. None once the child has been waited for, or if it never started."""
         return None if self._finished else self._process.pid
 
     def stderr_so_far(self) -> str:
-        """Of a child that has no log, and has not been waited for."""
+        """Read the standard error of a child that has no log and has not been waited for."""
         assert self._err is not None
         return os.pread(self._err.fileno(), MAX_OUTPUT_BYTES, 0).decode(errors="replace")
 
     def poll(self) -> Finished | None:
+        """Return the result if the child has ended, without waiting."""
         return self._finished or self._reap(os.WNOHANG)
 
     def wait(self, timeout_s: float | None = None) -> Finished:
@@ -144,6 +145,7 @@ class Child:
         return finished
 
     def kill(self) -> None:
+        """Kill the child's whole process group."""
         if self._finished is None:
             end([self._process.pid])
 
@@ -162,7 +164,7 @@ class Child:
         """A process that is stuck inside a driver outlives SIGKILL, and is then left behind."""
         self._interrupted = False
         self.kill()
-        self._finished = self._wait_at_most(_DYING_S) or Finished(
+        self._finished = self._wait_at_most(_KILL_TIMEOUT_S) or Finished(
             -signal.SIGKILL, *self._read_streams(), timed_out=True
         )
         return self._finished
@@ -221,7 +223,7 @@ def run_attended(argv: Argv, *, env: Mapping[str, str], stdin: bytes = b"") -> i
 
     It shares our process group and writes to our standard error. An interrupt waits for its end.
     """
-    with _scratch() as given:
+    with _temporary_file() as given:
         given.write(stdin)
         given.seek(0)
         try:
@@ -257,8 +259,8 @@ def exec_program(program: str, argv: Sequence[str], *, env: Mapping[str, str]) -
     os.execve(program, list(argv), env)
 
 
-def _scratch() -> IO[bytes]:
-    """On a full disk a child's words would be lost, those that say so among them."""
+def _temporary_file() -> IO[bytes]:
+    """Open a temporary file. On a full disk it is in memory, so the child's errors are not lost."""
     if shutil.disk_usage(tempfile.gettempdir()).free < 4 * MAX_OUTPUT_BYTES:
         return os.fdopen(os.memfd_create("output"), "w+b", buffering=0)
     return tempfile.TemporaryFile(buffering=0)
@@ -279,7 +281,7 @@ def _drain(stream: IO[bytes], start: int) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """What the user allows a build. None means all that the machine has.
+    """The resource limits of a build. None means all that the machine has.
 
     `deadline` is a reading of `time.monotonic`, and `scheduler` the address of a Dask scheduler.
     """

@@ -1,4 +1,4 @@
-"""Names, sizes and durations as users type and read them."""
+"""Parsing and formatting of names, booleans, sizes, durations and versions."""
 
 import re
 
@@ -11,11 +11,8 @@ def parse_bool(text: str) -> bool:
 
 
 def key_name(text: str) -> str:
-    """Flash_Attn is flash-attn, and head_dims is head-dims."""
+    """Normalise a key: Flash_Attn is flash-attn, and head_dims is head-dims."""
     return text.strip().lower().replace("_", "-")
-
-
-# Sizes and times as people say them.
 
 
 def format_size(count: float) -> str:
@@ -29,5 +26,5 @@ def format_duration(seconds: float) -> str:
 
 
 def release_of(version: str) -> tuple[int, ...]:
-    """The major and minor number."""
+    """Return a version's major and minor number."""
     return tuple(map(int, re.findall(r"\d+", version)[:2]))

@@ -1,4 +1,4 @@
-"""Strict TOML files: reading them, saying where they are wrong, and writing a key."""
+"""Strict TOML files: reading, validating and writing them, and the types their models share."""
 
 import re
 import tomllib
@@ -61,7 +61,7 @@ Value = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """What is wrong at a key. The empty key is the whole table."""
+    """A validation error at a key. The empty key is the whole table."""
 
     key: Key
     what: str
@@ -69,6 +69,7 @@ class Problem:
 
 
 def read_toml(path: Path, limit_bytes: int = MAX_TOML_BYTES) -> dict[str, Any]:
+    """Parse a TOML file of limited size, raising UsageError if it is invalid."""
     try:
         return tomllib.loads(with_plain_spaces(read_text(path, limit_bytes=limit_bytes)))
     except ValueError as error:
@@ -78,7 +79,7 @@ def read_toml(path: Path, limit_bytes: int = MAX_TOML_BYTES) -> dict[str, Any]:
 
 
 def with_plain_spaces(text: str) -> str:
-    """Outside of strings, replace the odd spaces that come with text from a web page."""
+    """Replace the Unicode spaces that come with text from a web page, outside of strings."""
     if not re.search(_ODD_SPACE, text):
         return text
     pattern = rf"{STRING}|#[^\n]*|({_ODD_SPACE})"
@@ -86,27 +87,29 @@ def with_plain_spaces(text: str) -> str:
 
 
 def validate_toml(model: type[Model], data: object, origin: str | Path) -> Model:
+    """Validate data against a model, raising UsageError with the first few problems."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
         found = list(problems_of(model, error))[:MAX_PROBLEMS]
         hint = next((p.hint for p in found if p.hint), "fix the file and run the command again")
-        raise UsageError(f"{origin}: {'; '.join(map(_told, found))}", hint=hint) from error
+        raise UsageError(f"{origin}: {'; '.join(map(_describe, found))}", hint=hint) from error
 
 
 def problems_of(model: type[BaseModel], error: ValidationError) -> Iterator[Problem]:
+    """Translate pydantic's errors into problems with hints."""
     for each in error.errors():
         key = each["loc"]
         if each["type"] == "extra_forbidden":
-            yield Problem(key, "unknown key", _meant(model, key))
+            yield Problem(key, "unknown key", _suggest_key(model, key))
         elif each["type"] == "string_type" and type(each["input"]) in (int, float):
             hint = 'put the value in quotes, as in "3.10"'
-            yield Problem(key, "is a number, where text belongs", hint)
+            yield Problem(key, "is a number, but must be a string", hint)
         else:
             yield Problem(key, each["msg"].removeprefix("Value error, "))
 
 
-def _told(problem: Problem) -> str:
+def _describe(problem: Problem) -> str:
     key = ".".join(map(str, problem.key))
     if problem.what == "unknown key":
         return f"unknown key {key}"
@@ -114,8 +117,8 @@ def _told(problem: Problem) -> str:
     return f"{key}{joint}{problem.what}" if key else problem.what
 
 
-def _meant(model: type[BaseModel], key: Key) -> str:
-    """A key of the same name in another table, or else a near one in the same table."""
+def _suggest_key(model: type[BaseModel], key: Key) -> str:
+    """Suggest a key of the same name in another table, or a similar one in the same table."""
     *table, last = (key_name(part) for part in key if isinstance(part, str))
     paths = list(_paths(model))
     beside = [
@@ -132,7 +135,7 @@ def _meant(model: type[BaseModel], key: Key) -> str:
 
 
 def _paths(kind: object, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """Every key of a model. NAME stands for a key that the file chooses."""
+    """Yield every key of a model. NAME stands for a key that the file chooses."""
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         for name, field in kind.model_fields.items():
             yield (path := (*above, field.alias or name))
@@ -142,7 +145,7 @@ def _paths(kind: object, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...
 
 
 def assignment(key: str, value: object) -> str:
-    """One key as a person would write it: a short list stands on one line."""
+    """Format one key as a person would write it, with a short list on one line."""
     import tomli_w
 
     text = tomli_w.dumps({key: value}).rstrip()

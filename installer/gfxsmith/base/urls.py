@@ -1,4 +1,4 @@
-"""URLs: hiding their secrets, and naming package indexes."""
+"""URLs: redacting their secrets, naming package indexes, and storing them in a lock."""
 
 import os
 import re
@@ -61,14 +61,14 @@ _LOCAL = re.compile(r"(?:^|[\s+])file:|@ [./]")
 
 
 def conceal(url: str, *, but: Collection[str] = ()) -> None:
-    """From now on, hide whatever in the path of this address of the user's own could be a token."""
+    """Register one of the user's own URLs, so that possible tokens in its path are redacted."""
     if found := _URL.search(url):
         parts = (part for part in found[3].split("/") if not (_is_plain(part) or part in but))
         _private.setdefault(found[2], set()).update(parts)
 
 
 def conceal_tokens(url: str) -> None:
-    """Do so for an address that a project shares, where only a long code counts as a token."""
+    """Register a URL that a project shares, in which only a long code counts as a token."""
     conceal(url, but=[part for part in url.split("/") if not _CODE.fullmatch(part)])
 
 
@@ -87,6 +87,7 @@ def redacted(value: Any) -> Any:
 
 
 def redact_query(text: str) -> str:
+    """Hide the tokens and signatures in the query strings of a text."""
     return _SIGNED.sub(rf"\1{HIDDEN}", text)
 
 
@@ -95,7 +96,7 @@ def without_login(text: str) -> str:
 
 
 def without_secrets(text: str) -> str:
-    """Make a URL fit to be stored: no login, and no token in its path."""
+    """Make a URL safe to store: no login, and no token in its path."""
     return _URL.sub(_without_tokens, without_login(text))
 
 
@@ -144,7 +145,7 @@ def _looks_random(part: str) -> bool:
 
 
 def redact_tokens(text: str) -> str:
-    """For other programs' text: also hide whatever is labelled or shaped like a secret."""
+    """Redact another program's text, including whatever is labelled or shaped like a secret."""
     return _SECRET.sub(lambda secret: f"{secret[1] or ''}****", redact(text))
 
 
@@ -153,7 +154,7 @@ def redact_tokens(text: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Index:
-    """A `flat` one is a single page or directory of files."""
+    """A package index. A `flat` one is a single page or directory of files."""
 
     url: str
     flat: bool = False
@@ -161,7 +162,7 @@ class Index:
 
     @property
     def path(self) -> Path | None:
-        """Where it is, if it is on this machine."""
+        """Its path, if it is on this machine."""
         return Path(unquote(urlsplit(self.url).path)) if self.url.startswith("file:") else None
 
 
@@ -172,6 +173,7 @@ def index_at(text: str, base: Path, *, flat: bool = False, default: bool = False
 
 
 def is_vendor_index(url: str) -> bool:
+    """Tell whether an index is a GPU vendor's or PyTorch's, and so no mirror of PyPI."""
     return bool(_VENDORS.match(url))
 
 
@@ -180,7 +182,7 @@ def is_pypi(url: str) -> bool:
 
 
 def expand_variables(url: str, variables: Mapping[str, str]) -> str:
-    """Put in the value of each ${NAME}, as pip does in a requirements file."""
+    """Substitute the value of each ${NAME}, as pip does in a requirements file."""
     return VARIABLE.sub(lambda found: variables.get(found[1]) or found[0], url)
 
 
@@ -190,7 +192,7 @@ def name_and_url(text: str) -> tuple[str, str]:
     return (name, url) if equals and "/" not in name else ("", text)
 
 
-# Addresses as a lock may hold them, and as this machine must ask for them.
+# URLs as a lock records them, and as this machine requests them.
 
 
 def host_of(url: str) -> str:
@@ -198,25 +200,29 @@ def host_of(url: str) -> str:
 
 
 def refuse_unlockable(name: str, text: str) -> None:
-    """`text` is a URL or a requirement, whose login is already gone."""
+    """Raise UsageError for a local file or a URL with a secret, which a lock cannot record.
+
+    `text` is a URL or a requirement, with its login already removed.
+    """
     text = _SSH_USER.sub("", text)
     if _LOCAL.search(text):
-        origin = "a file of this machine"
+        origin = "a local file"
     elif redact(text) != text:
-        origin = "an address with a secret in it"
+        origin = "a URL that contains a secret"
     else:
         return
     raise UsageError(
-        f"{redact(name)} comes from {origin}, which a lock cannot hold",
+        f"{redact(name)} comes from {origin}, which cannot be recorded in a lock",
         hint="serve it from an index or a plain URL, and keep logins in ~/.netrc",
     )
 
 
 @dataclass(frozen=True, slots=True)
 class Addresses:
-    """`private` has the user's own URLs, whose secrets a lock leaves out.
+    """Translates URLs between a lock's form and this machine's mirrors and credentials.
 
-    `variables` has the values of those that they name, as in ${TOKEN}.
+    `private` has the user's own URLs, whose secrets a lock leaves out. `variables` has the values
+    of those that they name, as in ${TOKEN}.
     """
 
     mirrors: Mapping[str, str]
@@ -224,7 +230,10 @@ class Addresses:
     variables: Mapping[str, str] = field(default_factory=dict)
 
     def portable(self, url: str) -> str:
-        """PyPI has no files below its index, so its mirror's addresses have no counterpart."""
+        """Return a URL as a lock records it, without mirror or login.
+
+        PyPI has no files below its index, so its mirror's addresses have no counterpart.
+        """
         url = without_login(url)
         for name, value in self.variables.items():
             url = url.replace(f"/{value}/", f"/${{{name}}}/")
@@ -239,7 +248,7 @@ class Addresses:
         return next((own for own in self.private if without_secrets(own) == url), url)
 
     def with_login(self, url: str) -> str:
-        """That of the nearest address: one host may take another token for each repository."""
+        """Add the login of the closest known URL, as a host may have a token per repository."""
         parts = urlsplit(url := expand_variables(url, self.variables))
         known = map(urlsplit, (*self.mirrors.values(), *self.private))
         fitting = [
@@ -256,11 +265,8 @@ class Addresses:
         return parts._replace(netloc=nearest.netloc).geturl()
 
 
-# URLs that are fit for a file which others will read.
-
-
 def public_url(url: str | None) -> str | None:
-    """Without its login, query and fragment. None for one that names a file on this machine."""
+    """Strip a URL's login, query and fragment. Return None for a file on this machine."""
     try:
         parts = urlsplit(url or "")
     except ValueError:

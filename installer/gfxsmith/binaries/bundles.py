@@ -4,18 +4,21 @@ import glob
 import hashlib
 import io
 import struct
+import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import zstandard
-from zstandard import ZstdDecompressor
-
 from gfxsmith.binaries import elf
-from gfxsmith.binaries.elf import CHUNK_BYTES, Span, unpack_map
+from gfxsmith.binaries.elf import Span, unpack_map
 from gfxsmith.binaries.targets import Malformed, TargetId
+
+if sys.version_info >= (3, 14):
+    from compression.zstd import ZstdDecompressor, ZstdError
+else:
+    from backports.zstd import ZstdDecompressor, ZstdError
 
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 MAX_ENTRIES = 256
@@ -30,6 +33,7 @@ _HEADERS = {1: "<8xI8s", 2: "<8xII8s", 3: "<8xQQ8s"}
 _ZLIB, _ZSTD = 0, 1
 # zstd can expand 32,768-fold, so this much input never gives more than 32 MiB at once.
 _FEED_BYTES = 1024
+_ZSTD_BLOCK_BYTES = 2**17  # the largest block; zstd gives no output until it has a whole one
 KPACK_MAGIC = b"KPAK"
 SECTION = ".rocm_kpack_ref"
 MAX_SEARCH_PATHS = 64
@@ -39,7 +43,7 @@ Index = Mapping[str, frozenset[TargetId]]
 
 @dataclass(slots=True)
 class ExpansionBudget:
-    """What one scan has expanded. Hashes are checked only while that is cheap."""
+    """The bytes that one scan has decompressed. Hashes are checked only while that is cheap."""
 
     spent_bytes: int = 0
 
@@ -54,6 +58,8 @@ class ExpansionBudget:
 
 @dataclass(frozen=True, slots=True)
 class BundleEntry:
+    """The position of one target's code in a bundle."""
+
     target: TargetId
     offset: int
     size: int
@@ -61,7 +67,10 @@ class BundleEntry:
 
 @dataclass(frozen=True, slots=True)
 class Bundle:
-    """`contents` gives the bytes that the entries point into, while the file is open."""
+    """One translation unit's device code, for one or more targets.
+
+    `contents` gives the bytes that the entries point into, while the file is open.
+    """
 
     entries: tuple[BundleEntry, ...]
     contents: Callable[[], Span]
@@ -76,19 +85,18 @@ class Bundle:
 
 
 def is_device_id(text: str) -> bool:
-    """Is this an entry for an AMD GPU, rather than the host's or another vendor's?"""
+    """Tell whether an entry is for an AMD GPU, rather than the host or another vendor's."""
     return "-amd-amdhsa" in text
 
 
 def read_bundles(data: Span, budget: ExpansionBudget) -> Iterator[Bundle]:
-    """The bundles that follow one another in a `.hip_fatbin` section, or in a file."""
-    zstd = ZstdDecompressor()
+    """Yield the consecutive bundles in a `.hip_fatbin` section, or in a file."""
     while (data := data.past_padding()).size:
         head = data.head(len(MAGIC))
         if head == MAGIC:
             bundle, size = _plain(data)
         elif head.startswith(COMPRESSED_MAGIC):
-            bundle, size = _compressed(data, budget, zstd)
+            bundle, size = _compressed(data, budget)
         else:
             raise Malformed(f"there is no offload bundle at byte {data.start:,}")
         yield bundle
@@ -106,12 +114,12 @@ def _plain(data: Span) -> tuple[Bundle, int]:
     return Bundle(entries, lambda: data), size
 
 
-def _compressed(data: Span, budget: ExpansionBudget, zstd: ZstdDecompressor) -> tuple[Bundle, int]:
+def _compressed(data: Span, budget: ExpansionBudget) -> tuple[Bundle, int]:
     packed = CompressedBundle.at(data)
     if packed.size is None or budget.affords_check(packed.raw_size):
         for piece in packed.expand():
             budget.spend(len(piece))
-    start = packed.start(_MAX_INDEX_BYTES, zstd)
+    start = packed.start(_MAX_INDEX_BYTES)
     if not start.startswith(MAGIC) or packed.size is None:
         raise Malformed("a compressed bundle does not expand to an offload bundle")
     entries, _ = _index(Span.whole(io.BytesIO(start)), packed.raw_size)
@@ -147,7 +155,10 @@ def _index(start: Span, room: int) -> tuple[tuple[BundleEntry, ...], int]:
 
 @dataclass(slots=True)
 class CompressedBundle:
-    """`size` counts the header too. Version 1 does not state it: `expand` finds it out."""
+    """The header and payload of a compressed bundle.
+
+    `size` counts the header too. Version 1 does not state it: `expand` finds it out.
+    """
 
     method: int
     header_size: int
@@ -158,6 +169,7 @@ class CompressedBundle:
 
     @classmethod
     def at(cls, data: Span) -> "CompressedBundle":
+        """Parse the header at the start of `data`."""
         version, method = data.unpack("<4xHH", 0, "a compressed bundle's header")
         if version not in _HEADERS or method not in (_ZLIB, _ZSTD):
             raise Malformed(f"a compressed bundle has unknown version {version} or method {method}")
@@ -173,21 +185,17 @@ class CompressedBundle:
         header_size = struct.calcsize(_HEADERS[version])
         return cls(method, header_size, data.after(header_size), raw_size, digest, size)
 
-    def start(self, count: int, zstd: zstandard.ZstdDecompressor) -> bytes:
-        """The first bytes of the plain bundle, unchecked. Reusing `zstd` saves its buffers."""
-        packed = self.payload.head(count + zstandard.BLOCKSIZE_MAX)
+    def start(self, count: int) -> bytes:
+        """Decompress at most `count` bytes from the start, without checking the hash."""
+        packed = self.payload.head(count + _ZSTD_BLOCK_BYTES)
         with _decoding():
             if self.method == _ZLIB:
                 return zlib.decompressobj().decompress(packed, count)
-            return zstd.stream_reader(packed).read(count)
+            return ZstdDecompressor().decompress(packed, count)
 
     def expand(self) -> Iterator[bytes]:
-        """The plain bundle in pieces. Its size and hash are checked after the last."""
-        decoder = (
-            zlib.decompressobj()
-            if self.method == _ZLIB
-            else zstandard.ZstdDecompressor().decompressobj(write_size=CHUNK_BYTES)
-        )
+        """Decompress the bundle in pieces. Its size and hash are checked after the last."""
+        decoder = zlib.decompressobj() if self.method == _ZLIB else ZstdDecompressor()
         md5 = hashlib.md5(usedforsecurity=False)
         fed = expanded = 0
         while not decoder.eof:
@@ -199,7 +207,7 @@ class CompressedBundle:
             fed += len(packed)
             expanded += len(piece)
             if expanded > self.raw_size:
-                raise Malformed(f"a compressed bundle outgrows its stated {self.raw_size:,} bytes")
+                raise Malformed(f"a compressed bundle exceeds its stated {self.raw_size:,} bytes")
             md5.update(piece)
             yield piece
         if expanded < self.raw_size:
@@ -214,7 +222,7 @@ class CompressedBundle:
 def _decoding() -> Iterator[None]:
     try:
         yield
-    except (zlib.error, zstandard.ZstdError) as error:
+    except (zlib.error, ZstdError) as error:
         raise Malformed(f"a compressed bundle does not expand ({error})") from error
 
 
@@ -223,7 +231,7 @@ def _decoding() -> Iterator[None]:
 
 @dataclass(frozen=True, slots=True)
 class Reference:
-    """What a split library says of its code: its name in the archives, and where those lie."""
+    """A split library's pointer to its code: its name in the archives, and their paths."""
 
     name: str
     search_paths: tuple[str, ...]
@@ -234,6 +242,7 @@ class Reference:
         return [glob.escape(path).replace("@GFXARCH@", "*", 1) for path in self.search_paths]
 
     def units(self, indexes: Iterable[Index]) -> list[frozenset[TargetId]]:
+        """Collect the targets of each of this library's translation units from the indexes."""
         merged: defaultdict[str, frozenset[TargetId]] = defaultdict(frozenset)
         for index in indexes:
             for name, targets in index.items():
@@ -243,6 +252,7 @@ class Reference:
 
 
 def read_reference(section: Span) -> Reference:
+    """Parse a library's kpack reference section."""
     fields = unpack_map(section, "the kpack reference")
     name, paths = fields.get("kernel_name"), fields.get("kpack_search_paths")
     if not isinstance(name, str) or not isinstance(paths, list):
@@ -253,6 +263,7 @@ def read_reference(section: Span) -> Reference:
 
 
 def read_index(archive: Span) -> Index:
+    """Read the table of contents of a kpack archive."""
     version, index_at = archive.unpack("<4xIQ", 0, "the kpack header")
     if version != 1:
         raise Malformed(f"it is a kpack archive of unknown version {version}")

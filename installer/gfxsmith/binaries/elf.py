@@ -1,4 +1,4 @@
-"""The little of ELF that finding device code takes.
+"""A minimal ELF reader with bounded reads, enough to find device code.
 
 pyelftools parses hash tables and symbols as it lists sections, which is too slow for a whole
 environment, and it reads whatever sizes a file claims.
@@ -39,7 +39,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """`size` bytes of a seekable stream, from `start`."""
+    """A range of a seekable stream: `size` bytes from `start`."""
 
     stream: IO[bytes]
     start: int
@@ -50,6 +50,7 @@ class Span:
         return cls(stream, 0, stream.seek(0, io.SEEK_END))
 
     def part(self, offset: int, size: int, what: str) -> "Span":
+        """Return a subrange, raising Malformed with the name `what` if it is out of bounds."""
         if offset + size > self.size:
             raise Malformed(f"{what} ends at byte {offset + size:,}, of only {self.size:,}")
         return Span(self.stream, self.start + offset, size)
@@ -59,12 +60,12 @@ class Span:
         return Span(self.stream, self.start + offset, self.size - offset)
 
     def head(self, count: int) -> bytes:
-        """The first `count` bytes, or all if there are fewer."""
+        """Read the first `count` bytes, or all if there are fewer."""
         self.stream.seek(self.start)
         return self.stream.read(min(count, self.size))
 
     def table(self, offset: int, size: int, what: str) -> bytes:
-        """Bytes that describe the file, and so are never many."""
+        """Read metadata, which is limited to `MAX_TABLE_BYTES`."""
         part = self.part(offset, size, what)
         if size > MAX_TABLE_BYTES:
             raise Malformed(f"{what} is larger than the limit of {MAX_TABLE_BYTES // 2**20} MiB")
@@ -74,7 +75,7 @@ class Span:
         return struct.unpack(layout, self.table(offset, struct.calcsize(layout), what))
 
     def past_padding(self) -> "Span":
-        """The rest, from the first byte that is not zero."""
+        """Skip leading zero bytes."""
         rest = self
         while (chunk := rest.head(4096)) and chunk == bytes(len(chunk)):
             rest = rest.after(len(chunk))
@@ -82,6 +83,7 @@ class Span:
 
 
 def limited(records: Iterable[T], what: str) -> Iterator[T]:
+    """Yield the records, raising Malformed if there are more than `MAX_RECORDS`."""
     for count, record in enumerate(records):
         if count == MAX_RECORDS:
             raise Malformed(f"it has more {what} than the limit of {MAX_RECORDS:,}")
@@ -111,7 +113,7 @@ class Section:
 
 
 def sections(elf: Span) -> Iterator[Section]:
-    """The sections that hold bytes, each checked to lie inside the file."""
+    """Yield the sections that hold bytes, each checked to lie inside the file."""
     _, _, table_at, _, entry_size, count, names_index = elf.unpack(_HEADER, 0, "the ELF header")
     if not table_at:
         return
@@ -133,12 +135,16 @@ def sections(elf: Span) -> Iterator[Section]:
 
 
 def is_code_object(data: Span) -> bool:
+    """Tell whether the data is an ELF file for an AMD GPU."""
     head = data.head(20)
     return head.startswith(MAGIC) and int.from_bytes(head[18:], "little") == _EM_AMDGPU
 
 
 def code_object_target(elf: Span) -> TargetId:
-    """From the header's flags; for an arch newer than our table, from the metadata note."""
+    """Read a code object's target from its header flags.
+
+    For an arch newer than our table, it comes from the metadata note.
+    """
     abi, _, _, flags, *_ = elf.unpack(_HEADER, 0, "the ELF header")
     if arch := MACHINES.get(flags & 0xFF):
         return TargetId(arch, _modes(flags) if abi >= _ABI_OF_CODE_OBJECT_V4 else ())
@@ -167,7 +173,7 @@ def _noted_target(notes: Span) -> str | None:
 
 
 def unpack_map(data: Span, what: str) -> dict[str, object]:
-    """The MessagePack map that a note or section starts with."""
+    """Parse the MessagePack map that a note or section starts with."""
     unpacker = msgpack.Unpacker(max_buffer_size=max(data.size, 1))
     unpacker.feed(data.table(0, data.size, what))
     try:

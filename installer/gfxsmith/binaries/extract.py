@@ -23,7 +23,7 @@ class CodeObject:
     data: bytes = field(repr=False)
 
     def kernels(self) -> dict[str, bytes]:
-        """Each kernel's machine code, by mangled name. Bitcode has none."""
+        """Return each kernel's machine code, by mangled name. Bitcode has none."""
         if not self.data.startswith(elf.MAGIC):
             return {}
         file = ELFFile(io.BytesIO(self.data))
@@ -41,7 +41,7 @@ class CodeObject:
 
 
 def code_objects(path: Path, arch: str | None = None) -> Iterator[CodeObject]:
-    """Those in a library, object, bundle or code object; with `arch`, only those built for it."""
+    """Yield the code objects in a library, object or bundle, optionally for one `arch` only."""
     with blaming(path), path.open("rb") as stream:
         for bundle in device_code(Span.whole(stream), ExpansionBudget()):
             if not isinstance(bundle, Bundle):

@@ -1,4 +1,4 @@
-"""What a scan found."""
+"""The result of a scan: the files with device code, and whether they cover an arch."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ from gfxsmith.base.errors import UsageError
 from gfxsmith.binaries.bundles import Reference
 from gfxsmith.binaries.targets import CodeFit, Malformed, TargetId, Verdict, combine, judge, listed
 
-_ARCH_FOLDER = re.compile(r"(?:^|[-_])gfx\d")
+_ARCH_DIRECTORY = re.compile(r"(?:^|[-_])gfx\d")
 
 
 class Kind(StrEnum):
@@ -58,9 +58,10 @@ class DeviceFile:
         if self.kind in (Kind.HOST_BINARY, Kind.STATIC_LIBRARY):
             return None
         parts = PurePosixPath(self.path).parent.parts
-        return str(PurePosixPath(*takewhile(lambda part: not _ARCH_FOLDER.search(part), parts)))
+        return str(PurePosixPath(*takewhile(lambda part: not _ARCH_DIRECTORY.search(part), parts)))
 
     def verdict(self, arch: str) -> Verdict:
+        """Judge whether this file has code for an arch."""
         if self.reference and not self.units:
             where = listed(self.archives or self.reference.search_paths)
             found = "is not in" if self.archives else "no archive was found at"
@@ -75,7 +76,7 @@ class DeviceFile:
 
 @dataclass(frozen=True, slots=True)
 class KernelFolder:
-    """Loose kernel files, such as rocBLAS's. A program loads only those for its GPU."""
+    """A directory of kernel files, such as rocBLAS's. A program loads only those for its GPU."""
 
     path: str
     files: tuple[DeviceFile, ...]
@@ -89,7 +90,10 @@ class KernelFolder:
         return tuple(sorted({arch for file in self.files for arch in file.targets}))
 
     def verdict(self, arch: str) -> Verdict:
-        """Tensile needs both an index for the arch and kernels; either alone is of no use."""
+        """Judge whether the directory has code for an arch.
+
+        Tensile needs both an index for the arch and kernels; either alone is of no use.
+        """
         device = _device(arch)
         name = "the directory" if self.path == "." else f"{self.path}/"
         code: set[TargetId] = set()
@@ -119,6 +123,8 @@ class Damaged:
 
 @dataclass(frozen=True, slots=True)
 class Inspection:
+    """The files with device code that a scan found, and those it could not read."""
+
     files: tuple[DeviceFile, ...]
     damaged: tuple[Damaged, ...] = ()
 
@@ -142,7 +148,7 @@ class Inspection:
         return sorted(parts, key=lambda part: part.path)
 
     def verdict(self, arch: str) -> Verdict:
-        """On everything together, naming the largest parts first. Any damage makes it NO."""
+        """Judge all files together, naming the largest parts first. Any damage makes it NO."""
         verdicts = [Verdict(CodeFit.NO, file.message, (file.path,)) for file in self.damaged]
         largest_first = sorted(self.parts, key=lambda part: -part.size)
         return combine(verdicts or [part.verdict(arch) for part in largest_first], _device(arch))

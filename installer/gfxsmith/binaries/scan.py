@@ -45,7 +45,10 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueErro
 
 
 def scan(path: Path) -> Inspection:
-    """A damaged file or wheel is an error. In a directory it is listed, and the scan goes on."""
+    """Find the device code in a file, a wheel or a directory.
+
+    A damaged file or wheel is an error. In a directory it is listed, and the scan goes on.
+    """
     if path.is_dir():
         return scan_files(_walk(path), root=path)
     with blaming(path):
@@ -60,13 +63,13 @@ def scan(path: Path) -> Inspection:
     if not may_hold_code(head) and not _TENSILE_INDEX.fullmatch(path.name):
         raise UsageError(
             f"{path} is {'not a binary that can hold AMD GPU code' if head else 'empty'}",
-            hint="give a wheel, a library, an object, a code object, a kpack archive or a directory",
+            hint="give a wheel, library, object file, code object, kpack archive or directory",
         )
     return Inspection(tuple(reader.file(path, path.name)))
 
 
 def scan_files(files: Iterable[Path], *, root: Path | None = None) -> Inspection:
-    """Scan a list of files, passing over those that are absent. Paths are shown from `root`."""
+    """Scan a list of files, ignoring those that are missing. Paths are shown from `root`."""
     paths = sorted({path for path in files if not path.name.endswith(_SOURCE_SUFFIXES)}, key=str)
     if root is None and paths:
         root = Path(
@@ -86,7 +89,7 @@ def scan_files(files: Iterable[Path], *, root: Path | None = None) -> Inspection
 
 
 def coverage(files: Iterable[Path], arch: str, *, root: Path | None = None) -> Verdict:
-    """Do these installed files have code for an arch? For several archs, use `scan_files` once."""
+    """Judge whether installed files cover an arch. For several archs, use `scan_files` once."""
     return scan_files(files, root=root).verdict(arch)
 
 
@@ -200,6 +203,7 @@ def may_hold_code(head: bytes) -> bool:
 
 
 def kind_of(data: Span) -> Kind | None:
+    """Identify a file's format by its first bytes."""
     if elf.is_code_object(data):
         return Kind.CODE_OBJECT
     head = data.head(HEAD_BYTES)
@@ -207,7 +211,7 @@ def kind_of(data: Span) -> Kind | None:
 
 
 def device_code(data: Span, budget: ExpansionBudget) -> Iterator[Bundle | bundles.Reference]:
-    """A bundle for each translation unit, and the reference of a library that was split."""
+    """Yield a bundle for each translation unit, and the reference of a library that was split."""
     match kind_of(data):
         case Kind.HOST_BINARY:
             yield from _in_host_binary(data, budget)
@@ -216,7 +220,7 @@ def device_code(data: Span, budget: ExpansionBudget) -> Iterator[Bundle | bundle
                 if kind_of(member) is not Kind.STATIC_LIBRARY:
                     yield from device_code(member, budget)
         case Kind.CODE_OBJECT:
-            list(elf.sections(data))  # The table stands last, so this notices a cut.
+            list(elf.sections(data))  # The table comes last, so this detects truncation.
             yield Bundle.single(elf.code_object_target(data), data)
         case Kind.BUNDLE:
             yield from bundles.read_bundles(data, budget)
@@ -282,19 +286,20 @@ def _members(archive: Span) -> Iterator[Span]:
 
 @contextmanager
 def opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    """Open a wheel, raising Malformed if it is damaged or exceeds the limits."""
     try:
         with zipfile.ZipFile(path) as wheel:
             _check_limits(wheel.infolist())
             yield wheel
     except _ZIP_ERRORS as error:
         raise Malformed(
-            f"it is not a whole zip archive ({str(error) or 'it ends early'})"
+            f"it is not a complete zip archive ({str(error) or 'it ends early'})"
         ) from error
 
 
 @contextmanager
 def unpacked(wheel: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[Span]:
-    """A binary member whole, and of any other only the start.
+    """Extract a binary member whole, and only the start of any other.
 
     Seeking backwards in a member inflates it anew, so a binary is copied out once instead.
     """

@@ -1,4 +1,7 @@
-"""Target ids, and which GPUs their code runs on. The tables follow LLVM's AMDGPUUsage."""
+"""Target ids, and verdicts on which GPUs their code runs on.
+
+The tables follow AMDGPUUsage in LLVM.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -15,7 +18,6 @@ GENERICS = {
     "gfx11-generic": tuple(f"gfx11{minor}{n}" for minor in (0, 5) for n in range(4)),
     "gfx12-generic": ("gfx1200", "gfx1201"),
 }
-# fmt: on
 
 ARCH_PATTERN = r"gfx(?:\d{1,2}(?:-\d)?-generic|\d{2,3}[0-9a-f](?:-strict)?)"
 _TARGET_ID = re.compile(rf"(?:^|-)({ARCH_PATTERN}|{PORTABLE})((?::[a-z]{{1,16}}[+-]){{0,4}})\Z")
@@ -38,6 +40,7 @@ MACHINES = {
     0x54: "gfx11-generic", 0x55: "gfx1152", 0x58: "gfx1153", 0x59: "gfx12-generic",
     0x5A: "gfx1251", 0x5F: "gfx9-4-generic",
 }
+# fmt: on
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -59,7 +62,10 @@ class TargetId:
         return ":".join((self.arch, *self.modes))
 
     def runs_on(self, device: "TargetId") -> bool:
-        """A mode that either side leaves open fits both of its values."""
+        """Tell whether code for this target runs on a device.
+
+        A mode that either side leaves open matches both of its values.
+        """
         covered = self.arch in (device.arch, PORTABLE) or device.arch in GENERICS.get(self.arch, ())
         return covered and not any(_opposite(mode) in device.modes for mode in self.modes)
 
@@ -72,17 +78,20 @@ def _opposite(mode: str) -> str:
 
 
 class CodeFit(StrEnum):
+    """How far a binary's device code covers an arch."""
+
     YES = "yes"
     PARTLY = "partly"  # Normal in a large library: some kernels are written for a few archs only.
     NO = "no"
-    EXTERNAL = "external"  # The code belongs in kpack archives, and none is at hand.
+    EXTERNAL = "external"  # The code belongs in kpack archives, and none was found.
     HOST_ONLY = "host-only"  # There is no device code, for any arch.
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """`lacking` names the libraries and kernel directories that have nothing at all for the arch.
+    """Whether a binary has code for an arch, with the evidence.
 
+    `lacking` names the libraries and kernel directories that have nothing at all for the arch.
     `note` is the little of the evidence that a list of the targets does not show.
     """
 
@@ -104,7 +113,7 @@ def judge(name: str, units: Sequence[frozenset[TargetId]], device: TargetId) -> 
         # Modes matter to the reader only where they are what stands in the way.
         has = listed(str(t) if t.arch == device.arch else t.arch for t in present)
         return Verdict(CodeFit.NO, f"{name} has no code for {device} (it has {has})", (name,))
-    notes = _manner(fitting, device)
+    notes = _match_notes(fitting, device)
     covered = sum(not fitting.isdisjoint(unit) for unit in units)
     if partly := covered < len(units):
         notes.append(f"in {covered} of its {len(units)} bundles")
@@ -114,7 +123,7 @@ def judge(name: str, units: Sequence[frozenset[TargetId]], device: TargetId) -> 
 
 
 def combine(verdicts: Sequence[Verdict], device: TargetId) -> Verdict:
-    """One verdict on several binaries. The evidence quotes the worst, in the order given."""
+    """Combine several binaries' verdicts. The evidence quotes the worst, in the order given."""
     if not verdicts:
         return Verdict(CodeFit.HOST_ONLY, "there is no AMD GPU code in it")
     if len(verdicts) == 1:
@@ -135,11 +144,12 @@ def combine(verdicts: Sequence[Verdict], device: TargetId) -> Verdict:
 
 
 def listed(names: Iterable[str]) -> str:
+    """Join distinct names with commas, sorted."""
     return ", ".join(sorted(set(names)))
 
 
-def _manner(fitting: Collection[TargetId], device: TargetId) -> list[str]:
-    """What is worth knowing about a match: that it is generic, or holds in one mode only."""
+def _match_notes(fitting: Collection[TargetId], device: TargetId) -> list[str]:
+    """Note that a match is generic, or holds in one mode only."""
     notes = []
     if all(target.arch != device.arch for target in fitting):
         notes.append(f"as {listed(target.arch for target in fitting)}")
@@ -150,4 +160,4 @@ def _manner(fitting: Collection[TargetId], device: TargetId) -> list[str]:
 
 
 class Malformed(Exception):
-    """The bytes contradict their format, or pass a limit. `blaming` adds the file's name."""
+    """The bytes violate their format, or exceed a limit. `blaming` adds the file's name."""

@@ -1,4 +1,4 @@
-"""Downloaded files, kept under their sha256."""
+"""The download cache, keyed by sha256, and the listing of files on package indexes."""
 
 import os
 import re
@@ -29,13 +29,16 @@ class Link:
 
 
 class Downloads:
+    """Downloads files into a cache directory, each only once."""
+
     def __init__(self, directory: Path, net: Net) -> None:
-        self._folder = directory
+        self._directory = directory
         self._net = net
 
     def kept(self, sha256: str) -> Path | None:
-        touch(self._folder / sha256)
-        files = (self._folder / sha256).glob("[!.]*")
+        """Return the cached file with this hash, or None on a cache miss."""
+        touch(self._directory / sha256)
+        files = (self._directory / sha256).glob("[!.]*")
         return next(
             (path for path in files if path.is_file() and file_digest(path) == sha256), None
         )
@@ -43,7 +46,7 @@ class Downloads:
     def from_url(self, url: str, sha256: str) -> Path:
         if kept := self.kept(sha256):
             return kept
-        path = self._folder / sha256 / (_file_name(url) or "download")
+        path = self._directory / sha256 / (_file_name(url) or "download")
         with self._locked(sha256, path.name):
             if kept := self.kept(sha256):
                 return kept
@@ -54,13 +57,13 @@ class Downloads:
         return self.from_url(link.url, link.sha256) if link.sha256 else self.unpinned(link.url)
 
     def unpinned(self, url: str) -> Path:
-        """Fetch a file whose hash is not known yet. That is then the name of the file's directory.
+        """Download a file whose hash is not known yet. The hash then names its directory.
 
-        While the server names it by the same tag, date and size, it is downloaded only once, and a
-        later run adds to half of it.
+        While the server reports the same ETag, date and size, it is downloaded only once, and a
+        later run resumes a partial download.
         """
         name = _file_name(url) or "download"
-        entry = self._folder / json_digest(without_login(url))
+        entry = self._directory / json_digest(without_login(url))
         with self._locked(entry.name, name):
             touch(entry)
             validators, _, sha256 = text_at(entry / ".note").partition(" ")
@@ -73,18 +76,18 @@ class Downloads:
                 return kept
             _write(entry / ".note", validators)
             self._net.transfer(url, partial := entry / ".partial", name=name)
-            with publishing(path := self._folder / file_digest(partial) / name) as pending:
+            with publishing(path := self._directory / file_digest(partial) / name) as pending:
                 partial.replace(pending)
             _write(entry / ".note", f"{validators} {path.parent.name}")
         return path
 
     def from_index(self, project: str, sha256: str, *, name_has: str) -> Path:
-        """A file of a project on the package index."""
+        """Download a project's file from the package index, unless it is cached."""
         kept = self.kept(sha256)
         return kept or self.from_url(self.url_on_index(project, sha256, name_has=name_has), sha256)
 
     def url_on_index(self, project: str, sha256: str, *, name_has: str, index: str = PYPI) -> str:
-        """It is found by its hash; on an index that lists no hashes, by `name_has` in its name."""
+        """Find a file's URL by its hash, or by `name_has` on an index that lists no hashes."""
         links = self.listed(project, index)
         urls = [link.url for link in links if link.sha256 == sha256]
         urls += [link.url for link in links if name_has in link.name]
@@ -107,8 +110,8 @@ class Downloads:
         return [link for link in links if not flat or start.match(link.name)]
 
     def _page(self, url: str) -> tuple[bytes, str]:
-        """A page is kept, so that the files that were found through it are found offline too."""
-        kept = self._folder / json_digest(without_login(url)) / ".page"
+        """Fetch an index page and cache it, so that its files are found offline too."""
+        kept = self._directory / json_digest(without_login(url)) / ".page"
         if self._net.offline and kept.is_file():
             address, _, text = text_at(kept).partition("\n")
             return text.encode(), address
@@ -119,7 +122,7 @@ class Downloads:
 
     def _locked(self, key: str, name: str) -> AbstractContextManager[None]:
         what = f"the download of {name}"
-        return locked(self._folder / f"{key}.lock", what, self._net.emit, self._net.deadline)
+        return locked(self._directory / f"{key}.lock", what, self._net.emit, self._net.deadline)
 
 
 def _write(path: Path, text: str) -> None:

@@ -2,19 +2,19 @@
 
 import os
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gfxsmith.base.events import Sink, WarningEvent
+from gfxsmith.base.filelocks import heartbeat
 from gfxsmith.base.files import remove
 
 RUNNING = "running"
 BEAT_S = 20
 SILENCE_S = 120
-# What is only ever read once it is there, and so serves from a directory that cannot be written.
+# Entries that never change once written, and so can be used from a read-only directory.
 _FINISHED = (
     "wheels/[0-9a-f]*/",
     "objects/v1/*/[0-9a-f]*/",
@@ -27,28 +27,22 @@ _FINISHED = (
 
 @contextmanager
 def in_use(cache_dir: Path) -> Iterator[None]:
-    """Mark the cache as in use, so that `prune` spares what is touched meanwhile."""
+    """Mark the cache as in use, so that `prune` skips the entries that are touched meanwhile."""
     mark = cache_dir / RUNNING / f"{int(time.time())}-{os.urandom(8).hex()}"
-    over = threading.Event()
 
-    def beat() -> None:
-        while not over.wait(BEAT_S):
-            touch(mark)
+    def unmark() -> None:
+        with suppress(OSError):
+            mark.unlink()
 
     with suppress(OSError):  # a full disk is for the first real write to report
         mark.parent.mkdir(parents=True, exist_ok=True)
         mark.touch()
-    threading.Thread(target=beat, daemon=True).start()
-    try:
+    with heartbeat(lambda: touch(mark), BEAT_S, cleanup=unmark, join=False):
         yield
-    finally:
-        over.set()
-        with suppress(OSError):
-            mark.unlink()
 
 
 def busy_since(cache_dir: Path) -> float | None:
-    """When the oldest command began that uses the cache now, on any machine that mounts it."""
+    """Return the start time of the oldest command that is using the cache, on any machine."""
     starts = []
     for mark in (cache_dir / RUNNING).glob("[0-9]*-*"):
         with suppress(OSError, ValueError):
@@ -60,13 +54,13 @@ def busy_since(cache_dir: Path) -> float | None:
 
 
 def touch(entry: Path) -> None:
-    """An entry's time is that of its last use."""
+    """Mark an entry as used now. Its modification time is that of its last use."""
     with suppress(OSError):
         os.utime(entry)
 
 
 def is_writable(directory: Path) -> bool:
-    """The directories inside count too: one run under sudo leaves some to root."""
+    """Tell whether it and its subdirectories are writable: a sudo run leaves some to root."""
     nearest = next(path for path in (directory, *directory.parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK)):
         return False
@@ -78,8 +72,8 @@ def is_writable(directory: Path) -> bool:
 def spare_cache(first: Path, second: Path, emit: Sink) -> Path:
     """Make a second cache, with a link to each finished entry of the first, and return it."""
     if not is_writable(second):
-        second = _private_folder()
-    emit(WarningEvent(f"the cache {first} cannot be written; what is new is kept in {second}"))
+        second = _private_directory()
+    emit(WarningEvent(f"the cache {first} cannot be written; new entries are stored in {second}"))
     for pattern in _FINISHED:
         with suppress(OSError):
             for entry in first.glob(pattern):
@@ -90,8 +84,11 @@ def spare_cache(first: Path, second: Path, emit: Sink) -> Path:
     return second
 
 
-def _private_folder() -> Path:
-    """Compilers are run from it, so one that somebody else has made is not taken."""
+def _private_directory() -> Path:
+    """Make a cache in the temporary directory.
+
+    Compilers are run from it, so one that another user has made is not reused.
+    """
     directory = Path(tempfile.gettempdir(), f"gfxsmith-cache-{os.getuid()}")
     directory.mkdir(mode=0o700, exist_ok=True)
     facts = directory.lstat()

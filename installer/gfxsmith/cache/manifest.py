@@ -1,4 +1,4 @@
-"""What is kept beside a built wheel."""
+"""The manifest that is stored beside each cached wheel."""
 
 import json
 import re
@@ -17,8 +17,9 @@ _WHEEL_NAME = re.compile(r"\w[\w.+!-]{0,250}\.whl", re.ASCII)
 
 @dataclass(frozen=True, slots=True)
 class WheelManifest:
-    """`inputs` is what the key is a digest of. `layout` tells which units shared a compiler run.
+    """A cached wheel's name, hash and build inputs.
 
+    `inputs` is what the key is a digest of. `layout` tells which units shared a compiler run.
     `built_with` has the versions that the build requirements resolved to.
     """
 
@@ -33,12 +34,13 @@ class WheelManifest:
         return recipe_of(self.inputs)
 
     def encoded(self) -> bytes:
+        """Serialise it as JSON, with secrets redacted."""
         facts = {"format": FORMAT, **asdict(self), "inputs": redacted(self.inputs)}
         return json.dumps(facts, indent=2, sort_keys=True).encode() + b"\n"
 
     @classmethod
     def parse(cls, data: bytes) -> Self | None:
-        """None if it is damaged."""
+        """Parse a manifest, or return None if it is damaged."""
         try:
             facts = json.loads(data)
             wheel, sha256 = facts["wheel"], facts["sha256"]
@@ -52,6 +54,7 @@ class WheelManifest:
 
     @classmethod
     def of_entry(cls, entry: Path) -> Self | None:
+        """Read a cache entry's manifest, or return None if it is missing or damaged."""
         try:
             return cls.parse((entry / MANIFEST).read_bytes())
         except OSError:
@@ -59,5 +62,6 @@ class WheelManifest:
 
 
 def recipe_of(inputs: Mapping[str, object]) -> str:
+    """Return the recipe's name from a build's inputs."""
     recipe = inputs.get("recipe")
     return str(recipe.get("name", "")) if isinstance(recipe, Mapping) else ""

@@ -1,4 +1,4 @@
-"""Makes a cache smaller, beginning with what was used longest ago."""
+"""Lists the entries of the local and shared caches, and prunes the least recently used."""
 
 import os
 import re
@@ -30,6 +30,8 @@ _SHARED = {
 
 
 class Life(Enum):
+    """When a kind of cache entry may be deleted."""
+
     ENTRY = auto()  # its time is that of its last use
     SCRATCH = auto()  # a running command may be writing in it
     WHOLE = auto()  # another tool's, which can go only all at once
@@ -38,7 +40,7 @@ class Life(Enum):
 
 @dataclass(frozen=True, slots=True)
 class CacheEntry:
-    """`name` is its path from the cache's top. `files` lists those of a shared one."""
+    """A cache entry. `name` is its path from the root; `files` lists those of a shared one."""
 
     kind: str
     name: str
@@ -57,8 +59,8 @@ _LOCAL = (
     ("logs", "logs", r".+-[0-9a-f]{12}\.log", Life.ENTRY),
     ("leftovers", "builds", r".+-[0-9a-f]{12}|venv-\w{8}", Life.SCRATCH),
     *(
-        ("leftovers", folder, _PENDING, Life.SCRATCH)
-        for folder in ("wheels", "objects/v1/*", "downloads", "git", "logs", "builds", "")
+        ("leftovers", directory, _PENDING, Life.SCRATCH)
+        for directory in ("wheels", "objects/v1/*", "downloads", "git", "logs", "builds", "")
     ),
     ("packages", "", "uv", Life.WHOLE),
     ("compiled", "", "ccache|bytecode", Life.WHOLE),
@@ -67,6 +69,7 @@ _LOCAL = (
 
 
 def local_entries(cache_dir: Path, *lives: Life) -> Iterator[CacheEntry]:
+    """Yield the local cache's entries of the given lifetimes."""
     for kind, directories, names, life in _LOCAL:
         if life not in lives:
             continue
@@ -78,7 +81,7 @@ def local_entries(cache_dir: Path, *lives: Life) -> Iterator[CacheEntry]:
 
 
 def shared_entries(shared: SharedCache) -> list[CacheEntry] | None:
-    """None if the store cannot be listed."""
+    """List the shared cache's entries, or return None if the store cannot be listed."""
     entries = []
     for kind, pattern in _SHARED.items():
         if (items := shared.files(kind)) is None:
@@ -96,7 +99,7 @@ def shared_entries(shared: SharedCache) -> list[CacheEntry] | None:
 
 
 def _own_bytes(path: Path) -> int:
-    """What deleting it frees. uv links its files into environments, and those stay."""
+    """Count what deleting it frees. uv links its files into environments, and those stay."""
     if path.is_symlink() or not path.is_dir():
         return path.lstat().st_size
     total = 0
@@ -110,7 +113,7 @@ def _own_bytes(path: Path) -> int:
 
 @dataclass(frozen=True, slots=True)
 class PruneRule:
-    """An entry goes if any part says so."""
+    """Which entries to delete: those that meet any of the conditions."""
 
     older_than_s: float | None = None
     max_bytes: int | None = None
@@ -120,7 +123,7 @@ class PruneRule:
 
 @dataclass(frozen=True, slots=True)
 class Pruned:
-    """`spared` would have gone, but a running command uses it."""
+    """The result of pruning. `spared` has the entries that a running command is using."""
 
     removed: list[CacheEntry]
     spared: list[CacheEntry]
@@ -128,7 +131,7 @@ class Pruned:
 
 
 def prune_local(cache_dir: Path, rule: PruneRule, *, packages_are_linked: bool = False) -> Pruned:
-    """With `packages_are_linked`, environments hold symbolic links into uv's cache."""
+    """Prune the local cache. `packages_are_linked` means environments symlink into uv's cache."""
 
     @lru_cache(maxsize=1)
     def busy_at(tick: int) -> float | None:
@@ -152,7 +155,10 @@ def prune_local(cache_dir: Path, rule: PruneRule, *, packages_are_linked: bool =
 
 
 def prune_shared(shared: SharedCache, entries: Iterable[CacheEntry], rule: PruneRule) -> Pruned:
-    """A build works on copies of what it takes, so only a wheel that is claimed is in use."""
+    """Prune the shared cache.
+
+    A build works on copies of what it takes, so only a wheel that is claimed is in use.
+    """
 
     def in_use(entry: CacheEntry) -> bool:
         return entry.life is Life.SCRATCH and time.time() - entry.used_at < SILENCE_S

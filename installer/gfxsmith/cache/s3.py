@@ -21,7 +21,7 @@ _TAKEN = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
 class S3Store:
-    """Credentials, region and endpoint are found as the AWS command line finds them."""
+    """A store in an S3 bucket. Credentials, region and endpoint are found as by the AWS CLI."""
 
     def __init__(
         self, url: str, environ: Mapping[str, str], emit: Sink, timeout_s: float = TIMEOUT_S
@@ -127,7 +127,10 @@ class S3Store:
 
 @contextmanager
 def _unless(*expected: str) -> Iterator[None]:
-    """Of an error only the code is told, since some messages quote the credentials."""
+    """Ignore the expected error codes, and turn other errors into FetchError.
+
+    Only the code is reported, since some messages quote the credentials.
+    """
     try:
         yield
     except ClientError as error:

@@ -1,4 +1,7 @@
-"""A shared cache whose trouble is one warning, and never the end of a job."""
+"""The shared cache: its wheels, its build claims, and opening its store from a URL.
+
+A failure of the store gives one warning, and never fails a job.
+"""
 
 import glob
 import json
@@ -18,6 +21,7 @@ import psutil
 
 from gfxsmith.base.errors import FetchError, TimeLimitReached, UsageError
 from gfxsmith.base.events import Sink, Started, WarningEvent
+from gfxsmith.base.filelocks import heartbeat
 from gfxsmith.base.files import file_digest
 from gfxsmith.base.http import is_secure
 from gfxsmith.base.urls import redact
@@ -28,7 +32,7 @@ Answer = TypeVar("Answer")
 # All that gfxsmith writes is below this name, which also is the format's version.
 ROOT = "gfxsmith-v1"
 INDEX = "index.json"
-# After trouble the store is left alone for so long. A build of hours then tries it again.
+# After a failure the store is not used for this long. A build of hours then tries it again.
 PAUSE_S = 300
 # A request gets this long, and a second more for each so many bytes. Then the store counts as down.
 PATIENCE_S = 90.0
@@ -36,7 +40,7 @@ SLOWEST_BYTES_PER_S = 20_000
 # What a request still gets at the time limit: little to read, and a minute to save its work.
 _LAST_READ_S, _LAST_WRITE_S = 3.0, 60.0
 FOLDER = "wheels"
-_MOST_COMPARED = 12
+_MAX_COMPARED = 12
 BEAT_S = 10.0
 # NFS may show an old file for a minute.
 SILENCE_S = 90.0
@@ -47,9 +51,10 @@ _FORMS = "give a directory, https://HOST/PATH or s3://BUCKET/PREFIX"
 
 
 class SharedCache:
-    """While the store is down it seems empty, and takes nothing.
+    """A store with timeouts, whose failures become warnings.
 
-    A `strict` one raises instead, for the commands whose only job is the store.
+    While the store is down it appears empty, and writes are dropped. A `strict` one raises instead,
+    for the commands whose only job is the store.
     """
 
     def __init__(
@@ -68,24 +73,24 @@ class SharedCache:
         self._emit = emit
         self._read_only = read_only
         self._strict = strict
-        self._reads_from = self._writes_from = 0.0
+        self._reads_resume_at = self._writes_resume_at = 0.0
         self._warned = threading.Lock()
         self._listing = threading.Lock()
         self._listed: dict[str, dict[str, str]] = {}
 
     @property
     def readable(self) -> bool:
-        return time.monotonic() >= self._reads_from
+        return time.monotonic() >= self._reads_resume_at
 
     @property
     def writable(self) -> bool:
-        return not self._read_only and time.monotonic() >= self._writes_from
+        return not self._read_only and time.monotonic() >= self._writes_resume_at
 
     def read(self, name: str) -> bytes | None:
         return self._reading(lambda: self._store.read(f"{ROOT}/{name}"))
 
     def fetch(self, name: str, sha256: str, path: Path, *, title: str = "") -> bool:
-        """Download a file that a manifest promises. With False, `path` is not made."""
+        """Download a file and verify its hash. On failure, return False and leave no file."""
         path.parent.mkdir(parents=True, exist_ok=True)
         found = self._reading(lambda: self._store.download(f"{ROOT}/{name}", path, title), path)
         if found and file_digest(path) == sha256:
@@ -96,20 +101,22 @@ class SharedCache:
         return False
 
     def damaged(self, what: str) -> None:
+        """Warn that an entry is damaged."""
         self._emit(
             WarningEvent(f"{what} is damaged in the shared cache {self.url}, and is not used")
         )
 
     def write(self, name: str, content: bytes | Path) -> bool:
+        """Upload a file, and tell whether that succeeded."""
         sent = content if isinstance(content, Path) else None
         return self._writing(lambda: self._store.write(f"{ROOT}/{name}", content), sent)[0]
 
     def create(self, name: str, content: bytes) -> bool | None:
-        """None if the store could not be asked."""
+        """Write a file unless it exists. Return None if the store is not available."""
         return self._writing(lambda: self._store.create(f"{ROOT}/{name}", content))[1]
 
     def delete(self, name: str) -> None:
-        """A server that has no DELETE is given an empty file."""
+        """Delete a file. A server that has no DELETE is given an empty file."""
 
         def either() -> None:
             try:
@@ -120,20 +127,23 @@ class SharedCache:
         self._writing(either)
 
     def files(self, directory: str) -> list[Item] | None:
-        """With names from that directory. None if the store cannot tell."""
+        """List the files below a directory by relative name, or None if the store cannot list."""
         items = self._reading(lambda: self._store.list(f"{ROOT}/{directory}"))
         start = len(f"{ROOT}/{directory}/")
         return items and [Item(i.name[start:], i.size_bytes, i.written_at) for i in items]
 
     def entries(self, directory: str) -> list[str]:
-        """The names in a directory, from the store's own listing where it has one."""
+        """List the names in a directory, from the store's own listing where it has one."""
         if (items := self.files(directory)) is None:
             return list(self.index(directory))
         whole = (item.name for item in items if item.name.endswith(f"/{MANIFEST}"))
         return sorted(filter(DIGEST.fullmatch, {name.partition("/")[0] for name in whole}))
 
     def index(self, directory: str) -> dict[str, str]:
-        """A label for each entry, the newest last. It is a hint: entries may be gone or missing."""
+        """Read a directory's index: a label for each entry, the newest last.
+
+        It is a hint: entries may be gone or missing.
+        """
         try:
             listed = json.loads(self.read(f"{directory}/{INDEX}") or b"{}")
         except (ValueError, RecursionError):
@@ -142,7 +152,7 @@ class SharedCache:
         return {name: str(label) for name, label in pairs if DIGEST.fullmatch(name)}
 
     def enter(self, directory: str, name: str, label: str = "") -> None:
-        """Add to an index. Two who write at once can lose a line, so each looks again."""
+        """Add an entry to an index. Concurrent writers can lose a line, so each checks again."""
         with self._listing:
             ours = self._listed.setdefault(directory, {})
             ours[name] = label
@@ -153,6 +163,7 @@ class SharedCache:
                     return
 
     def strike(self, directory: str, names: Collection[str]) -> None:
+        """Remove entries from an index."""
         left = {name: label for name, label in self.index(directory).items() if name not in names}
         self.write(f"{directory}/{INDEX}", json.dumps(left).encode())
 
@@ -161,15 +172,15 @@ class SharedCache:
             return None
         try:
             try:
-                return self._in_time(ask, file, _LAST_READ_S)
+                return self._with_timeout(ask, file, _LAST_READ_S)
             except Denied:
                 # A bucket that may not be listed says "forbidden" for what it lacks.
                 index = partial(self._store.read, f"{ROOT}/wheels/{INDEX}")
-                if self._in_time(index, None, _LAST_READ_S) is None:
+                if self._with_timeout(index, None, _LAST_READ_S) is None:
                     raise
         except (FetchError, OSError) as error:
-            self._reads_from = time.monotonic() + PAUSE_S
-            self._trouble("read", error, "going on without it")
+            self._reads_resume_at = time.monotonic() + PAUSE_S
+            self._report_failure("read", error, "continuing without it")
         return None
 
     def _writing(
@@ -177,12 +188,12 @@ class SharedCache:
     ) -> tuple[bool, Answer | None]:
         if self.writable:
             try:
-                return True, self._in_time(act, file, _LAST_WRITE_S)
+                return True, self._with_timeout(act, file, _LAST_WRITE_S)
             except (FetchError, OSError) as error:
-                self._trouble("written", error, "what is built here is not shared")
+                self._report_failure("written", error, "what is built here is not shared")
         return False, None
 
-    def _in_time(self, work: Callable[[], Answer], file: Path | None, last_s: float) -> Answer:
+    def _with_timeout(self, work: Callable[[], Answer], file: Path | None, last_s: float) -> Answer:
         """Wait for a request, which runs in a thread since a trickle or a dead mount has no end."""
         answer: Future[Answer] = Future()
 
@@ -197,13 +208,13 @@ class SharedCache:
         while not wait([answer], timeout=0.2).done:
             now, size_bytes = time.monotonic(), 0
             with suppress(OSError):  # S3's download has a longer name until it is whole
-                size_bytes = sum(p.stat().st_size for p in _parts(file))
+                size_bytes = sum(p.stat().st_size for p in _partial_files(file))
             is_late = self._deadline is not None and now > max(self._deadline, start + last_s)
             if is_late or now - start > PATIENCE_S + size_bytes / SLOWEST_BYTES_PER_S:
-                raise FetchError(f"a request had no end after {now - start:.0f} s")
+                raise FetchError(f"a request timed out after {now - start:.0f} s")
         return answer.result()
 
-    def _trouble(self, done: str, error: FetchError | OSError, outcome: str) -> None:
+    def _report_failure(self, done: str, error: FetchError | OSError, outcome: str) -> None:
         if isinstance(error, FetchError):
             reason, hint = error.message, error.hint if isinstance(error, Denied) else ""
         else:
@@ -211,27 +222,30 @@ class SharedCache:
         message = redact(f"the shared cache {self.url} cannot be {done}: {reason}")
         if self._strict:
             raise FetchError(message, hint=hint or "check --cache and the network") from error
-        self._writes_from = time.monotonic() + PAUSE_S
+        self._writes_resume_at = time.monotonic() + PAUSE_S
         if self._warned.acquire(blocking=False):
             self._emit(WarningEvent("; ".join(filter(None, [message, outcome, hint]))))
 
 
-def _parts(file: Path | None) -> Iterable[Path]:
+def _partial_files(file: Path | None) -> Iterable[Path]:
     return file.parent.glob(f"{glob.escape(file.name)}*") if file else ()
 
 
 # Wheels in a shared cache: `wheels/KEY/` holds `SHA256.whl`, `SHA256.json` and `manifest.json`.
 #
 # Two builds of one key may differ, and a lock pins one of them, so none ever replaces another.
-# `manifest.json` names the one for those who pin nothing. It is written last.
+# `manifest.json` names the default build, used when none is pinned. It is written last.
 
 
 class SharedWheels:
+    """The wheels in a shared cache."""
+
     def __init__(self, shared: SharedCache) -> None:
         self._shared = shared
         self._damaged: set[bytes] = set()  # manifests, so that each is followed only once
 
     def manifest(self, key: str, sha256: str | None = None) -> WheelManifest | None:
+        """Read the manifest of a key's default build, or of the build with that `sha256`."""
         data = self._shared.read(f"{FOLDER}/{key}/{f'{sha256}.json' if sha256 else MANIFEST}")
         if not data or data in self._damaged:
             return None
@@ -250,7 +264,7 @@ class SharedWheels:
         return False
 
     def publish(self, key: str, manifest: WheelManifest, wheel: Path, *, first: bool) -> bool:
-        """With `first` it becomes the build that others get, even if there was one."""
+        """Upload a wheel. With `first` it becomes the default build, even if there was one."""
         shared, stem = self._shared, f"{FOLDER}/{key}/{manifest.sha256}"
         if not (
             shared.write(f"{stem}.whl", wheel) and shared.write(f"{stem}.json", manifest.encoded())
@@ -262,6 +276,7 @@ class SharedWheels:
         return True
 
     def withdraw(self, key: str, sha256: str) -> None:
+        """Delete one build of a key."""
         usual = self.manifest(key)
         names = [MANIFEST] if usual and usual.sha256 == sha256 else []
         for name in (*names, f"{sha256}.json", f"{sha256}.whl"):
@@ -273,8 +288,9 @@ class SharedWheels:
                 yield key, manifest
 
     def latest_of(self, recipe: str) -> Iterator[WheelManifest]:
+        """Yield the manifests of a recipe's most recent builds."""
         keys = [key for key, label in self._shared.index(FOLDER).items() if label == recipe]
-        for key in keys[::-1][:_MOST_COMPARED]:
+        for key in keys[::-1][:_MAX_COMPARED]:
             if found := WheelManifest.parse(self._shared.read(f"{FOLDER}/{key}/{MANIFEST}") or b""):
                 yield found
 
@@ -295,32 +311,24 @@ def claimed(
     deadline: float | None,
     emit: Sink,
 ) -> Iterator[None]:
-    """The block runs once the claim is ours, the work is done, or the store is of no use."""
+    """Claim a build, so that other machines wait for it instead of repeating it.
+
+    The block runs once the claim is ours, the work is done, or the store is not available.
+    """
     me = {"host": socket.gethostname(), "pid": os.getpid(), "processes": _process_space()}
 
     def text() -> bytes:
         return json.dumps(me | {"beat": os.urandom(8).hex()}).encode()
 
-    if not _take(shared, name, text(), what, is_done, deadline, emit):
+    if not _acquire_claim(shared, name, text(), what, is_done, deadline, emit):
         yield
         return
-    over = threading.Event()
-
-    def beat() -> None:
-        while not over.wait(BEAT_S):
-            shared.write(name, text())
-
-    beating = threading.Thread(target=beat, daemon=True)
-    beating.start()
-    try:
+    release = partial(shared.delete, name)
+    with heartbeat(lambda: shared.write(name, text()), BEAT_S, cleanup=release, join=True):
         yield
-    finally:
-        over.set()
-        beating.join()
-        shared.delete(name)
 
 
-def _take(
+def _acquire_claim(
     shared: SharedCache,
     name: str,
     mine: bytes,
@@ -347,19 +355,19 @@ def _take(
             if is_done():
                 return False
         elif held is None:
-            time.sleep(0.1)  # it was given up this moment
+            time.sleep(0.1)  # it was released just now
         elif shared.write(name, mine):
             time.sleep(SETTLE_S)  # of those who take it over at once, the last one has it
             if shared.read(name) == mine:
                 return True
         if not holder and time.monotonic() - since > 6 * SETTLE_S:
-            emit(WarningEvent(f"the shared cache {shared.url} does not keep what it is given"))
+            emit(WarningEvent(f"the shared cache {shared.url} loses files written to it"))
             return False
     return bool(created)
 
 
 def _holder(claim: bytes | None) -> str | None:
-    """None for a claim that was given up, or whose process is known to have ended."""
+    """Name a claim's holder, or None if it was released or its process is known to have ended."""
     with suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError, psutil.Error):
         facts = json.loads(claim or b"")
         here = facts["processes"] and facts["processes"] == _process_space()
@@ -369,7 +377,7 @@ def _holder(claim: bytes | None) -> str | None:
 
 
 def _process_space() -> str:
-    """Equal only where process ids mean the same: containers may share a host name."""
+    """Identify this boot and pid namespace, since containers may share a host name."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"
@@ -377,7 +385,7 @@ def _process_space() -> str:
         return ""
 
 
-# From what the user typed to a store.
+# Opening a store from a path or URL.
 
 
 def needs_network(url: str) -> bool:
@@ -392,7 +400,7 @@ def open_store(
     must_exist: bool = False,
     is_named: bool = True,
 ) -> Store:
-    """It does not look yet whether the store is there.
+    """Make the store for a path or URL, without checking yet that it exists.
 
     One that the user has not named comes from a project's file, and gets no token.
     """
@@ -411,14 +419,16 @@ def open_store(
             return HttpStore(url, _token(url, environ, is_named, emit), emit)
         case "s3" if parts.hostname and "@" not in parts.netloc:
             return _s3(url, environ, emit)
-    raise UsageError(f"{redact(url)} cannot be a shared cache", hint=_FORMS)
+    raise UsageError(f"{redact(url)} is not a valid shared cache address", hint=_FORMS)
 
 
 def _token(url: str, environ: Mapping[str, str], is_named: bool, emit: Sink) -> str | None:
     token = environ.get(TOKEN_VARIABLE, "").strip()
     # A header that is refused would be quoted, token and all.
     if not (token.isascii() and token.isprintable()):
-        raise UsageError(f"{TOKEN_VARIABLE} holds characters that no token has", hint="check it")
+        raise UsageError(
+            f"{TOKEN_VARIABLE} has invalid characters", hint="set it to the token alone"
+        )
     if token and not (is_named and is_secure(url)):
         fix = "name it with --cache or GFXSMITH_CACHE" if is_secure(url) else "use https"
         emit(WarningEvent(f"{TOKEN_VARIABLE} is not sent to the shared cache {redact(url)}: {fix}"))

@@ -25,7 +25,7 @@ _DENIED = (401, 403, 405, 501)
 
 
 class Denied(FetchError):
-    """The store is there, and does not allow this."""
+    """The store is reachable, but refuses the operation."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +38,9 @@ class Item:
 
 
 class Store(Protocol):
-    """Files under names with slashes. Each is whole or absent.
+    """Files under names with slashes. Each is written atomically.
 
-    Trouble is a FetchError or an OSError. A file that is absent is no trouble.
+    A failure raises FetchError or OSError. A missing file is not a failure.
     """
 
     def read(self, name: str) -> bytes | None: ...
@@ -51,19 +51,19 @@ class Store(Protocol):
     def write(self, name: str, content: bytes | Path) -> None: ...
 
     def create(self, name: str, content: bytes) -> bool:
-        """Write it unless it is there. Of several who try at once, one gets True."""
+        """Write a file unless it exists. Of several concurrent callers, one gets True."""
 
     def delete(self, name: str) -> None: ...
 
     def list(self, directory: str) -> list[Item] | None:
-        """All the files below a directory, or None from a store that cannot tell."""
+        """List all files below a directory, or return None if the store cannot list."""
 
 
 # A store in a directory. It takes no file lock, since NFS and Lustre may have none.
 
 
 class DirectoryStore:
-    """`must_exist` is for those who only read: to them a missing directory is a mistake."""
+    """A store in a directory. `must_exist` is for readers, to whom a missing one is an error."""
 
     def __init__(self, root: Path, *, must_exist: bool = False) -> None:
         self._root = root
@@ -75,7 +75,7 @@ class DirectoryStore:
         except OSError as error:
             if error.errno not in _ABSENT:
                 raise
-        self._look_for_root()
+        self._require_root()
         return None
 
     def download(self, name: str, path: Path, title: str) -> bool:
@@ -90,19 +90,19 @@ class DirectoryStore:
         return True
 
     def write(self, name: str, content: bytes | Path) -> None:
-        with publishing(self._made_for(name)) as pending:
+        with publishing(self._make_parents(name)) as pending:
             if isinstance(content, Path):
                 shutil.copyfile(content, pending)
             else:
                 pending.write_bytes(content)
-            _open_up(pending, 0o664)
+            _inherit_permissions(pending, 0o664)
 
     def create(self, name: str, content: bytes) -> bool:
-        path = self._made_for(name)
+        path = self._make_parents(name)
         pending = path.with_name(f".pending-{os.urandom(16).hex()}")
         try:
             pending.write_bytes(content)
-            _open_up(pending, 0o664)
+            _inherit_permissions(pending, 0o664)
             os.link(pending, path)  # atomic on NFS too, and it never shows half a file
         except FileExistsError:
             return False
@@ -124,7 +124,7 @@ class DirectoryStore:
                 path.parent.rmdir()
 
     def list(self, directory: str) -> list[Item]:
-        self._look_for_root()
+        self._require_root()
         items = []
         for path in (self._root / directory).rglob("*"):
             with suppress(FileNotFoundError):
@@ -133,23 +133,23 @@ class DirectoryStore:
                     items.append(Item(name, facts.st_size, facts.st_mtime))
         return items
 
-    def _look_for_root(self) -> None:
+    def _require_root(self) -> None:
         if self._must_exist:
             self._root.stat()
 
-    def _made_for(self, name: str) -> Path:
+    def _make_parents(self, name: str) -> Path:
         directory = self._root
         directory.mkdir(parents=True, exist_ok=True)
         for part in Path(name).parent.parts:
             directory /= part
             with suppress(FileExistsError):
                 directory.mkdir()
-                _open_up(directory, 0o2775)
+                _inherit_permissions(directory, 0o2775)
         return self._root / name
 
 
-def _open_up(path: Path, most: int) -> None:
-    """Make it as open as its directory, so that a group can share the store with any umask."""
+def _inherit_permissions(path: Path, most: int) -> None:
+    """Add its directory's permissions, so that a group can share the store with any umask."""
     with suppress(OSError):
         path.chmod(path.stat().st_mode & 0o7777 | path.parent.stat().st_mode & most)
 
@@ -158,6 +158,8 @@ def _open_up(path: Path, most: int) -> None:
 
 
 class HttpStore:
+    """A store on a web server."""
+
     def __init__(
         self, url: str, token: str | None, emit: Sink, timeout_s: float = TIMEOUT_S
     ) -> None:
@@ -167,9 +169,9 @@ class HttpStore:
         self._headers = {"Cache-Control": "no-cache"}
         self._headers |= {} if token is None else {"Authorization": token and f"Bearer {token}"}
         self._net = Net(timeout_s=timeout_s, attempts=ATTEMPTS, backoff_s=0.05)
-        self._shown = Net(timeout_s=timeout_s, attempts=ATTEMPTS, backoff_s=0.05, emit=emit)
+        self._progress_net = Net(timeout_s=timeout_s, attempts=ATTEMPTS, backoff_s=0.05, emit=emit)
         # A server may say nothing for long while it stores a large file.
-        self._patient = Net(timeout_s=3 * timeout_s, attempts=ATTEMPTS, backoff_s=0.05)
+        self._upload_net = Net(timeout_s=3 * timeout_s, attempts=ATTEMPTS, backoff_s=0.05)
 
     def read(self, name: str) -> bytes | None:
         with _unless(404):
@@ -177,7 +179,7 @@ class HttpStore:
         return None
 
     def download(self, name: str, path: Path, title: str) -> bool:
-        net = self._shown if title else self._net
+        net = self._progress_net if title else self._net
         with _unless(404):
             net.transfer(f"{self._url}/{name}", path, name=title, headers=self._headers)
             return True
@@ -189,10 +191,12 @@ class HttpStore:
                 self._net.send("PUT", f"{self._url}/{name}", content, headers=self._headers)
             else:
                 with content.open("rb") as stream:
-                    self._patient.send("PUT", f"{self._url}/{name}", stream, headers=self._headers)
+                    self._upload_net.send(
+                        "PUT", f"{self._url}/{name}", stream, headers=self._headers
+                    )
 
     def create(self, name: str, content: bytes) -> bool:
-        """Many servers ignore If-None-Match. There, the last to write is the one who has it."""
+        """Write it unless it exists. Where If-None-Match is ignored, the last writer wins."""
         if self.read(name) is not None:
             return False
         with _unless(412):

@@ -1,4 +1,4 @@
-"""Built wheels, kept under a digest of all that went into them."""
+"""The cache of built wheels, keyed by a digest of their inputs, and the reasons for a miss."""
 
 import heapq
 import json
@@ -17,27 +17,29 @@ from gfxsmith.cache.local import touch
 from gfxsmith.cache.manifest import DIGEST, MANIFEST, WheelManifest, recipe_of
 from gfxsmith.cache.shared import FOLDER, SharedCache, SharedWheels, claimed
 
-_MOST_READ = 1000
-_MOST_TOLD = 3
+_MAX_MANIFESTS_READ = 1000
+_MAX_DIFFERENCES = 3
 _LONGEST_VALUE = 60
 
 
 class WheelCache:
-    """An entry is a directory `KEY` with the wheel and its manifest.
+    """The local wheel cache, backed by an optional shared one.
 
-    A second build of the same key, which a lock pins, is in `KEY-SHA256`.
+    An entry is a directory `KEY` with the wheel and its manifest. A second build of the same key,
+    which a lock pins, is in `KEY-SHA256`.
     """
 
     def __init__(self, directory: Path, emit: Sink, shared: SharedCache | None = None) -> None:
         self.shared = shared
-        self._folder = directory
+        self._directory = directory
         self._emit = emit
         self._remote = shared and SharedWheels(shared)
 
     def get(self, key: str, sha256: str | None = None) -> Path | None:
-        """From this machine, or else from the shared cache. With `sha256`, only those bytes.
+        """Look up a wheel on this machine, and then in the shared cache.
 
-        Without it, a wheel that only this machine has is shared too.
+        With `sha256`, only that build matches. Without it, a wheel that only this machine has is
+        uploaded too.
         """
         if not all(map(DIGEST.fullmatch, filter(None, [key, sha256]))):
             return None
@@ -55,7 +57,7 @@ class WheelCache:
         layout: Sequence[Mapping[str, object]] = (),
         built_with: Mapping[str, str] | None = None,
     ) -> Path:
-        """Move a wheel in, and share it."""
+        """Move a wheel into the cache, and upload it to the shared one."""
         manifest = WheelManifest(
             wheel.name, file_digest(wheel), dict(inputs), layout, built_with or {}
         )
@@ -82,7 +84,7 @@ class WheelCache:
         deadline: float | None = None,
         is_done: Callable[[], bool] | None = None,
     ) -> Iterator[None]:
-        """One at a time, of all who share either cache. Inside, `get` again before building."""
+        """Lock a key against all who share either cache. Inside, `get` again before building."""
         with ExitStack() as held:
             build, is_done = f"the same build of {what}", is_done or (lambda: bool(self.get(key)))
             held.enter_context(locked(self.lock_file(key), build, self._emit, deadline))
@@ -99,10 +101,13 @@ class WheelCache:
             yield
 
     def lock_file(self, key: str) -> Path:
-        return self._folder / f"{key}.lock"
+        return self._directory / f"{key}.lock"
 
     def explain_miss(self, inputs: Mapping[str, object]) -> str | None:
-        """Such as "torch differs (was 2.8.0, now 2.9.0)". None if that recipe was never built."""
+        """Explain a cache miss, as in "torch differs (was 2.8.0, now 2.9.0)".
+
+        Return None if that recipe was never built.
+        """
         recipe = recipe_of(inputs)
         latest = filter(None, map(WheelManifest.of_entry, self._latest()))
         others = [manifest for manifest in latest if manifest.recipe == recipe]
@@ -110,13 +115,13 @@ class WheelCache:
         return explain_miss(inputs, (manifest.inputs for manifest in others))
 
     def entries(self) -> Iterator[tuple[Path, WheelManifest]]:
-        """Those on this machine. Their wheels are not read."""
-        for entry in self._folder.glob("[0-9a-f]*/"):
+        """Yield the entries on this machine, without reading their wheels."""
+        for entry in self._directory.glob("[0-9a-f]*/"):
             if manifest := WheelManifest.of_entry(entry):
                 yield entry, manifest
 
     def push(self, entry: Path, *, again: bool = False) -> bool:
-        """Share an entry if it is sound. True if it had to be sent."""
+        """Upload an entry if it is intact and not shared yet. Return True if it was sent."""
         key, manifest = entry.name.partition("-")[0], WheelManifest.of_entry(entry)
         if not (self.shared and self._remote and self.shared.writable and manifest):
             return False
@@ -126,7 +131,7 @@ class WheelCache:
         return wheel is not None and self._remote.publish(key, manifest, wheel, first=False)
 
     def pull(self, recipes: Collection[str] = ()) -> list[Path]:
-        """Take the shared wheels that this machine lacks: of these recipes, or else all."""
+        """Download the shared wheels that this machine lacks: of these recipes, or else all."""
         lacking = [
             key
             for key, manifest in (self._remote.entries() if self._remote else ())
@@ -137,15 +142,15 @@ class WheelCache:
     def _latest(self) -> list[Path]:
         """The entries that were used last. Reading all of a large cache would take many seconds."""
         times = []
-        with suppress(OSError), os.scandir(self._folder) as entries:
+        with suppress(OSError), os.scandir(self._directory) as entries:
             for entry in entries:
                 with suppress(OSError):
                     times.append((entry.stat().st_mtime, entry.name))
-        return [self._folder / name for _, name in heapq.nlargest(_MOST_READ, times)]
+        return [self._directory / name for _, name in heapq.nlargest(_MAX_MANIFESTS_READ, times)]
 
     def _local(self, key: str, sha256: str | None) -> Path | None:
         names = [key, f"{key}-{sha256}"] if sha256 else [key]
-        return next(filter(None, (self._checked(self._folder / n, sha256) for n in names)), None)
+        return next(filter(None, (self._checked(self._directory / n, sha256) for n in names)), None)
 
     def _checked(self, entry: Path, sha256: str | None) -> Path | None:
         touch(entry)
@@ -175,16 +180,16 @@ class WheelCache:
         return None
 
     def _place_for(self, key: str, manifest: WheelManifest) -> Path:
-        there = WheelManifest.of_entry(self._folder / key)
+        there = WheelManifest.of_entry(self._directory / key)
         taken = there and there.sha256 != manifest.sha256
-        return self._folder / (f"{key}-{manifest.sha256}" if taken else key)
+        return self._directory / (f"{key}-{manifest.sha256}" if taken else key)
 
 
 class _NotFetched(Exception):
     """Leaves `publishing` with nothing published."""
 
 
-# Why a wheel that was built before does not serve.
+# Explaining a cache miss.
 
 
 # The parts of a key, by their path in it. The first that fits names a difference.
@@ -211,13 +216,13 @@ _WORDS = {
 
 
 def explain_miss(wanted: Mapping[str, object], others: Iterable[Mapping[str, Any]]) -> str | None:
-    """How the nearest of the others differs, such as "torch differs (2.8.0, now 2.9.0)"."""
+    """Say how the closest of the other builds differs from the wanted one."""
     now = dict(_leaves(redacted(wanted)))
     found = filter(None, (_differences(dict(_leaves(redacted(other))), now) for other in others))
     if not (nearest := min(found, key=len, default=None)):
         return None
-    more = [f"and {len(nearest) - _MOST_TOLD} more"] if nearest[_MOST_TOLD:] else []
-    return "; ".join([*nearest[:_MOST_TOLD], *more])
+    more = [f"and {len(nearest) - _MAX_DIFFERENCES} more"] if nearest[_MAX_DIFFERENCES:] else []
+    return "; ".join([*nearest[:_MAX_DIFFERENCES], *more])
 
 
 def _leaves(table: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, object]]:
@@ -229,14 +234,14 @@ def _leaves(table: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, ob
 
 
 def _differences(then: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
-    told: dict[str, str] = {}
+    descriptions: dict[str, str] = {}
     for path in sorted({*then, *now}, key=lambda path: (not path.endswith(".version"), path)):
         if then.get(path) != now.get(path):
             old, new = _shown(then.get(path)), _shown(now.get(path))
             subject = _subject(path)
             values = f" (was {old}, now {new})" if old and new else ""
-            told.setdefault(subject, f"{subject} differs{values}")
-    return list(told.values())
+            descriptions.setdefault(subject, f"{subject} differs{values}")
+    return list(descriptions.values())
 
 
 def _subject(path: str) -> str:
@@ -245,7 +250,7 @@ def _subject(path: str) -> str:
 
 
 def _shown(value: object) -> str:
-    """Nothing for a digest or a long text, which would tell the reader nothing."""
+    """Format a value, or return "" for a digest or a long text, which would not help the reader."""
     if isinstance(value, list):
         text = ",".join(map(str, value))
     else:

@@ -40,16 +40,21 @@ def load_settings(
     environ: Mapping[str, str] | None = None,
     cwd: Path | None = None,
 ) -> Settings:
-    """`flags` has command-line options by name (`for_model`), with values as they are typed."""
+    """Merge flags, variables and gfxsmith.toml files into one Settings value.
+
+    `flags` has command-line options by name (`for_model`), with values as they are typed.
+    """
     environ = dict(os.environ if environ is None else environ)
     cwd = cwd or Path.cwd()
-    config_dir, data_dir, cache_dir = _folders(environ, cwd)
+    config_dir, data_dir, cache_dir = _directories(environ, cwd)
     layers = [_from_file(config_dir / MANIFEST), _from_file(cwd / MANIFEST)]
     layers[0].pop("components", None)
     layers.append(_read(_variables(environ), cwd, lambda key: f"GFXSMITH_{key.upper()}"))
     layers.append(_read(flags or {}, cwd, lambda key: f"--{key_name(key)}"))
     if "env" in layers[-1] and "into" in layers[-1]:
-        raise UsageError("--env and --into name two environments", hint="give one of them")
+        raise UsageError(
+            "--env and --into conflict: each names an environment", hint="give one of them"
+        )
     merged: dict[str, Any] = {key: value for layer in layers for key, value in layer.items()}
     if "env" in layers[-1]:
         merged.pop("into", None)
@@ -93,8 +98,11 @@ def load_settings(
     return Settings(environ, data_dir, cache_dir, limits=limits, project=cwd, **merged)
 
 
-def _folders(environ: Mapping[str, str], cwd: Path) -> tuple[Path, Path, Path]:
-    """Where settings, environments and caches go."""
+def _directories(environ: Mapping[str, str], cwd: Path) -> tuple[Path, Path, Path]:
+    """Return the config, data and cache directories.
+
+    platformdirs cannot do this: it reads only os.environ, and ignores a relative XDG path.
+    """
     if named := environ.get("GFXSMITH_HOME"):
         home = _path(named, cwd)
         return home, home, home / "cache"
@@ -129,7 +137,7 @@ def _from_file(path: Path) -> dict[str, Any]:
 
 
 def _read(given: Mapping[str, Any], base: Path, where: Callable[[str], str]) -> dict[str, Any]:
-    """One layer, with its text parsed, and its paths taken from `base`."""
+    """Parse one layer's values, resolving its paths from `base`."""
     layer: dict[str, Any] = {}
     for key, value in given.items():
         if value is None or value in ([], ()):
@@ -172,7 +180,7 @@ def _url_or_path(text: str, base: Path) -> str:
 
 
 def _path(text: str | Path, base: Path) -> Path:
-    """Absolute, with links kept: a venv's Python is a link that must not be followed."""
+    """Make a path absolute without following links, since a venv's Python is a link."""
     if not str(text).strip():
         raise ValueError("expected a path")
     return Path(os.path.normpath(base / os.path.expanduser(text)))  # noqa: PTH111 - never raises

@@ -16,7 +16,7 @@ _WORDS = {"pypi": PYPI, "python": PYTHONS}
 
 
 class Manifest(Table):
-    """A file without `schema` is of format 1."""
+    """The keys of gfxsmith.toml. A file without `schema` is of format 1."""
 
     format: Literal[1] = Field(default=1, alias="schema")
     components: Many[str] = ()
@@ -56,6 +56,6 @@ class Manifest(Table):
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
-    """The keys that the file sets."""
+    """Read and validate a gfxsmith.toml, and return the keys that it sets."""
     manifest = validate_toml(Manifest, read_toml(path), path)
     return {key: getattr(manifest, key) for key in manifest.model_fields_set - {"format"}}

@@ -1,4 +1,4 @@
-"""Everything that a user can set."""
+"""Everything that a user can set, and the parsers of option values."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -19,13 +19,14 @@ _NUMBER = r"(\d{1,15}(?:\.\d+)?)\s*"
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    """Made by `load_settings`. `environ` is what children inherit from, and what detection reads.
+    """The merged settings of one command, made by `load_settings`.
 
-    `options` holds recipe options by component, as typed or as TOML gave them. `project` is the
-    directory of gfxsmith.toml and the locks. `cache` is the shared cache: a URL, or a directory's whole
-    path. `upgrade` names what is to move to its newest version, where no name means everything.
-    `typed` has what came from flags and variables, not from a file. `from_project` names the
-    settings that only the project's file gives, which somebody else may have written.
+    `environ` is what children inherit from, and what detection reads. `options` holds recipe
+    options by component, as typed or as TOML gave them. `project` is the directory of gfxsmith.toml
+    and the locks. `cache` is the shared cache: a URL, or a directory's whole path. `upgrade` names
+    what is to move to its newest version, where no name means everything. `typed` has what came
+    from flags and variables, not from a file. `from_project` names the settings that only the
+    project's file gives, which somebody else may have written.
     """
 
     environ: Mapping[str, str]
@@ -68,11 +69,11 @@ class Settings:
     from_project: frozenset[str] = frozenset()
 
 
-# Reads the values of options as people type them. Each raises ValueError with what it expects.
+# Parsers of option values. Each raises ValueError with what it expects.
 
 
 def size_bytes(text: str) -> int:
-    """2G, 2GB and 2GiB are all 2 x 2^30 bytes."""
+    """Parse a size. 2G, 2GB and 2GiB are all 2 x 2^30 bytes."""
     match = re.fullmatch(rf"{_NUMBER}([kmgt])i?b?", text.strip().lower())
     if not match or not float(match[1]):
         raise ValueError("expected a size with a unit, such as 16G or 512M")
@@ -80,6 +81,7 @@ def size_bytes(text: str) -> int:
 
 
 def duration_s(text: str) -> float:
+    """Parse a duration such as 5h30m. A bare number is seconds."""
     part = rf"{_NUMBER}(s(?:ec)?|m(?:in)?|h|d)\s*"
     text = text.strip().lower()
     if re.fullmatch(_NUMBER, text):
@@ -90,12 +92,15 @@ def duration_s(text: str) -> float:
 
 
 def count(text: str) -> int:
+    """Parse a positive whole number."""
     if not re.fullmatch(r"[1-9]\d{0,5}", text.strip()):
         raise ValueError("expected a whole number from 1 up")
     return int(text)
 
 
 def one_of(*words: str) -> Callable[[str], str]:
+    """Make a parser that accepts only these words, in any letter case."""
+
     def read(text: str) -> str:
         if (word := text.strip().lower()) not in words:
             raise ValueError(f"expected one of {', '.join(words)}")
@@ -105,7 +110,7 @@ def one_of(*words: str) -> Callable[[str], str]:
 
 
 def assignment(text: str) -> tuple[str, str, str]:
-    """COMPONENT.OPTION=VALUE"""
+    """Split COMPONENT.OPTION=VALUE into its three parts."""
     match = re.fullmatch(r"\s*([\w.-]+)\.([\w-]+)\s*=(.*)", text, re.DOTALL)
     if not match:
         raise ValueError("expected COMPONENT.OPTION=VALUE, such as flash-attention.backward=false")

@@ -1,4 +1,4 @@
-"""Decides, from the lines that fit the rules, what went wrong first."""
+"""Decides what went wrong first, from the lines that match the rules and the GPUs in the log."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -43,6 +43,8 @@ _OVERRIDE = re.compile(r"(\d{1,2})\.(\d{1,3})\.(\d{1,3})")
 
 @dataclass(frozen=True, slots=True)
 class LoggedGpu:
+    """A GPU that a log mentions. `named` says that the line gives its product name."""
+
     index: str | None
     arch: str | None
     integrated: bool
@@ -50,12 +52,16 @@ class LoggedGpu:
 
 
 def arch_named(override: str | None) -> str | None:
+    """Return the arch that a value of HSA_OVERRIDE_GFX_VERSION selects."""
     numbers = _OVERRIDE.fullmatch(override or "")
     return f"gfx{int(numbers[1])}{int(numbers[2]):x}{int(numbers[3]):x}" if numbers else None
 
 
 def read_device(line: str, archs: ArchTable, override: str | None) -> LoggedGpu | None:
-    """None for a line that names no one device. An arch that only repeats the override is none."""
+    """Parse a line that names exactly one GPU, and return None for any other.
+
+    An arch that only repeats the override is ignored.
+    """
     reported, product = set(_ARCH.findall(line)), _PRODUCT.search(line)
     if len(reported) > 1:
         return None
@@ -73,7 +79,10 @@ def read_device(line: str, archs: ArchTable, override: str | None) -> LoggedGpu 
 
 
 def implied_override(lines: Sequence[str], archs: ArchTable) -> str | None:
-    """An override changes the arch that a card reports, and leaves its name."""
+    """Infer an override from a card whose name and arch disagree.
+
+    An override changes the arch that a card reports, and leaves its name.
+    """
     lines = [line for line in lines if not _PROCESSOR.search(line)]
     # Some programs give the name and the arch on separate lines: then there must be one GPU.
     for text in [*lines, "\n".join(lines)]:
@@ -92,7 +101,10 @@ def implied_override(lines: Sequence[str], archs: ArchTable) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class Hardware:
-    """`blamed` is the arch that an error names, and `index` the device that the program chose."""
+    """The GPUs and the override that a log shows.
+
+    `blamed` is the arch that an error names, and `index` the device that the program chose.
+    """
 
     archs: ArchTable
     devices: Sequence[LoggedGpu]
@@ -101,6 +113,7 @@ class Hardware:
     override: str | None
 
     def facts(self) -> Iterator[str]:
+        """Yield the names from `FACTS` that hold, which rules can require."""
         cards = [device for device in self.devices if not device.integrated]
         if cards and len(cards) < len(self.devices):
             yield "igpu-beside-card"
@@ -122,7 +135,7 @@ class Hardware:
             yield "override-unfit"
 
     def values(self) -> dict[str, str]:
-        """For the fix."""
+        """Return the values for the placeholders in a fix."""
         cards = [device for device in self.devices if not device.integrated]
         own = {device.arch for device in cards or self.devices if device.arch}
         arch = self.blamed or (own.pop() if len(own) == 1 else None)
@@ -150,7 +163,7 @@ class Hardware:
 
 @dataclass(frozen=True, slots=True)
 class Excerpt:
-    """`text` is on that `line` of the log, and `context` is it among its neighbours."""
+    """An error's `text`, its `line` in the log, and its `context` of neighbouring lines."""
 
     line: int
     text: str
@@ -159,7 +172,7 @@ class Excerpt:
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
-    """`first_error` is set if no finding accounts for the log's first error."""
+    """The causes found in a log, and its `first_error` if no finding accounts for that."""
 
     findings: tuple[Finding, ...]
     first_error: Excerpt | None
@@ -168,10 +181,13 @@ class Diagnosis:
 def diagnose_text(
     pieces: Iterable[str], archs: ArchTable, component_of: Callable[[str], str | None]
 ) -> Diagnosis:
-    """`component_of` gives the component that installs a package or module, if one does."""
+    """Find the causes of the failure in a log's text.
+
+    `component_of` gives the component that installs a package or module, if one does.
+    """
     seen = match_rules(pieces, load_rules())
     hardware = _hardware(seen, archs)
-    decided = _decided(seen, {*seen.facts, *hardware.facts()})
+    decided = _choose_rules(seen, {*seen.facts, *hardware.facts()})
     values = hardware.values() | _values(seen.facts.get("gcc", ()))
     if decided:
         values |= _package(seen.facts.get("package", ()), component_of)
@@ -182,7 +198,7 @@ def diagnose_text(
         for rule, hit in decided
     )
     error = seen.error
-    if not error or _is_overcome(error, seen):
+    if not error or _build_recovered(error, seen):
         return Diagnosis(findings, None)
     if any(hit.line <= error.line + _SAME_FAILURE_LINES for _, hit in decided):
         return Diagnosis(findings, None)
@@ -191,15 +207,15 @@ def diagnose_text(
     return Diagnosis(findings, Excerpt(error.line, text, context))
 
 
-def _decided(seen: Matches, facts: set[str]) -> list[tuple[LogRule, Hit]]:
-    """One rule for each cause, in the order of the log."""
+def _choose_rules(seen: Matches, facts: set[str]) -> list[tuple[LogRule, Hit]]:
+    """Choose one rule for each cause, in the order of the log."""
     held = [
         (rule, hit)
         for rule, hit in sorted(seen.causes.items(), key=_precedence)
         if facts.issuperset(rule.needs)
         and facts.isdisjoint(rule.without)
         and all(later.offset < hit.offset for later in seen.facts.get(rule.until, ()))
-        and not _is_overcome(hit, seen)
+        and not _build_recovered(hit, seen)
     ]
     held = [(rule, hit) for rule, hit in held if not (rule.weak or is_probe(hit.text))] or held
     symptoms = {name for rule, _ in held for name in load_causes()[rule.name].overrules}
@@ -210,14 +226,14 @@ def _decided(seen: Matches, facts: set[str]) -> list[tuple[LogRule, Hit]]:
     return list(first.values())
 
 
-def _precedence(sighting: tuple[LogRule, Hit]) -> tuple[int, bool, int, int]:
-    """A line has one cause, and the rule that knows most of the log has the say."""
-    rule, hit = sighting
+def _precedence(match: tuple[LogRule, Hit]) -> tuple[int, bool, int, int]:
+    """Order the hits: a line has one cause, and the rule with the most conditions wins."""
+    rule, hit = match
     return hit.line, bool(rule.words), -len(rule.needs), hit.offset
 
 
-def _is_overcome(hit: Hit, seen: Matches) -> bool:
-    """The build went on from there to its end, and nothing in the log gave up."""
+def _build_recovered(hit: Hit, seen: Matches) -> bool:
+    """Tell whether the build finished after this line, and nothing in the log gave up."""
     built = seen.facts.get("built", ())
     return "gave-up" not in seen.facts and any(later.offset > hit.offset for later in built)
 
@@ -234,7 +250,7 @@ def _hardware(seen: Matches, archs: ArchTable) -> Hardware:
 
 
 def _values(hits: Sequence[Hit]) -> dict[str, str]:
-    """Of two values of one name, the first."""
+    """Merge the values that the hits captured. The first of each name wins."""
     return {name: value for hit in reversed(hits) for name, value in hit.values.items()}
 
 

@@ -1,4 +1,4 @@
-"""The first real error in a log: the cause, not the tools that reported it afterwards."""
+"""Classifies and cleans log lines, and finds the first real error, not its later echoes."""
 
 import re
 from collections.abc import Sequence
@@ -72,16 +72,17 @@ _ERROR = re.compile(ERROR)
 
 
 def is_quoted(line: str) -> bool:
-    """Source code or a command, which may hold the words of a failure that never happened."""
+    """Tell whether a line is code or a command, which may mention a failure that never occurred."""
     return bool(_QUOTED.match(line))
 
 
 def is_probe(line: str) -> bool:
+    """Tell whether a line is about a configure test program, which may fail harmlessly."""
     return bool(_PROBE.search(line))
 
 
 def is_warning(line: str, above: Sequence[str] = ()) -> bool:
-    """CMake says which it is in a heading, some lines above the message."""
+    """Tell whether a line is a warning. CMake says so in a heading, some lines above."""
     warning, error = _WARNING.search(line), _ERROR.search(line)
     if warning or error:
         return bool(warning and not (error and error.start() < warning.start()))
@@ -95,12 +96,12 @@ def is_error(line: str) -> bool:
 
 
 def is_echo(line: str) -> bool:
-    """It says less than another error would."""
+    """Tell whether a line only repeats a failure, and so says less than another error would."""
     return bool(_ECHO.search(line)) or is_probe(line)
 
 
 def first_error(text: str) -> str:
-    """That line, with what continues it; the last lines if none reads like an error."""
+    """Return the first error line with its continuation, or the last lines if there is none."""
     lines = [bare(line[: 4 * MAX_LINE]).strip() for line in COLOUR.sub("", text).splitlines()]
     lines = [line for line in lines if line and not line.startswith("$ ")]
     found = [i for i, line in enumerate(lines) if is_error(line)]
@@ -135,12 +136,13 @@ _PREFIX = re.compile(
 
 
 def bare(line: str) -> str:
+    """Strip the timestamps and prefixes that CI systems and launchers add."""
     prefix = _PREFIX.match(line)
     return line[prefix.end() if prefix else 0 :].rstrip()
 
 
 def shown(line: str, around: str = "") -> str:
-    """Fit to print: no credentials or control codes, and cut to the part `around` is in."""
+    """Make a line safe to print: no credentials or control codes, and cut near `around`."""
     line = " ".join(part.strip() for part in _CONTROL.sub("", line).split("\n"))
     line = redact_tokens(line)
     if len(line) <= MAX_LINE:

@@ -1,4 +1,4 @@
-"""What `diagnose` and `doctor` report, and the row of the cause table that it is made from."""
+"""The findings that `diagnose` and `doctor` report, and their table, data/causes.toml."""
 
 import re
 import shlex
@@ -34,7 +34,7 @@ class Download:
 
 @dataclass(frozen=True, slots=True)
 class Repair:
-    """A change to an environment that `doctor --fix` can make and take back.
+    """A change to an environment that `doctor --fix` can make and undo.
 
     The files to `delete` are named from its prefix. Its Python is to set the `variables`.
     """
@@ -47,9 +47,10 @@ class Repair:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """`evidence` is one or more lines. `fix` is prose, and `commands` are lines for a shell.
+    """One diagnosed problem, with its fix.
 
-    `line` is where a log shows it.
+    `evidence` is one or more lines. `fix` is prose, and `commands` are lines for a shell. `line` is
+    where a log shows it.
     """
 
     cause: str
@@ -64,7 +65,7 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Cause:
-    """See data/causes.toml."""
+    """One row of data/causes.toml, whose header explains the fields."""
 
     id: str
     summary: str
@@ -75,7 +76,7 @@ class Cause:
     def finding(
         self, evidence: str, values: Mapping[str, str], *, line: int | None = None
     ) -> Finding:
-        """The table's fix, filled with the values that are known."""
+        """Make a finding, filling in the fix with the values that are known."""
         quoted = {name: shlex.quote(value) for name, value in values.items()}
         fix = " ".join(_filled(self.fix, values))
         commands = tuple(_filled(self.commands, quoted))
@@ -92,9 +93,6 @@ def _filled(templates: Iterable[str], values: Mapping[str, str]) -> Iterator[str
             yield _VALUE.sub(lambda name: values[name[1]], text)
 
 
-# Loads the cause table, data/causes.toml.
-
-
 @cache
 def load_causes() -> Mapping[str, Cause]:
     rows = tomllib.loads((DATA / "causes.toml").read_text(encoding="utf-8"))
@@ -102,4 +100,5 @@ def load_causes() -> Mapping[str, Cause]:
 
 
 def frozen(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn a row's lists into tuples."""
     return {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}

@@ -16,14 +16,15 @@ _BORROWED = re.compile(r"\{@([a-z-]+)\}")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class LogRule:
-    """`name` is the cause or the fact that a line shows, if it fits `match` and not `unless`.
+    """A pattern that finds a cause or a fact in a log.
 
-    The facts in `needs` must be in the log too, none of `without`, and `until` not after the line.
-    `near` must fit one of the lines around it, and `unless_near` none. With `warning`, a line
-    counts even if it is worded as one. A `weak` rule counts only where no other does.
+    `name` is what a line shows if it matches `match` and not `unless`. The facts in `needs` must be
+    in the log too, none of `without`, and `until` not after the line. `near` must fit one of the
+    lines around it, and `unless_near` none. With `warning`, a line counts even if it is worded as
+    one. A `weak` rule counts only where no other does.
 
     A rule with `words` in place of `match` is for wordings that nobody has listed. It is weak, and
-    is held only against the log's first errors, which must have all the words, in any order.
+    is matched only against the log's first errors, which must have all the words, in any order.
     """
 
     name: str

@@ -42,11 +42,11 @@ MARGIN_BYTES = 2**13
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """UTF-8 without colour codes. Only `start:end` is this window's own; the rest is context.
+    """A part of a log, as UTF-8 without colour codes.
 
-    In `text` a carriage return ends a line too. Lines are numbered as an editor shows `saved`:
-    by line feeds, unless the log has only carriage returns. `offset` and `line` are those of the
-    first byte.
+    Only `start:end` is this window's own; the rest is context. In `text` a carriage return ends a
+    line too. Lines are numbered as an editor shows `saved`: by line feeds, unless the log has only
+    carriage returns. `offset` and `line` are those of the first byte.
     """
 
     saved: bytes
@@ -58,11 +58,12 @@ class Window:
     ending: bytes
 
     def line_at(self, position: int) -> int:
+        """Return the line number of a position in `text`."""
         return self.line + self.saved.count(self.ending, 0, position)
 
 
 def read_log(path: Path) -> Iterator[str]:
-    """The text of a log, which may be compressed, in pieces. `-` is standard input."""
+    """Yield the text of a log, which may be compressed, in pieces. `-` is standard input."""
     try:
         with xopen(sys.stdin.buffer if str(path) == "-" else path, "rb", threads=0) as stream:
             chunks = iter(partial(stream.read, CHUNK_BYTES), b"")
@@ -72,14 +73,14 @@ def read_log(path: Path) -> Iterator[str]:
             f"cannot read {path}: {error.strerror or error}",
             hint="name a log file, or - for standard input",
         ) from error
-    except _damage() as error:
+    except _decompression_errors() as error:
         raise UsageError(
-            f"{path} is damaged or cut short: {error}",
-            hint="unpack what is left into gfxsmith diagnose -",
+            f"{path} is damaged or truncated: {error}",
+            hint="decompress what is readable, and pipe it to `gfxsmith diagnose -`",
         ) from error
 
 
-def _damage() -> tuple[type[Exception], ...]:
+def _decompression_errors() -> tuple[type[Exception], ...]:
     """Each decompressor that xopen may have chosen has an error class of its own."""
     names = ("zlib", "isal.isal_zlib", "zlib_ng.zlib_ng", "backports.zstd", "compression.zstd")
     modules = [sys.modules[name] for name in names if name in sys.modules]
@@ -88,6 +89,7 @@ def _damage() -> tuple[type[Exception], ...]:
 
 
 def windows(pieces: Iterable[str]) -> Iterator[Window]:
+    """Split a log's text into overlapping windows."""
     saved, start, offset = b"", 0, 0
     ended = {b"\n": 0, b"\r": 0}
 
@@ -114,6 +116,8 @@ def windows(pieces: Iterable[str]) -> Iterator[Window]:
 
 
 class Sieve:
+    """A prefilter that rules out, in one pass, the patterns that a text cannot match."""
+
     def __init__(self, patterns: Sequence[str]) -> None:
         self._ways = [(pattern, way) for pattern in patterns for way in _alternatives(pattern)]
         self._pieces = list(dict.fromkeys(piece for _, way in self._ways for piece in way))
@@ -128,6 +132,7 @@ class Sieve:
 
 
 def options(memory_mib: int) -> Any:
+    """Return the RE2 options for searching logs."""
     chosen = re2.Options()
     chosen.encoding = re2.Options.Encoding.LATIN1  # bytes: far smaller automata than UTF-8's
     chosen.case_sensitive = False
@@ -167,7 +172,10 @@ def _parts(pattern: str) -> Iterator[tuple[str, bool]]:
 
 @dataclass(frozen=True, slots=True)
 class Hit:
-    """`text` is the line, or the part of a long one near `words`, which the pattern matched."""
+    """A line that matched a pattern.
+
+    `text` is the line, or the part of a long one near `words`, which the pattern matched.
+    """
 
     offset: int
     line: int
@@ -192,23 +200,25 @@ class Watch:
 
 
 def search(windows: Iterable[Window], watches: Sequence[Watch]) -> None:
+    """Search the windows, adding to each watch's `hits`."""
     patterns = tuple(dict.fromkeys(watch.pattern for watch in watches))
-    passed_over = 0
+    skipped = 0
     for window in windows:
         present = _sieve(patterns).possible(window.text)
         for watch in watches:
             if watch.pattern in present and len(watch.hits) < watch.keep:
-                passed_over += _collect(watch, window, max(PATIENCE - passed_over, FEW_TRIES))
+                skipped += _collect(watch, window, max(PATIENCE - skipped, FEW_TRIES))
 
 
 def fits(pattern: str, line: str) -> bool:
+    """Tell whether a pattern matches a line, ignoring case."""
     return bool(_compiled(pattern).search(line.encode()))
 
 
 def _collect(watch: Watch, window: Window, tries: int) -> int:
-    """Returns how many lines were passed over."""
-    text, position, passed_over = window.text, window.start, 0
-    while len(watch.hits) < watch.keep and passed_over < tries:
+    """Add a window's hits to a watch, and return how many lines were skipped."""
+    text, position, skipped = window.text, window.start, 0
+    while len(watch.hits) < watch.keep and skipped < tries:
         found = _compiled(watch.pattern).search(text, position)
         start, stop = found.span() if found else (window.end, 0)
         if start >= window.end:
@@ -227,13 +237,13 @@ def _collect(watch: Watch, window: Window, tries: int) -> int:
         if any(line == hit.text for hit in watch.hits) or not watch.accept(line, above, below):
             # To find the match, RE2 may have read on to the end of a long line.
             rest = text.find(b"\n", position) % (len(text) + 1) - position
-            passed_over += 1 + rest // REACH_BYTES
+            skipped += 1 + rest // REACH_BYTES
         else:
             values = {_text(name): _text(part) for name, part in found.groupdict().items() if part}
             where = window.offset + start, window.line_at(start)
             watch.hits.append(Hit(*where, line, _text(text[start:end]), values, above(), below()))
         position = max(position, stop, start + 1)
-    return passed_over
+    return skipped
 
 
 def _line_around(text: bytes, start: int, end: int) -> tuple[int, int]:
@@ -272,7 +282,7 @@ def _compiled(pattern: str) -> Any:
 _sieve = cache(Sieve)
 
 
-# Holds every rule against a log, and keeps the lines that fit.
+# Matching every rule against a log.
 
 
 @dataclass(frozen=True, slots=True)
@@ -285,6 +295,8 @@ class Matches:
 
 
 def match_rules(pieces: Iterable[str], rules: LogRules) -> Matches:
+    """Search a log for every rule and for its first error, in one pass."""
+
     def watching(
         rule: LogRule, accept: Callable[[LogRule, str, Lines, Lines], bool]
     ) -> list[Watch]:

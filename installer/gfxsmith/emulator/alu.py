@@ -1,8 +1,8 @@
-"""The integer instructions, as a table of signatures and functions.
+"""The integer instructions: a table of signatures and functions, and their execution.
 
 A signature is `results = sources`. Each word of it takes the next operand: `1` and `2` are values
-of that many words, and `mask` has one bit a lane. `scc`, `exec` and `execmask` take no operand.
-A function may return more bits than its result holds.
+of that many words, and `mask` has one bit a lane. `scc`, `exec` and `execmask` take no operand. A
+function may return more bits than its result holds.
 """
 
 import operator
@@ -35,6 +35,8 @@ _ENCODING = re.compile(r"_e(32|64)$")
 
 @dataclass(frozen=True, slots=True)
 class Operation:
+    """One instruction's signature and function."""
+
     results: tuple[str, ...]
     sources: tuple[str, ...]
     function: Function
@@ -156,11 +158,11 @@ _define("v_lshl_add_u64", "2 = 2 1 2", lambda a, shift, b: (a << (shift & 7)) + 
 _define("v_pk_mov_b32/op_sel:[0,1]", "2 = 2 2", lambda a, b: a & WORD | b >> 32 << 32)
 
 
-# Runs an instruction of the ALU table on a set of waves.
-
-
 def compute(waves: Waves, instructions: Sequence[Instruction]) -> None:
-    """Both halves of a dual-issue instruction read their sources before either writes."""
+    """Run an ALU instruction on a set of waves.
+
+    Both halves of a dual-issue instruction read their sources before either writes.
+    """
     for kind, operand, value in [w for half in instructions for w in _evaluate(waves, half)]:
         if kind.endswith("mask"):
             waves.write_mask(operand, value)

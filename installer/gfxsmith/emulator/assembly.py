@@ -19,7 +19,7 @@ _END = (".Lfunc_end", ".section")
 
 @dataclass(frozen=True, slots=True)
 class Register:
-    """`count` registers in a row. Named scalar registers have their hardware numbers."""
+    """`count` consecutive registers. Named scalar registers have their hardware numbers."""
 
     vector: bool
     first: int
@@ -47,7 +47,7 @@ _NAMED: dict[str, Operand] = {
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
-    """`modifiers` maps `offset:8` to {"offset": "8"}, and a bare word to ""."""
+    """An instruction. `modifiers` maps `offset:8` to {"offset": "8"}, and a bare word to ""."""
 
     mnemonic: str
     operands: tuple[Operand, ...] = ()
@@ -68,13 +68,14 @@ class SourceLine:
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """`labels` gives indices into `lines`."""
+    """A parsed function. `labels` gives indices into `lines`."""
 
     lines: tuple[SourceLine, ...]
     labels: Mapping[str, int]
 
 
 def parse(text: str, function: str) -> Program:
+    """Parse one function, leaving out the instructions that change no value."""
     lines: list[SourceLine] = []
     labels: dict[str, int] = {}
     for number, statement in _body(text, function):
@@ -94,6 +95,7 @@ def parse(text: str, function: str) -> Program:
 
 
 def number(word: str) -> int:
+    """Parse an integer operand."""
     if not _NUMBER.fullmatch(word):
         raise Unsupported(f"unknown operand {word!r}")
     return int(word, 0)

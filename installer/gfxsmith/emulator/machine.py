@@ -1,4 +1,4 @@
-"""Starts a grid of waves as the hardware would, and steps them to the end."""
+"""Reads a kernel's descriptor, starts a grid of waves as the hardware would, and runs them."""
 
 import io
 import struct
@@ -32,12 +32,12 @@ _FIELDS = struct.Struct("<III40xIHH4x")
 _SCRATCH_BUFFER, _KERNARG_POINTER, _USER_SGPRS, _WAVE32 = 1 << 0, 1 << 3, 0x7F, 1 << 10
 
 
-# Reads a kernel's descriptor, which says what the hardware puts in registers before it starts.
-
-
 @dataclass(frozen=True, slots=True)
 class Descriptor:
-    """`workgroup_sgprs` has the register for each of the ids x, y and z that the kernel wants."""
+    """What the hardware puts in a kernel's registers before it starts.
+
+    `workgroup_sgprs` has the register for each of the ids x, y and z that the kernel wants.
+    """
 
     lanes: int
     kernarg_bytes: int
@@ -46,6 +46,7 @@ class Descriptor:
 
 
 def read_descriptor(code: bytes, kernel: str) -> Descriptor:
+    """Read a kernel's descriptor from its code object."""
     try:
         fields = _FIELDS.unpack(symbol_bytes(code, f"{kernel}.kd"))
     except struct.error as error:
@@ -67,7 +68,7 @@ def read_descriptor(code: bytes, kernel: str) -> Descriptor:
 
 
 def symbol_bytes(code: bytes, name: str) -> bytes:
-    """The bytes of a symbol that a code object exports."""
+    """Return the bytes of a symbol that a code object exports."""
     try:
         elf = ELFFile(io.BytesIO(code))
         table = elf.get_section_by_name(".dynsym")
@@ -80,12 +81,12 @@ def symbol_bytes(code: bytes, name: str) -> bytes:
     raise KernelFault(f"the code object does not export {name}")
 
 
-# One call of a kernel, described so that the emulator and a GPU get the same bytes.
-
-
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """The kernel takes one pointer for each of `buffers`, in order. `grid` counts blocks."""
+    """One call of a kernel, described so that the emulator and a GPU get the same bytes.
+
+    The kernel takes one pointer for each of `buffers`, in order. `grid` counts blocks.
+    """
 
     kernel: str
     grid: tuple[int, int, int]
@@ -96,7 +97,7 @@ class Launch:
 def emulate(
     program: Program, descriptor: Descriptor, launch: Launch, *, max_steps: int = MAX_STEPS
 ) -> Mapping[str, bytes]:
-    """The launch's buffers after the kernel has run."""
+    """Run a kernel, and return the launch's buffers afterwards."""
     memory = Memory()
     pointers = [memory.allocate(name, data) for name, data in launch.buffers.items()]
     arguments = struct.pack(f"<{len(pointers)}Q", *pointers)

@@ -42,6 +42,8 @@ _CACHE_HINTS = {"glc", "slc", "dlc", "sc0", "sc1", "nt", "scope", "th"}
 
 @dataclass(slots=True)
 class Waves:
+    """The registers of a set of waves that are at the same instruction."""
+
     count: int
     lanes: int
     next_line: int = 0
@@ -56,7 +58,7 @@ class Waves:
         return self.read_mask(self.exec).astype(np.bool_)
 
     def read(self, operand: Operand, words: int) -> Value:
-        """The value of one or two words."""
+        """Read an operand of one or two words."""
         if operand is None or isinstance(operand, int):
             return np.full((self.count, 1), (operand or 0) % 2 ** (32 * words), np.uint64)
         register = sized(operand, words)
@@ -64,7 +66,7 @@ class Waves:
         return low | self._word(register.vector, register.first + 1) << 32 if words > 1 else low
 
     def write(self, operand: Operand, words: int, value: Value) -> None:
-        """Keep the low `words` of a value. A vector register changes in the active lanes only."""
+        """Write the low `words` of a value. A vector register changes in the active lanes only."""
         if operand is None:
             return
         register = sized(operand, words)
@@ -77,16 +79,16 @@ class Waves:
             self.words[register.vector, register.first + place] = word
 
     def read_mask(self, operand: Operand) -> Value:
-        """0 or 1 for each lane, from a scalar operand with one bit a lane."""
+        """Read 0 or 1 for each lane, from a scalar operand with one bit a lane."""
         return self.read(operand, self.lanes // 32) >> self._lane_numbers() & 1
 
     def write_mask(self, operand: Operand, bits: Value) -> None:
-        """Inactive lanes give 0."""
+        """Write one bit a lane to a scalar operand. Inactive lanes give 0."""
         spread = (bits & self.read_mask(self.exec)) << self._lane_numbers()
         self.write(operand, self.lanes // 32, spread.sum(axis=1, keepdims=True))
 
     def only(self, chosen: NDArray[np.bool_]) -> Self:
-        """The chosen waves, to go on by themselves."""
+        """Select some of the waves, to continue by themselves."""
         words = {key: value[chosen] for key, value in self.words.items()}
         return replace(self, count=int(chosen.sum()), words=words)
 
@@ -99,16 +101,17 @@ class Waves:
 
 
 def sized(operand: Operand, words: int) -> Register:
+    """Return the operand, raising Unsupported unless it is a register of that size."""
     if not isinstance(operand, Register) or operand.count != words:
         raise Unsupported(f"an operand is not a register of {32 * words} bits")
     return operand
 
 
-# Device memory: separate buffers, far apart, with every access checked.
-
-
 class Memory:
-    """Each buffer lies across a 4 GiB boundary, so that a lost carry in an address is a fault."""
+    """Device memory: separate buffers, far apart, with every access checked.
+
+    Each buffer lies across a 4 GiB boundary, so that a lost carry in an address is a fault.
+    """
 
     def __init__(self) -> None:
         self._names: list[str] = []
@@ -116,6 +119,7 @@ class Memory:
         self._buffers: list[NDArray[np.uint8]] = []
 
     def allocate(self, name: str, data: bytes) -> int:
+        """Add a buffer, and return its address."""
         base = ((len(self._names) + 1) << _SPACING_BITS) - len(data) // 32 * 16
         self._names.append(name)
         self._bases.append(base)
@@ -126,7 +130,7 @@ class Memory:
         return {name: data.tobytes() for name, data in zip(self._names, self._buffers, strict=True)}
 
     def load(self, addresses: NDArray[np.uint64], size: int) -> NDArray[np.uint8]:
-        """One row of `size` bytes for each address."""
+        """Read one row of `size` bytes for each address."""
         rows = np.empty((len(addresses), size), np.uint8)
         for buffer, chosen, places in self._locate(addresses, size, "read"):
             rows[chosen] = buffer[places]
@@ -155,10 +159,8 @@ class Memory:
         return found
 
 
-# Runs a load or a store on a set of waves.
-
-
 def transfer(waves: Waves, instruction: Instruction, memory: Memory) -> None:
+    """Run a load or a store on a set of waves."""
     match = TRANSFER.fullmatch(instruction.mnemonic)
     if not match or match[3] not in _BYTES or {*instruction.modifiers} - _CACHE_HINTS - {"offset"}:
         raise Unsupported("unknown instruction")

@@ -1,4 +1,4 @@
-"""gfx architectures, and their names."""
+"""gfx architectures: their names, the table in data/archs.toml, and parsing what users type."""
 
 import re
 import tomllib
@@ -66,29 +66,29 @@ GpuArch = Known | Default
 
 
 def arch_name(text: str) -> str | None:
-    """gfx90a for `GFX90A:xnack-`. None for gfx000, a generic target, or any other text."""
+    """Normalise an arch name: gfx90a for `GFX90A:xnack-`.
+
+    Return None for gfx000, a generic target, or any other text.
+    """
     match = _NAME.fullmatch(text.strip().lower())
     return match[1] if match else None
 
 
 def arch_of_version(major: int, minor: int, stepping: int) -> str | None:
-    """9.0.10 is gfx90a. None if the numbers spell no arch."""
+    """Convert a version to an arch: 9.0.10 is gfx90a. None if the numbers spell no arch."""
     if not (0 < major < 100 and 0 <= minor < 10 and 0 <= stepping < 16):
         return None
     return f"gfx{major}{minor}{stepping:x}"
 
 
 def arch_of_target_version(number: int) -> str | None:
-    """The driver's `gfx_target_version`: 90010 is gfx90a, and a CPU has 0."""
+    """Convert the driver's `gfx_target_version`: 90010 is gfx90a, and a CPU has 0."""
     return arch_of_version(number // 10_000, number // 100 % 100, number % 100)
 
 
 def version_of_arch(name: str) -> str:
-    """The spelling that HSA_OVERRIDE_GFX_VERSION takes: gfx90a is 9.0.10."""
+    """Return the spelling that HSA_OVERRIDE_GFX_VERSION takes: gfx90a is 9.0.10."""
     return f"{name[3:-2]}.{name[-2]}.{int(name[-1], 16)}"
-
-
-# One row of the arch table.
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +126,7 @@ class ArchInfo:
 
 
 def features_json(info: ArchInfo) -> dict[str, object]:
-    """The result of the `features` command, with every set sorted."""
+    """Return the result of the `features` command, with every set sorted."""
     features = info.features
     usages = {str(storage): _words(uses) for storage, uses in features.storage_types.items()}
     return {
@@ -166,9 +166,10 @@ def _configs(configs: Iterable[MmaConfig]) -> list[dict[str, int | str]]:
 
 @dataclass(frozen=True, slots=True)
 class ArchTable:
-    """`rows` holds each known arch by name.
+    """The archs that gfxsmith knows.
 
-    `unrated` holds archs that drivers report but whose features have not been checked.
+    `rows` holds each known arch by name. `unrated` holds archs that drivers report but whose
+    features have not been checked.
     """
 
     rows: Mapping[str, ArchInfo]
@@ -183,17 +184,21 @@ class ArchTable:
         return tuple(dict.fromkeys(row.family for row in self.rows.values() if row.family))
 
     def info(self, name: str) -> ArchInfo:
+        """Return an arch's row, or an empty one if the arch is unknown."""
         return self.rows.get(name) or self.unrated.get(name) or ArchInfo(name)
 
     def exists(self, name: str) -> bool:
         return name in self.rows or name in self.unrated
 
     def archs_of_product(self, product: str) -> tuple[str, ...]:
-        """gfx1100 for "AMD Radeon RX 7900 XTX" or "rx7900xtx". A few names cover two archs."""
+        """Look up a product, such as "AMD Radeon RX 7900 XTX" or "rx7900xtx".
+
+        A few have two archs.
+        """
         return ArchWords(self.rows).archs_of_product(product)
 
     def parse(self, texts: Iterable[str]) -> tuple[GpuArch, ...]:
-        """The distinct archs in what a person typed, sorted by name."""
+        """Parse the distinct archs in what a person typed, sorted by name."""
         reader = ArchWords(self.rows)
         archs: list[GpuArch] = []
         for text in texts:
@@ -218,6 +223,8 @@ def _key(text: str) -> str:
 
 
 class ArchWords:
+    """A parser for arch and product names, which suggests corrections."""
+
     HOW = "name an arch (gfx942), a product (MI300X, 'RX 7900 XTX') or default"
 
     def __init__(self, rows: Mapping[str, ArchInfo]) -> None:
@@ -227,26 +234,29 @@ class ArchWords:
         return tuple(self._products.get(_key(product), ()))
 
     def read(self, words: Sequence[str]) -> Iterator[GpuArch]:
-        """Spaces both split a list and sit inside product names, so the longest name wins."""
-        start = blamed = 0
+        """Yield the archs that the words name.
+
+        Spaces both split a list and sit inside product names, so the longest name wins.
+        """
+        start = error_start = 0
         while start < len(words):
             name = arch_name(words[start])
             if name or words[start].lower() == "default":
                 yield Known(name) if name else Default()
-                start = blamed = start + 1
+                start = error_start = start + 1
                 continue
             for end in range(min(len(words), start + _MAX_PRODUCT_WORDS), start, -1):
                 if archs := self.archs_of_product(product := " ".join(words[start:end])):
                     break
             else:  # what is left over may be the misspelt end of the product before it
-                raise self._unknown(" ".join(words[blamed:]))
+                raise self._unknown(" ".join(words[error_start:]))
             if len(archs) > 1:
                 raise UsageError(
                     f"{product!r} is sold as both {' and '.join(archs)}",
                     hint="name the arch; `gfxsmith detect` on that machine shows it",
                 )
             yield Known(archs[0])
-            blamed, start = start, end
+            error_start, start = start, end
 
     @cached_property
     def _products(self) -> dict[str, dict[str, str]]:
@@ -258,11 +268,11 @@ class ArchWords:
         return products
 
     def _unknown(self, text: str) -> UsageError:
-        meant = self._meant(text.lower()[:80])
+        meant = self._suggestion(text.lower()[:80])
         hint = f"did you mean {meant}? Otherwise {self.HOW}" if meant else self.HOW
         return UsageError(f"{text[:80]!r} is not a gfx arch or a known AMD GPU", hint=hint)
 
-    def _meant(self, text: str) -> str | None:
+    def _suggestion(self, text: str) -> str | None:
         if numbers := re.fullmatch(r"(\d\d?)\.(\d)\.(\d\d?)", text):
             return arch_of_version(*map(int, numbers.groups()))
         if members := self._group(text):

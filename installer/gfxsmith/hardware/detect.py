@@ -1,4 +1,4 @@
-"""Detection on this machine: the driver's topology, else the PCI bus, else the vendor tools."""
+"""GPU detection: from the driver's topology, the PCI bus, vendor tools or their saved output."""
 
 import os
 import shutil
@@ -36,7 +36,10 @@ _WINDOWS_TOOLS = (("powershell.exe", "-NoProfile", "-NonInteractive", "-Command"
 
 
 def detect(table: ArchTable, *, environ: Mapping[str, str], sysroot: Path | None) -> Detection:
-    """With a `sysroot`, read the files under it and start no program."""
+    """Detect this machine's GPUs, and choose the archs to build for.
+
+    With a `sysroot`, read the files under it and start no program.
+    """
     if sysroot is not None and not os.path.isdir(sysroot):  # noqa: PTH112 (is_dir can raise)
         raise UsageError(
             f"the sysroot {sysroot} is not a directory",
@@ -59,12 +62,16 @@ def _under_simulator(table: ArchTable, environ: Mapping[str, str]) -> Detection:
 
 
 def survey_machine(root: Path, table: ArchTable, tool_env: Mapping[str, str] | None) -> Survey:
-    """Vendor tools run in `tool_env`, and not at all without one."""
+    """Find the GPUs under `root`. Vendor tools run in `tool_env`, and not at all without one."""
     topology = read_topology(root)
     cards = read_cards(root)
     amd_cards = [card for card in cards if card.vendor == AMD_VENDOR]
     if topology.gpus:
-        warnings = (*topology.warnings, *_access_faults(root), *_passed_over(topology, amd_cards))
+        warnings = (
+            *topology.warnings,
+            *_access_warnings(root),
+            *_ignored_cards(topology, amd_cards),
+        )
         return Survey("the driver's topology", topology.gpus, warnings)
     if amd_cards:
         return _survey_bus(topology, amd_cards)
@@ -92,13 +99,13 @@ def _unusable(card: PciCard, topology: Topology) -> str:
     if card.driver not in (None, "amdgpu"):
         return f"it is bound to {card.driver}, not to amdgpu"
     if topology.withheld:
-        return f"this process was not given the card; {_PASS_DEVICES}"
+        return f"this process has no access to the card; {_PASS_DEVICES}"
     if topology.present or card.driver:
-        return "the compute driver (KFD) did not take it; `dmesg | grep -E 'kfd|amdgpu'` says why"
+        return "the compute driver (KFD) did not accept it; `dmesg | grep -E 'kfd|amdgpu'` says why"
     return "the amdgpu driver is not loaded, and nothing can run on the card until it is"
 
 
-def _access_faults(root: Path) -> Iterator[str]:
+def _access_warnings(root: Path) -> Iterator[str]:
     if "kfd" not in sysfs.names_in(root / "dev"):
         yield f"/dev/kfd is missing, so nothing can run on the GPU here; {_PASS_DEVICES}"
     elif not os.access(root / "dev/kfd", os.R_OK | os.W_OK):
@@ -108,7 +115,7 @@ def _access_faults(root: Path) -> Iterator[str]:
         )
 
 
-def _passed_over(topology: Topology, cards: Sequence[PciCard]) -> Iterator[str]:
+def _ignored_cards(topology: Topology, cards: Sequence[PciCard]) -> Iterator[str]:
     """A new card on an old kernel leaves only the integrated GPU in the topology."""
     if topology.withheld:
         return
@@ -118,7 +125,7 @@ def _passed_over(topology: Topology, cards: Sequence[PciCard]) -> Iterator[str]:
         chip = chip_of_id(card.device_id)
         if chip and chip.arch not in driven and card.device_id not in ids:
             cause = _unusable(card, topology)
-            yield f"{chip.name} ({chip.arch}) at {card.address} is left out: {cause}"
+            yield f"{chip.name} ({chip.arch}) at {card.address} is ignored: {cause}"
 
 
 def _why_none(root: Path, topology: Topology, cards: Sequence[PciCard], *, wsl: bool) -> str:
@@ -138,7 +145,10 @@ def _why_none(root: Path, topology: Topology, cards: Sequence[PciCard], *, wsl: 
 
 
 def detect_from(table: ArchTable, path: Path, *, environ: Mapping[str, str]) -> Detection:
-    """The file tells of another machine, so this one's masks and overrides do not apply to it."""
+    """Detect GPUs from a tool's saved output.
+
+    The file describes another machine, so this one's masks and overrides do not apply to it.
+    """
     survey = read_output(read_text(path, limit_bytes=MAX_OUTPUT_BYTES), table, source=path.name)
     if survey is None:
         raise UsageError(
@@ -156,11 +166,11 @@ def detect_from(table: ArchTable, path: Path, *, environ: Mapping[str, str]) -> 
 
 
 def ask_tools(root: Path, table: ArchTable, environ: Mapping[str, str], *, wsl: bool) -> Survey:
-    """The first answer that names a GPU. Tools run unmasked, as the masks are applied later."""
+    """Run vendor tools until one names a GPU. They run unmasked, as masks are applied later."""
     env = {k: v for k, v in environ.items() if k not in MASKS and not k.startswith(OVERRIDE)}
     if wsl:
         env.setdefault("HSA_ENABLE_DXG_DETECTION", "1")
-    search_path = os.pathsep.join(_folders(root, environ))
+    search_path = os.pathsep.join(_tool_directories(root, environ))
     failures = []
     for name, *arguments in _ROCM_TOOLS + (_WINDOWS_TOOLS if wsl else ()):
         if (program := shutil.which(name, path=search_path)) is None:
@@ -170,15 +180,15 @@ def ask_tools(root: Path, table: ArchTable, environ: Mapping[str, str], *, wsl: 
         if survey and survey.gpus:
             return survey
         if finished.timed_out:
-            failures.append(f"{name} gave no answer in {TIMEOUT_S} s")
+            failures.append(f"{name} timed out after {TIMEOUT_S} s")
         else:
             failures.append(survey.why_none if survey else f"{name} names no AMD GPU")
     place = "WSL has no driver topology" if wsl else "sysfs is hidden here"
-    answers = "; ".join(failures) or "no rocminfo, offload-arch or amd-smi is installed to ask"
+    answers = "; ".join(failures) or "no rocminfo, offload-arch or amd-smi is installed"
     return Survey("the vendor tools", why_none=f"{place}, and {answers}")
 
 
-def _folders(root: Path, environ: Mapping[str, str]) -> Iterator[str]:
+def _tool_directories(root: Path, environ: Mapping[str, str]) -> Iterator[str]:
     yield from filter(None, environ.get("PATH", "").split(os.pathsep))
     trees = [Path(environ[name]) for name in ("ROCM_PATH", "ROCM_HOME") if environ.get(name)]
     for pattern in ("opt/rocm/core*", "opt/rocm", "opt/rocm-*"):

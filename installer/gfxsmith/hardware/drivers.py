@@ -1,4 +1,4 @@
-"""Whether a driver, kernel and firmware fit a ROCm release."""
+"""Checks a driver, kernel and firmware against a ROCm release, using data/drivers.toml."""
 
 import re
 import tomllib
@@ -19,7 +19,7 @@ _UPDATE = "install an amdgpu-dkms in that range (gfxsmith system amdgpu-dkms)"
 
 @dataclass(frozen=True, slots=True)
 class DriverRule:
-    """See data/drivers.toml."""
+    """A known kernel or firmware problem. data/drivers.toml explains the fields."""
 
     fit: str
     says: str
@@ -31,6 +31,7 @@ class DriverRule:
     firmware: Mapping[str, int] = field(default_factory=dict)
 
     def holds(self, driver: Driver, rocm: str, archs: Sequence[str]) -> bool:
+        """Tell whether the rule applies to this machine and ROCm release."""
         if self.archs and set(self.archs).isdisjoint(archs):
             return False
         if not any(rocm in SpecifierSet(releases) for releases in self.rocm):
@@ -45,12 +46,14 @@ class DriverRule:
 
 @dataclass(frozen=True, slots=True)
 class DriverTable:
+    """The driver range of each ROCm release, the release of each module, and the rules."""
+
     ranges: Mapping[str, str] = field(default_factory=dict)
     modules: Mapping[str, str] = field(default_factory=dict)
     rules: Sequence[DriverRule] = ()
 
     def release_of(self, version: str) -> str | None:
-        """AMD's release, such as 30.30, for a module's version, a package's, or a release."""
+        """Find AMD's release, such as 30.30, for a module or package version, or a release."""
         numbers = _numbers(version.partition("-")[0])
         code = str(numbers[3]) if len(numbers) > 3 else ""
         if parts := re.fullmatch(r"(\d)(\d\d)(\d\d)|(\d\d)(\d\d)(\d\d)\d\d", code):
@@ -68,7 +71,7 @@ class DriverTable:
         drivers: str = "",
         kernels: str = "",
     ) -> list[DriverMismatch]:
-        """Why this driver, kernel and firmware may not run that ROCm, the gravest first.
+        """List why this driver, kernel and firmware may not run that ROCm, the worst first.
 
         `archs` are the GPUs' own. `drivers` and `kernels` are ranges that replace the table's.
         """
@@ -114,7 +117,7 @@ class DriverTable:
             )
         elif not all(within):
             why = f"it needs amdgpu {spelt}, and the patch level of {named} is not known"
-            yield DriverMismatch(DriverFit.DOUBTFUL, why, "state the whole release with --driver")
+            yield DriverMismatch(DriverFit.DOUBTFUL, why, "give the full release with --driver")
 
 
 def _is_at_least(kernel: str, first: str) -> bool:
@@ -125,12 +128,9 @@ def _is_at_least(kernel: str, first: str) -> bool:
 
 
 def _numbers(text: str) -> tuple[int, ...]:
-    """Those that the text starts with: 6, 8, 0, 60 for 6.8.0-60-generic."""
+    """Return the leading numbers of a version: 6, 8, 0, 60 for 6.8.0-60-generic."""
     start = re.match(r"\d{1,9}(?:[.-]\d{1,9}\b)*", text)
     return tuple(map(int, re.split(r"[.-]", start[0]))) if start else ()
-
-
-# Loads the table of drivers and kernels, data/drivers.toml.
 
 
 @cache

@@ -41,7 +41,10 @@ class TypeUsage(StrEnum):
 
 
 class ElemType(StrEnum):
-    """E4M3 and E5M2 are the OCP encodings. CDNA 3 has the FNUZ ones, with another bias."""
+    """The type of one element.
+
+    E4M3 and E5M2 are the OCP encodings. CDNA 3 has the FNUZ ones, with another bias.
+    """
 
     E2M1 = auto()
     E2M3 = auto()
@@ -106,7 +109,7 @@ class Line:
 
 @dataclass(frozen=True, slots=True)
 class MmaConfig:
-    """D[m,n] = A[m,k] B[k,n] + C[m,n], in one instruction."""
+    """A matrix instruction: D[m,n] = A[m,k] B[k,n] + C[m,n]."""
 
     a_type: StorageType
     b_type: StorageType
@@ -118,7 +121,7 @@ class MmaConfig:
 
 @dataclass(frozen=True, slots=True)
 class ScaledMmaConfig(MmaConfig):
-    """Each row of A and each column of B has `scales_factor` scales."""
+    """A scaled one: each row of A and each column of B has `scales_factor` scales."""
 
     scales_type: StorageType
     scales_factor: int
@@ -126,7 +129,7 @@ class ScaledMmaConfig(MmaConfig):
 
 @dataclass(frozen=True, slots=True)
 class Features:
-    """A prediction from the arch's name alone; `FusedOpCaps` records what was seen to work."""
+    """What an arch can do, predicted from its name. `FusedOpCaps` has what was seen to work."""
 
     plane: frozenset[Plane] = frozenset()
     cube_cluster: bool = False
@@ -147,7 +150,7 @@ class Features:
         return self.storage_types.get(storage, frozenset())
 
     def supports_type(self, wanted: StorageType | Line | SemanticType) -> bool:
-        """Whether the type is listed at all, even with no uses."""
+        """Tell whether the type is listed at all, even with no uses."""
         if isinstance(wanted, SemanticType):
             return wanted in self.semantic_types
         return (wanted.storage if isinstance(wanted, Line) else wanted) in self.storage_types

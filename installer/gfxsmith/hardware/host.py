@@ -1,4 +1,4 @@
-"""What detection found on a machine."""
+"""The results of detection: a machine's GPUs, its driver and its kernel."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ MASKS = (ROCR_MASK, *HIP_MASKS)
 
 
 def overridden_arch(variables: Mapping[str, str]) -> str | None:
-    """The arch that an environment's variables make every GPU pose as."""
+    """Return the arch that HSA_OVERRIDE_GFX_VERSION selects in these variables, if any."""
     numbers = re.fullmatch(r"(\d\d?)\.(\d)\.(\d\d?)", variables.get(OVERRIDE, ""))
     return arch_of_version(*map(int, numbers.groups())) if numbers else None
 
@@ -54,7 +54,7 @@ class Detection:
 
     @property
     def in_use(self) -> list[Gpu]:
-        """The visible GPUs, less an integrated one that a card's override renames too."""
+        """The visible GPUs, except an integrated one that a card's override also affects."""
         visible = [gpu for gpu in self.gpus if gpu.visible]
         cards = {gpu.runs_as for gpu in visible if not gpu.integrated}
         return [
@@ -62,17 +62,17 @@ class Detection:
         ]
 
     def under(self, variables: Mapping[str, str]) -> "Detection":
-        """With the archs to build for posing as an environment's variables say, if they do."""
-        posed = overridden_arch(variables)
-        if not posed or self.build_for == (posed,):
+        """Apply the override in an environment's variables, if any, to the archs to build for."""
+        override = overridden_arch(variables)
+        if not override or self.build_for == (override,):
             return self
         gpus = tuple(
-            replace(gpu, runs_as=posed) if gpu.runs_as in self.build_for else gpu
+            replace(gpu, runs_as=override) if gpu.runs_as in self.build_for else gpu
             for gpu in self.gpus
         )
-        own = ", ".join(arch for arch in self.build_for if arch != posed)
-        why = f"{own} poses as it, by this environment's {OVERRIDE}"
-        return replace(self, gpus=gpus, build_for=(posed,), arch=Known(posed), why=why)
+        own = ", ".join(arch for arch in self.build_for if arch != override)
+        why = f"this environment's {OVERRIDE} overrides {own} to {override}"
+        return replace(self, gpus=gpus, build_for=(override,), arch=Known(override), why=why)
 
 
 # The amdgpu driver and the kernel of a machine.
@@ -80,8 +80,10 @@ class Detection:
 
 @dataclass(frozen=True, slots=True)
 class Driver:
-    """`version` is that of AMD's DKMS module, or the release that a user stated. The amdgpu that
-    comes with a kernel has none. `firmware` has the versions of each GPU's blocks, such as mes.
+    """A machine's amdgpu driver, kernel and firmware.
+
+    `version` is that of AMD's DKMS module, or the release that a user stated. The amdgpu that comes
+    with a kernel has none. `firmware` has the versions of each GPU's blocks, such as mes.
     """
 
     version: str | None = None
@@ -95,7 +97,7 @@ class Driver:
 
 
 class DriverFit(StrEnum):
-    """`UNKNOWN` is what AMD's documents do not cover."""
+    """How serious a driver mismatch is. `UNKNOWN` is what AMD's documents do not cover."""
 
     UNSUPPORTED = "unsupported"
     DOUBTFUL = "doubtful"
@@ -104,6 +106,8 @@ class DriverFit(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class DriverMismatch:
+    """One reason why a driver may not run a ROCm release, and its fix."""
+
     fit: DriverFit
     why: str
     fix: str = ""
@@ -114,10 +118,11 @@ class DriverMismatch:
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """One GPU. `reachable` is false if its render node is missing, so the runtime passes it over.
+    """One GPU, before masks and overrides are applied.
 
-    `node` is the runtime's number for it, CPUs included. `shown_as` is the arch that a tool printed
-    for it under an override.
+    `reachable` is false if its render node is missing, so the runtime ignores it. `node` is the
+    runtime's number for it, CPUs included. `shown_as` is the arch that a tool printed for it under
+    an override.
     """
 
     arch: str
@@ -144,12 +149,12 @@ class Survey:
 
 
 def uuid_of(unique_id: int) -> str | None:
-    """The driver gives 0 for a GPU that has none."""
+    """Format the driver's unique id as a UUID. The driver gives 0 for a GPU that has none."""
     return f"GPU-{unique_id:016x}" if unique_id else None
 
 
 def compare_with_device(info: ArchInfo, gpu: Gpu) -> list[str]:
-    """Each number that the driver reports for `gpu` and that contradicts the table.
+    """List each number that the driver reports for `gpu` and that contradicts the table.
 
     Pass the row of the GPU's true arch. What either side leaves unsaid is not compared.
     """

@@ -1,4 +1,4 @@
-"""From the GPUs that were found and the user's variables to the archs to build for."""
+"""Chooses the archs to build for, from the GPUs found and the user's masks and overrides."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -30,7 +30,7 @@ _VERSION = re.compile(r"\.".join([r"\s*\+?0*(\d{1,3})"] * 3), re.ASCII)
 
 @dataclass(frozen=True, slots=True)
 class Visible:
-    """`order[n]` is the position, among the GPUs given, of HIP's device n."""
+    """The visible GPUs. `order[n]` is the position, among those given, of HIP's device n."""
 
     order: tuple[int, ...]
     in_force: tuple[str, ...]
@@ -38,7 +38,10 @@ class Visible:
 
 
 def apply_masks(uuids: Uuids, environ: Mapping[str, str]) -> Visible:
-    """ROCr filters first, and HIP counts within what is left. An empty mask hides every GPU."""
+    """Apply the device masks as the runtimes do.
+
+    ROCr filters first, and HIP counts within what is left. An empty mask hides every GPU.
+    """
     order = list(range(len(uuids)))
     hip_masks = [name for name in HIP_MASKS if name in environ]
     readers: dict[str, Callable[[str, Uuids], tuple[list[int], str | None]]] = {
@@ -108,6 +111,7 @@ class _Choice:
 
 
 def choose(survey: Survey, table: ArchTable, environ: Mapping[str, str]) -> Detection:
+    """Apply the user's variables to a survey, and choose the archs to build for."""
     reachable = [position for position, gpu in enumerate(survey.gpus) if gpu.reachable]
     masks = apply_masks([survey.gpus[position].uuid for position in reachable], environ)
     hip_indices = {reachable[index]: hip_index for hip_index, index in enumerate(masks.order)}
@@ -165,7 +169,7 @@ def _for_visible(gpus: Sequence[Gpu], source: str, masks: Visible) -> _Choice:
     if overridden := sorted({gpu.runs_as for gpu in kept if gpu.runs_as != gpu.arch}):
         why += f", overridden to {', '.join(overridden)}"
     if left_out := [gpu for gpu in gpus if gpu not in kept]:
-        why += f"; the integrated {_listed(left_out)} is left out beside a discrete GPU"
+        why += f"; the integrated {_listed(left_out)} is ignored in favour of a discrete GPU"
     return _Choice(tuple(Known(gpu.runs_as) for gpu in kept), why)
 
 
@@ -214,7 +218,7 @@ def _listed(gpus: Sequence[Gpu]) -> str:
 
 
 def runs_as(gpu: Found, table: ArchTable, environ: Mapping[str, str]) -> tuple[str, str | None]:
-    """The arch that programs see, and a warning if a variable has a say in it."""
+    """Return the arch that programs see, and a warning if an override is involved."""
     if gpu.shown_as:
         cause = f"{OVERRIDE} was probably set"
         return gpu.shown_as, f"{gpu.name} is a {gpu.arch} but is shown as {gpu.shown_as}: {cause}"
@@ -235,5 +239,5 @@ def runs_as(gpu: Found, table: ArchTable, environ: Mapping[str, str]) -> tuple[s
     warning = f"{setting} makes {gpu.arch} run code for {arch}"
     families = table.info(gpu.arch).family, table.info(arch).family
     if all(families) and families[0] != families[1]:
-        warning += f", which is {families[1]}, not {families[0]}: expect a refusal or crashes"
+        warning += f", which is {families[1]}, not {families[0]}: expect errors or crashes"
     return arch, warning

@@ -1,4 +1,4 @@
-"""rocjitsu, AMD's GPU simulator: where a copy is, and which GPUs it can stand for.
+"""rocjitsu, AMD's GPU simulator: finding a copy, and which GPUs it can simulate.
 
 It is a library that, once preloaded, answers for the kernel's driver under the real HIP runtime.
 """
@@ -20,9 +20,9 @@ CONFIG_PATH = "config_path"  # the file there that names the config
 EXPORT = "rj_vm_create"  # by which a loaded copy is known, under any file name
 # Early releases keep the part to preload in a library of its own.
 _LIBRARIES = [
-    f"{folder}{name}"
+    f"{directory}{name}"
     for name in ("librocjitsu_kmd.so", "librocjitsu.so")
-    for folder in ("lib/", "lib64/", "")
+    for directory in ("lib/", "lib64/", "")
 ]
 _CONFIGS = ("share/rocjitsu/configs", "configs")
 _MAX_CONFIG_BYTES = 2**20
@@ -30,7 +30,7 @@ _MAX_CONFIG_BYTES = 2**20
 
 @dataclass(frozen=True, slots=True)
 class Simulator:
-    """`configs` has AMD's description of one GPU for each arch."""
+    """A copy of the simulator. `configs` has AMD's description of one GPU for each arch."""
 
     library: Path
     configs: Mapping[str, Mapping[str, Any]]
@@ -40,7 +40,7 @@ class Simulator:
 class Simulating:
     """What to simulate: `everything`, or else the `built` components, for a short time.
 
-    `why_not` stands in for a simulator that was required and cannot be had.
+    `why_not` is the reason if a simulator was required and is not available.
     """
 
     simulator: Simulator | None = None
@@ -82,13 +82,17 @@ def read_config(path: Path) -> tuple[str, Mapping[str, Any]] | None:
 
 
 def compute_unit(node: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """Find the first compute unit in a config's topology."""
     if node["type"] == "compute_unit":
         return node
     return next(filter(None, map(compute_unit, node.get("children", ()))), None)
 
 
 def _with_configs(library: Path) -> Simulator | None:
-    """Their names change between releases. Only those with a render node serve the HIP runtime."""
+    """Find a library's configs, whose names change between releases.
+
+    Only those with a render node serve the HIP runtime.
+    """
     library = library.resolve()
     for directory in (above / name for above in library.parents[:3] for name in _CONFIGS):
         found = list(filter(None, map(read_config, sorted(directory.glob("*.json"), reverse=True))))
@@ -102,7 +106,7 @@ def _with_configs(library: Path) -> Simulator | None:
 
 
 def preloaded_simulator() -> Path | None:
-    """Return its library, if this process has it. It then answers for /dev/kfd and for sysfs."""
+    """Return its library, if this process has loaded it. It then answers for /dev/kfd and sysfs."""
     if not (os.environ.get("LD_PRELOAD") or Path("/etc/ld.so.preload").exists()):
         return None
     import ctypes
@@ -119,7 +123,7 @@ def preloaded_simulator() -> Path | None:
 
 
 def simulated_arch(environ: Mapping[str, str]) -> str | None:
-    """Read which arch it was told to be, where it looks for that itself."""
+    """Read which arch the preloaded simulator simulates, from the config that it uses."""
     runtime = environ.get("XDG_RUNTIME_DIR")
     usual = f"{runtime}/rocjitsu" if runtime else f"/tmp/rocjitsu-{os.getuid()}"
     for directory in filter(None, (environ.get(INVOCATION_DIR), environ.get(RUNTIME_DIR) or usual)):

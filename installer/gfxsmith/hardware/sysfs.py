@@ -1,4 +1,4 @@
-"""Reads GPUs and their driver from the kernel's files."""
+"""Reads GPUs and their driver from the kernel's files, and looks up PCI ids in data/pci.toml."""
 
 import re
 import tomllib
@@ -27,7 +27,10 @@ _FIRMWARE = "_fw_version"
 
 @dataclass(frozen=True, slots=True)
 class Topology:
-    """`withheld` counts the nodes that could not be read: cards that a container was not given."""
+    """The GPUs that the compute driver (KFD) lists.
+
+    `withheld` counts the nodes that could not be read: cards that a container was not given.
+    """
 
     present: bool
     gpus: tuple[Found, ...] = ()
@@ -86,7 +89,7 @@ def _gpu(node: dict[str, int], position: int | None) -> Found | None:
 
 
 def read(path: Path) -> str:
-    """Empty if the file cannot be read."""
+    """Read a sysfs file, or return "" if it cannot be read."""
     try:
         with path.open(encoding="ascii", errors="replace") as stream:
             return stream.read(_PAGE_BYTES).strip()
@@ -95,6 +98,7 @@ def read(path: Path) -> str:
 
 
 def read_hex(path: Path) -> int:
+    """Read a hexadecimal number, or return 0 if there is none."""
     try:
         return int(read(path), 16)
     except ValueError:
@@ -102,6 +106,7 @@ def read_hex(path: Path) -> int:
 
 
 def names_in(directory: Path) -> list[str]:
+    """List a directory in sorted order, or return [] if it cannot be read."""
     try:
         return sorted(entry.name for entry in directory.iterdir())
     except OSError:
@@ -113,7 +118,7 @@ def names_in(directory: Path) -> list[str]:
 
 @dataclass(frozen=True, slots=True)
 class PciCard:
-    """`unique_id` is 0 unless amdgpu drives the card and gives it one."""
+    """A GPU on the PCI bus. `unique_id` is 0 unless amdgpu drives the card and gives it one."""
 
     address: str
     vendor: int
@@ -123,7 +128,7 @@ class PciCard:
 
 
 def read_cards(root: Path) -> list[PciCard]:
-    """AMD's and NVIDIA's GPUs, in bus order."""
+    """List AMD's and NVIDIA's GPUs, in bus order."""
     directory = root / "sys/bus/pci/devices"
     cards = []
     for address in names_in(directory):
@@ -160,7 +165,7 @@ def chip_of_id(device_id: int | None) -> Chip | None:
 
 
 def arch_of_code_name(text: str) -> str | None:
-    """The arch of the longest code name that `text` starts with: "Navi 23 WKS-XL", "navi31"."""
+    """Look up the longest code name that `text` starts with: "Navi 23 WKS-XL", "navi31"."""
     words = re.findall(r"[a-z0-9]+", text.lower()[:80])
     starts = ("".join(words[:count]) for count in range(len(words), 0, -1))
     return next(filter(None, map(_tables()[1].get, starts)), None)
@@ -168,7 +173,7 @@ def arch_of_code_name(text: str) -> str | None:
 
 def unknown_id_warning(device_id: int) -> str:
     return (
-        f"the AMD GPU with PCI id 1002:{device_id:04x} (device 0x{device_id:04x}) is left out: it "
+        f"the AMD GPU with PCI id 1002:{device_id:04x} (device 0x{device_id:04x}) is ignored: it "
         "is older than gfx803 or newer than gfxsmith's table; if it is new, name it with --arch"
     )
 
@@ -191,7 +196,7 @@ def _tables() -> tuple[dict[int, Chip], dict[str, str]]:
 
 
 def read_driver(root: Path) -> Driver:
-    """Only AMD's DKMS build gives the module a version."""
+    """Read the driver's versions. Only AMD's DKMS build gives the module one."""
     banner = re.match(r"Linux version (\S+)", read(root / "proc/version"))
     kernel = banner[1] if banner else read(root / "proc/sys/kernel/osrelease")
     if "microsoft" in kernel.lower():  # under WSL the driver is Windows', whatever the kernel

@@ -54,14 +54,12 @@ _MAX_JSON_DEPTH = 8
 _MAX_COLUMNS = 1000
 
 
-# What a tool says of one GPU.
-
-
 @dataclass(slots=True)
 class Mention:
-    """Filled in as the lines go by. `gfx` is the arch as printed, which is not always its name.
+    """What a tool's output says of one GPU, filled in line by line.
 
-    `overridable` marks a tool that asks the runtime, and so prints an override as the arch.
+    `gfx` is the arch as printed, which is not always its name. `overridable` marks a tool that asks
+    the runtime, and so prints an override as the arch.
     """
 
     gfx: str = ""
@@ -73,13 +71,16 @@ class Mention:
 
 
 def gfx_in(text: str) -> str:
-    """The target that `text` starts with, less `:xnack-`, `+sram-ecc` or `-strict`. No generic."""
+    """Return the target that `text` starts with, without `:xnack-`, `+sram-ecc` or `-strict`.
+
+    A generic target gives "".
+    """
     match = re.match(r"(gfx(?!0)[0-9][0-9a-f]{2,5})(?:-strict)?(?![\w-])", text.lower())
     return match[1] if match else ""
 
 
 def split_field(line: str) -> tuple[str, str]:
-    """("market name", "MI300X") for `MARKET_NAME: MI300X`, also in JSON's quotes."""
+    """Split a field: ("market name", "MI300X") for `MARKET_NAME: MI300X`, also in JSON's quotes."""
     key, _, value = line.partition(":")
     return field_name(key), value.strip(' \t",')
 
@@ -92,7 +93,7 @@ def field_name(key: str) -> str:
 
 
 def lspci(lines: Sequence[str]) -> Iterator[Mention]:
-    """Only a device's own line counts: a `Subsystem` under it may have vendor 1002 too."""
+    """Parse lspci. Only a device's own line counts: its `Subsystem` may have vendor 1002 too."""
     for kind, description in _devices(lines):
         if not _GPU_CLASS.match(kind):
             continue
@@ -128,6 +129,7 @@ def _description(vendor: str, device: str) -> str:
 
 
 def windows_adapters(lines: Sequence[str]) -> Iterator[Mention]:
+    """Parse Windows' PnP device ids."""
     for line in lines:
         if match := re.search(rf"PCI\\VEN_1002&DEV_{_ID}", line, re.I):
             yield Mention(device_id=int(match[1], 16))
@@ -137,10 +139,11 @@ def windows_adapters(lines: Sequence[str]) -> Iterator[Mention]:
 
 
 def rocminfo(lines: Sequence[str]) -> Iterator[Mention]:
-    """An agent starts at its `Name`, so output that went through grep reads too.
+    """Parse rocminfo's output.
 
-    The CPU's name may hold a GPU's, and each ISA has a `Name` as well; neither is a GPU.
-    AMD's clinfo has the same `Name` lines, each after a `Board name`.
+    An agent starts at its `Name`, so output that went through grep reads too. The CPU's name may
+    hold a GPU's, and each ISA has a `Name` as well; neither is a GPU. AMD's clinfo has the same
+    `Name` lines, each after a `Board name`.
     """
     gpus: list[Mention] = []
     agent, board = Mention(), ""
@@ -163,14 +166,14 @@ def rocminfo(lines: Sequence[str]) -> Iterator[Mention]:
 
 
 def isa_names(lines: Sequence[str]) -> Iterator[Mention]:
-    """What `rocminfo | grep amdgcn` leaves."""
+    """Parse what `rocminfo | grep amdgcn` leaves."""
     for key, value in map(split_field, lines):
         if key == "name" and (gfx := gfx_in(value.lower().removeprefix(_ISA))):
             yield Mention(gfx)
 
 
 def hipinfo(lines: Sequence[str]) -> Iterator[Mention]:
-    """hipInfo, and what torch prints for `get_device_properties`."""
+    """Parse hipInfo's output, and what torch prints for `get_device_properties`."""
     name = ""
     for line in lines:
         key, value = split_field(line)
@@ -183,7 +186,7 @@ def hipinfo(lines: Sequence[str]) -> Iterator[Mention]:
 
 
 def clinfo(lines: Sequence[str]) -> Iterator[Mention]:
-    """The distributions' clinfo, also with `-l`.
+    """Parse the output of the distributions' clinfo, also with `-l`.
 
     Its last section repeats the devices, and Mesa's platforms list the cards that AMD's does.
     """
@@ -204,7 +207,7 @@ def clinfo(lines: Sequence[str]) -> Iterator[Mention]:
 
 
 def arch_list(lines: Sequence[str]) -> Iterator[Mention]:
-    """rocm_agent_enumerator, amdgpu-arch and offload-arch, whose `-v` adds the chip and its id."""
+    """Parse rocm_agent_enumerator, amdgpu-arch and offload-arch, whose `-v` adds chip and id."""
     for line in lines:
         words = re.split(r"[\s,;]+", line.strip("\"',;"))
         if all(word.lower().startswith("gfx") for word in words):
@@ -218,7 +221,7 @@ def arch_list(lines: Sequence[str]) -> Iterator[Mention]:
 
 
 def smi_json(lines: Sequence[str]) -> Iterator[Mention]:
-    """Warnings may come before the JSON, and after it."""
+    """Parse the JSON of amd-smi or rocm-smi. Warnings may come before the JSON, and after it."""
     start = next((n for n, line in enumerate(lines) if re.match(r"\{|\[\s*(\{|$)", line)), None)
     if start is None:
         return
@@ -243,7 +246,7 @@ def _records(value: object, depth: int) -> Iterator[dict[str, str]]:
 
 
 def rocm_smi_text(lines: Sequence[str]) -> Iterator[Mention]:
-    """`GPU[0] : Card Series: ...`, where each section goes through all the GPUs again."""
+    """Parse `GPU[0] : Card Series: ...`, where each section goes through all the GPUs again."""
     records: dict[str, dict[str, str]] = {}
     for line in lines:
         if match := re.match(r"GPU\[(\d+)\]\s*:(.*)", line, re.I):
@@ -253,7 +256,10 @@ def rocm_smi_text(lines: Sequence[str]) -> Iterator[Mention]:
 
 
 def amd_smi_text(lines: Sequence[str]) -> Iterator[Mention]:
-    """A record ends at the next device's heading or, in output from grep, at a repeated key."""
+    """Parse amd-smi's text.
+
+    A record ends at the next device's heading or, in output from grep, at a repeated key.
+    """
     records: list[dict[str, str]] = [{}]
     for key, value in map(split_field, lines):
         if key == "gpu" or key.endswith(("nic", "switch")) or key in records[-1]:
@@ -264,7 +270,7 @@ def amd_smi_text(lines: Sequence[str]) -> Iterator[Mention]:
 
 
 def smi_csv(lines: Sequence[str]) -> Iterator[Mention]:
-    """Also as a spreadsheet saves it again."""
+    """Parse the CSV of amd-smi or rocm-smi, also after a spreadsheet has saved it."""
     for start, line in enumerate(lines):
         names = {field_name(name) for name in re.split("[,;\t]", line, maxsplit=_MAX_COLUMNS)}
         if names & _KEYS and names & {"gpu", "device"}:
@@ -278,7 +284,7 @@ def smi_csv(lines: Sequence[str]) -> Iterator[Mention]:
 
 
 def smi_tables(lines: Sequence[str]) -> Iterator[Mention]:
-    """What each prints with no arguments, and `rocm-smi --showhw`."""
+    """Parse what amd-smi and rocm-smi print with no arguments, and `rocm-smi --showhw`."""
     has_ids = any(re.search(r"\bDID\b", line) for line in lines)
     for line in lines:
         if row := re.match(r"\| [0-9a-f]{4}:[0-9a-f:.]{7} ++(?:\.\.\.)?([^|]+)\|", line, re.I):
@@ -303,7 +309,7 @@ def _mentions(records: Iterable[Mapping[str, str]]) -> Iterator[Mention]:
             yield Mention(gfx, ids[0] if ids else None, name)
 
 
-# A report may hold several tools' output. The first reader that finds a GPU speaks for it.
+# A report may hold several tools' output. The first reader that finds a GPU is used.
 _READERS = (
     rocminfo,
     hipinfo,
@@ -321,7 +327,10 @@ _READERS = (
 
 
 def read_output(text: str, table: ArchTable, *, source: str) -> Survey | None:
-    """None if the text neither names GPUs nor shows a tool finding none."""
+    """Find the GPUs in any tool's output.
+
+    None if the text neither names GPUs nor shows a tool finding none.
+    """
     plain = _COLOUR.sub("", text).splitlines()
     if len(plain) > MAX_LINES:
         raise UsageError(f"{source} has more than the limit of {MAX_LINES} lines", hint=_ONE_RUN)
@@ -346,7 +355,7 @@ def _unnamed(mention: Mention) -> str:
     if mention.device_id is not None:
         return unknown_id_warning(mention.device_id)
     label = (mention.name or mention.gfx)[:80]
-    return f"{label!r} is left out, as its name tells no arch; `lspci -nn` gives its PCI id"
+    return f"{label!r} is ignored, as its name identifies no arch; `lspci -nn` gives its PCI id"
 
 
 def _why_none(lines: Sequence[str], source: str) -> str | None:
@@ -360,10 +369,8 @@ def _why_none(lines: Sequence[str], source: str) -> str | None:
     return None
 
 
-# Settles a GPU's arch from whatever a tool gave: a target, a PCI id, a chip or a product.
-
-
 def identify(mention: Mention, table: ArchTable) -> Found | None:
+    """Determine a GPU's arch from its target, PCI id, chip name or product name."""
     chip = chip_of_id(mention.device_id)
     label = mention.name[:MAX_NAME_CHARS]
     printed = _printed_arch(mention.gfx, table)

@@ -50,7 +50,7 @@ _FP16_QUANTIZERS = ("awq", "gptq", "bitsandbytes", "exl2", "eetq", "aqlm")
 
 @dataclass(frozen=True, slots=True)
 class Family:
-    """One row; the file's header explains the fields. An unknown family has no `defaults`."""
+    """A row of families.toml, which explains the fields. An unknown family has no `defaults`."""
 
     defaults: Mapping[str, object] = field(default_factory=dict)
     keys: Mapping[str, str] = field(default_factory=dict)
@@ -60,6 +60,7 @@ class Family:
 
 
 def family(model_type: str) -> Family:
+    """Look up a model type in families.toml."""
     return _families().get(model_type.strip().lower(), Family())
 
 
@@ -94,11 +95,12 @@ class Part:
         return ".".join(self.path) or "the config"
 
     def numbers(self, *keys: str) -> list[float]:
-        """The value under the first of some synonyms. A list has one for each layer or stage."""
+        """Read the value of the first of some synonyms. A list has one per layer or stage."""
         key = self._first(keys)
         return [self._number(key, item) for item in _flat(self.values.get(key)) if item is not None]
 
     def sizes(self, *keys: str) -> list[int]:
+        """Read numbers as `numbers` does, requiring positive whole ones."""
         numbers = self.numbers(*keys)
         if any(number < 1 or number % 1 for number in numbers):
             raise self._wrong(self._first(keys), "a whole number above 0")
@@ -123,13 +125,13 @@ class Part:
 
 
 def parts_of(config: Mapping[str, Any], source: str) -> list[Part]:
-    """The outermost first."""
+    """Split a config into its parts, the outermost first."""
     parts = []
     for part in _walk(config, source, (), _type_of(config)):
         parts.append(part)
         if len(part.path) > MAX_DEPTH or len(parts) > MAX_PARTS:
             raise UsageError(
-                f"{source} passes the limit of {MAX_PARTS} tables, nested {MAX_DEPTH} deep",
+                f"{source} exceeds the limit of {MAX_PARTS} tables, nested {MAX_DEPTH} deep",
                 hint="check that this is a model's config.json",
             )
     return parts
@@ -185,7 +187,7 @@ def mentions_heads(part: Part) -> bool:
 
 
 def head_dims(part: Part) -> set[int]:
-    """Empty if the part does not tell."""
+    """Return a part's head sizes as they reach the kernel, or none if it does not state them."""
     sizes = _latent(part) or _stated(part) or _divided(part)
     if sizes:
         sizes.update(size for key in _SIZE_OF_SOME_LAYERS for size in part.sizes(key))
@@ -231,6 +233,7 @@ def _stacks(part: Part) -> set[str]:
 
 
 def window(part: Part) -> bool:
+    """Tell whether a part uses sliding-window attention."""
     if part.values.get("use_sliding_window") is False:
         return False
     layers = part.values.get("layer_types") or part.values.get("attention_layers")
@@ -245,17 +248,21 @@ def window(part: Part) -> bool:
 
 
 def softcap(part: Part) -> bool:
-    """On the attention scores. A cap on the final logits is applied outside the kernel."""
+    """Tell whether a part caps its attention scores.
+
+    A cap on the final logits is applied outside the kernel.
+    """
     return any(part.numbers(*_SOFTCAP))
 
 
 def alibi(part: Part) -> bool:
+    """Tell whether a part uses ALiBi position biases."""
     positions = str(part.values.get("position_embedding_type")).lower()
     return bool(part.values.get("alibi") or part.values.get("use_alibi")) or positions == "alibi"
 
 
 def dropout(part: Part) -> bool | None:
-    """None if the part does not tell."""
+    """Tell whether a part uses attention dropout, or return None if it does not say."""
     if not any(key in part.values for key in _DROPOUT):
         return None
     return any(part.numbers(*_DROPOUT))
@@ -268,11 +275,11 @@ def _longest_sequence(part: Part) -> float:
     return stated[0] if stated and stated[0] > 0 and not stretched else float("inf")
 
 
-# The 16-bit types that a model's attention may run in.
-
-
 def dtypes(parts: Sequence[Part]) -> tuple[frozenset[str], list[str]]:
-    """The types, and the doubts that widened them. The outermost type stated is the model's."""
+    """Return the 16-bit types to build, and the doubts that widened them.
+
+    The outermost type stated is the model's.
+    """
     stated = [(part, name) for part in parts if (name := _stated_dtypes(part))]
     if not stated:
         return BOTH, ["it names no dtype, so both fp16 and bf16 are built"]

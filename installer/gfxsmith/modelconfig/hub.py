@@ -1,4 +1,4 @@
-"""A model's config.json from the Hugging Face hub, or from a server of the same shape."""
+"""Hub names, Hugging Face's local cache, and downloading a config.json from the hub or a mirror."""
 
 import json
 import re
@@ -23,11 +23,10 @@ _NAME = re.compile(
 )
 
 
-# Names on the Hugging Face hub, and where its clients keep what they have downloaded.
-
-
 @dataclass(frozen=True, slots=True)
 class HubName:
+    """A repository and revision on the Hugging Face hub."""
+
     repo: str
     revision: str
 
@@ -44,7 +43,7 @@ class HubName:
         return "models--" + self.repo.replace("/", "--")
 
     def snapshot(self, environ: Mapping[str, str]) -> Path:
-        """Where huggingface_hub has this revision's files, if it has any."""
+        """Return the directory in which huggingface_hub would cache this revision's files."""
         cache = environ.get("HF_HUB_CACHE") or environ.get("HUGGINGFACE_HUB_CACHE")
         directory = Path(cache or hub_home(environ) / "hub").expanduser() / self.folder_name
         ref = directory / "refs" / self.revision
@@ -54,12 +53,13 @@ class HubName:
 
 
 def hub_home(environ: Mapping[str, str]) -> Path:
+    """Return Hugging Face's home directory, HF_HOME."""
     caches = environ.get("XDG_CACHE_HOME") or Path(environ.get("HOME", "~"), ".cache")
     return Path(environ.get("HF_HOME") or Path(caches, "huggingface")).expanduser()
 
 
 def fetch_config(reference: str, *, net: Net, cache_dir: Path, environ: Mapping[str, str]) -> Path:
-    """Download it once: a later build, also offline, must choose the same kernels."""
+    """Download a config once: a later build, also offline, must choose the same kernels."""
     name = HubName.parse(reference)
     if name is None:
         raise UsageError(f"{reference!r} is not a hub name", hint="write org/name[@revision]")
@@ -70,10 +70,10 @@ def fetch_config(reference: str, *, net: Net, cache_dir: Path, environ: Mapping[
         return path
     if net.offline or environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
         raise FetchError(
-            f"the config of {reference} has not been downloaded, and the network is not in use",
+            f"the config of {reference} has not been downloaded, and offline mode is on",
             hint=f"run `gfxsmith fetch` with this model while online, {_LOCAL_INSTEAD}",
         )
-    # A project's [mirrors] can send the request anywhere. HF_ENDPOINT is the user's own word.
+    # A project's [mirrors] can send the request anywhere. HF_ENDPOINT is set by the user.
     token = _token(environ) if is_secure(url) and net.mirrored(url) == url else ""
     try:
         body, _ = net.get(url, headers={"Authorization": f"Bearer {token}"} if token else {})
@@ -92,14 +92,14 @@ def fetch_config(reference: str, *, net: Net, cache_dir: Path, environ: Mapping[
 
 
 def _token(environ: Mapping[str, str]) -> str:
-    """From the variable, or else from the file that `hf auth login` writes."""
+    """Read the token from its variable, or else from the file that `hf auth login` writes."""
     token = environ.get("HF_TOKEN") or environ.get("HUGGING_FACE_HUB_TOKEN") or ""
     saved = Path(environ.get("HF_TOKEN_PATH") or hub_home(environ) / "token")
     token = (token or (read_text(saved) if saved.is_file() else "")).strip()
     # requests would quote a header that it refuses, token and all.
     if not (token.isascii() and token.isprintable()):
         raise UsageError(
-            "the Hugging Face token holds characters that no token has",
+            "the Hugging Face token has invalid characters",
             hint=f"check HF_TOKEN and {saved}",
         )
     return token

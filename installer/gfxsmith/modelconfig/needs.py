@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class ModelNeeds:
-    """Read from one model's config. `doubts` says where more was assumed than the config states."""
+    """The attention features that one model's config needs.
+
+    `doubts` says where more was assumed than the config states.
+    """
 
     name: str
     head_dims: frozenset[int]

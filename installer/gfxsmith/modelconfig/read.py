@@ -1,4 +1,4 @@
-"""A model's needs, from its config. Where the config leaves a doubt, they are widened."""
+"""Loads a model's config and derives its needs. Where the config is unclear, they are widened."""
 
 import json
 import os
@@ -35,14 +35,18 @@ def read_needs(
     fetch: Callable[[str], Path],
     environ: Mapping[str, str] = os.environ,
 ) -> ModelNeeds:
-    """`reference` is a config.json, a model directory or a hub name; `fetch` downloads the last."""
+    """Load a model's config, and return what it needs of an attention kernel.
+
+    `reference` is a config.json, a model directory or a hub name; `fetch` downloads the last.
+    """
     return needs_of(load_config(reference, fetch, environ), name=reference, training=training)
 
 
 def needs_of(config: Mapping[str, Any], *, name: str, training: bool) -> ModelNeeds:
+    """Derive a model's needs from its parsed config."""
     parts = parts_of(config, name)
     _require_model(parts)
-    attending = _attending(parts)
+    attending = _attention_parts(parts)
     sizes, doubts = _head_dims(attending)
     if not any(part.path[-1:] == ("vision_config",) for part in parts):
         for key in filter(config.get, _NAMED_TOWERS):
@@ -78,14 +82,14 @@ def _require_model(parts: Sequence[Part]) -> None:
     if top.model_type or top.values.get("architectures") or any(map(mentions_heads, parts)):
         return
     if base := top.values.get("base_model_name_or_path"):
-        raise UsageError(f"{top.source} is an adapter", hint=f"give the model under it: {base}")
+        raise UsageError(f"{top.source} is an adapter", hint=f"give its base model: {base}")
     raise UsageError(
         f"{top.source} is not a model config: it has no model_type and no attention heads",
         hint=HINT,
     )
 
 
-def _attending(parts: Sequence[Part]) -> list[Part]:
+def _attention_parts(parts: Sequence[Part]) -> list[Part]:
     """The parts that have attention. If none says so, the whole model is taken to."""
     parts = [part for part in parts if part.family.attention]
     telling = [part for part in parts if mentions_heads(part)]
@@ -112,13 +116,16 @@ def _head_dims(parts: Sequence[Part]) -> tuple[set[int], list[str]]:
     return sizes, doubts
 
 
-# From what the user typed to a parsed config.
+# Loading a config from a path or a hub name.
 
 
 def load_config(
     reference: str, fetch: Callable[[str], Path], environ: Mapping[str, str]
 ) -> dict[str, Any]:
-    """A path wins over a hub name, and Hugging Face's own cache over a download."""
+    """Find and parse the config that a reference names.
+
+    A path wins over a hub name, and Hugging Face's own cache over a download.
+    """
     path = Path(os.path.expanduser(reference.strip()))  # noqa: PTH111 (keeps an unknown ~user)
     if reference.strip() and os.path.exists(path):  # noqa: PTH110 (False for too long a name)
         return _at(path)
@@ -151,7 +158,7 @@ def _pipeline(directory: Path) -> dict[str, Any]:
 
 def _parsed(path: Path) -> dict[str, Any]:
     try:
-        config = json.loads(read_text(path), object_pairs_hook=_tidied)
+        config = json.loads(read_text(path), object_pairs_hook=_normalised)
     except ValueError as error:
         raise UsageError(f"{path} is not valid JSON: {error}", hint=HINT) from error
     except RecursionError as error:
@@ -161,8 +168,11 @@ def _parsed(path: Path) -> dict[str, Any]:
     return config
 
 
-def _tidied(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Keys in any letter case, and numbers and switches in quotes. A key as it should be wins."""
+def _normalised(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Normalise a JSON object: keys in any letter case, and quoted numbers and booleans.
+
+    A correctly spelt key wins.
+    """
     exact_last = sorted(pairs, key=lambda pair: pair[0] == pair[0].strip().lower())
     return {key.strip().lower(): _unquoted(value) for key, value in exact_last}
 
