@@ -67,7 +67,7 @@ def test_mutations_give_a_result_or_a_usage_error(scanned, sample):
         (patched(PACKED, 24, bytes(8)), "does not match its hash"),
         (make.compressed(PLAIN, raw_size=len(PLAIN) + 1), r"gives \d+ of"),
         (make.compressed(PLAIN, raw_size=2**50), "past the limit of 8 GiB"),
-        (make.compressed(PLAIN + bytes(2**22), raw_size=len(PLAIN)), "outgrows its stated"),
+        (make.compressed(PLAIN + bytes(2**22), raw_size=len(PLAIN)), "exceeds its stated"),
         (make.compressed(PACKED), "does not expand to an offload bundle"),
         (b"text", "not a binary that can hold AMD GPU code"),
         (b"", "is empty"),

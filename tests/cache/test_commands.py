@@ -35,15 +35,15 @@ def test_push_info_pull_and_prune(place, machine, tmp_path):
     project.build()
     giver = user_of(type(built)(built.home, place), tmp_path)
     assert len(giver.asks("cache", "push", "flash-attn").json["wheels"]) == 1
-    assert "Sent 1 wheel and 1 object to" in giver.types("cache", "push").out
-    assert "Sent 0 wheels and 0 objects" in giver.types("cache", "push").out
-    assert "Sent 2 wheels and 1 object" in giver.types("cache", "push", "--force").out
+    assert "Pushed 1 wheel and 1 object to" in giver.types("cache", "push").out
+    assert "Pushed 0 wheels and 0 objects" in giver.types("cache", "push").out
+    assert "Pushed 2 wheels and 1 object" in giver.types("cache", "push", "--force").out
 
     taker = user_of(node := machine(place), tmp_path)
     kinds = taker.asks("cache", "info").json["shared"]["kinds"]
     assert {kind: each["entries"] for kind, each in kinds.items()} == {"wheels": 2, "objects": 1}
     assert taker.asks("cache", "pull", "split-qkv").json["objects"] == 0
-    assert "Took 1 wheel and 1 object" in taker.types("cache", "pull").out
+    assert "Pulled 1 wheel and 1 object" in taker.types("cache", "pull").out
     assert "split-qkv-1.0+x-py3-none-any.whl" in taker.types("cache", "info").out
     project.objects_dir = node.settings.cache_dir / "objects"
     assert ObjectCache(project.objects_dir).commands()
@@ -69,7 +69,7 @@ def test_push_info_pull_and_prune(place, machine, tmp_path):
         ("push", "no shared cache"),
         ("push --cache x --cache-read-only", "read-only"),
         ("pull --cache http://127.0.0.1 --offline", "needs the network"),
-        ("prune", "say what to delete"),
+        ("prune", "needs to be told what to delete"),
         ("prune --older-than 30", "has no unit"),
         ("prune --max-size lots", "such as 16G"),
     ],

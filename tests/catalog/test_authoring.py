@@ -88,7 +88,7 @@ def test_check_goes_on_past_a_file_that_is_not_toml_and_finds_circles(user):
     ran = user.types("recipe", "check", "recipes", status=2)
     assert "recipes/broken/recipe.toml:2: is not valid TOML" in ran.out
     assert "needs: recipes need each other: hen -> egg -> hen" in ran.out
-    assert "3 faults" in ran.err
+    assert "3 errors" in ran.err
     assert re.search("warning: .*'gfx924'; did you mean gfx9", ran.err)
 
 
@@ -200,7 +200,7 @@ def test_a_new_recipe_that_cannot_be_made_leaves_nothing(user, words, status, to
 
 def test_check_finds_what_new_wrote_and_the_stacks_beside_it(user):
     assert "ships triton" in user.types("recipe", "new", "triton").err
-    assert "is sound" in user.types("recipe", "check").out
+    assert "is valid" in user.types("recipe", "check").out
     (user.folder / "recipes/stacks.toml").write_text('[stacks.x]\nrocm = "7.2"\nindx = "a"\n')
     out = user.types("recipe", "check", status=2).out
     assert "stacks.toml:3: stacks.x.indx: unknown key" in out

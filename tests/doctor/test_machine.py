@@ -40,7 +40,7 @@ TWO_ROCMS = {"opt/rocm-6.4.3/.info/version": "6.4.3-66", "opt/rocm-7.1.1/.info/v
         ({"proc/cmdline": "ro nomodeset"}, None, "driver-not-loaded", "nomodeset"),
         ({"etc/os-release": "ID=arch"}, None, "driver-not-loaded", "sudo pacman -S linux-firmware"),
         ({}, "vfio-pci", "driver-not-loaded", "bound to vfio-pci"),
-        (LOADED, None, "driver-mismatch", "has not taken"),
+        (LOADED, None, "driver-mismatch", "has not bound to"),
     ],
 )
 def test_a_card_without_a_driver(owner, files, driver, cause, words):
@@ -63,7 +63,7 @@ def test_overrides(owner):
     for value in ("11.0.0", "gfx1030"):
         found = findings(owner, HSA_OVERRIDE_GFX_VERSION=value)["wrong-hsa-override"]
         assert found["commands"] == ["unset HSA_OVERRIDE_GFX_VERSION"]
-        assert "=10.3.0 is the one" in found["fix"]
+        assert "=10.3.0 for this card" in found["fix"]
 
 
 def test_masks(owner):

@@ -115,4 +115,4 @@ def test_a_cache_that_cannot_be_written_costs_a_caution(project):
     project.objects_dir.write_text("a file in the way")
     project.add("a")
     assert project.build().a() == 10
-    assert "objects are not kept" in project.said(WarningEvent)[0]
+    assert "cannot write objects to the local cache" in project.said(WarningEvent)[0]

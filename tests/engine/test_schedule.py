@@ -114,7 +114,7 @@ def test_a_batch_past_the_budget_is_split_and_so_are_those_like_it(project, env)
     project.build(Limits(jobs=1, memory_bytes=160 * MIB), env=env)
     assert project.compiled == [["a"], ["b"], ["c"], ["d"]]
     [caution] = project.said(WarningEvent)
-    assert "passed the memory budget" in caution
+    assert "exceeded the memory budget" in caution
 
 
 def test_the_younger_run_gives_way_when_estimates_were_too_low(project, env, tmp_path):
@@ -122,7 +122,7 @@ def test_the_younger_run_gives_way_when_estimates_were_too_low(project, env, tmp
     for name in "ab":
         project.add(name, text=f"// hold 90\n// sign {tmp_path / name}\n// sleep 0.7")
     project.build(Limits(jobs=2, memory_bytes=160 * MIB), env=env)
-    assert "stopped to keep the budget: b.c" in project.job.log.read_text()
+    assert "stopped to stay within the memory budget: b.c" in project.job.log.read_text()
     assert len(signatures(tmp_path / "a")) == 1
     assert 90 * MIB < max(event.memory_bytes for event in progress(project)) < 160 * MIB
 

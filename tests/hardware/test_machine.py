@@ -63,7 +63,7 @@ def test_an_integrated_gpu_yields_to_a_discrete_one(tmp_path, integrated):
     found = run(machine(tmp_path, [CPU, gpu_node(integrated), gpu_node(110002)]))
     assert (found.arch, found.build_for) == (Known("gfx1102"), ("gfx1102",))
     assert [(gpu.integrated, gpu.visible) for gpu in found.gpus] == [(True, True), (False, True)]
-    assert "left out" in found.why
+    assert "is ignored" in found.why
 
 
 def test_a_withheld_or_empty_node_takes_no_index_and_pci_does_not_bring_it_back(tmp_path):
@@ -100,7 +100,7 @@ def test_a_card_that_the_driver_refused_beside_one_that_it_took(tmp_path):
     cards = [pci_card(0x7550), pci_card(0x164E, driver="amdgpu")]
     found = run(machine(tmp_path, [CPU, gpu_node(100306)], cards=cards))
     assert found.build_for == ("gfx1036",)
-    assert warned(found, "gfx1201", "left out")
+    assert warned(found, "gfx1201", "is ignored")
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def test_each_failure_is_part_of_the_reason(root, monkeypatch):
     assert "no rocminfo" in survey(root).why_none
     monkeypatch.setattr("gfxsmith.hardware.detect.TIMEOUT_S", 0.1)
     script(root / "bin/rocminfo", "exec /bin/sleep 30")
-    assert "rocminfo gave no answer" in survey(root).why_none
+    assert "rocminfo timed out" in survey(root).why_none
 
 
 def test_no_tool_runs_under_a_sysroot_or_where_sysfs_has_the_answer(root, tmp_path_factory):

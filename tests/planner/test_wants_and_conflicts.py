@@ -16,7 +16,7 @@ def catalog(user):
 def test_a_conflict_gives_the_reason_and_two_commands_that_work(catalog):
     error = catalog.asks("plan", "rival", "server", status=3).json["error"]
     assert "they pin two compilers" in error["message"]
-    commands = error["hint"].removeprefix("install them apart: ").split(" and ")
+    commands = error["hint"].removeprefix("install them in separate environments: ").split(" and ")
     assert commands == [
         "gfxsmith install server --env server-env",
         "gfxsmith install rival --env rival-env",
@@ -31,7 +31,7 @@ def test_a_profile_takes_what_fits_and_says_what_it_left_out(catalog):
     less = catalog.asks("plan", "profile", "rival", "--arch", "gfx1100")
     assert set(less.actions) == {"profile", "rival", "split-qkv"}
     without_cdna, without_engine = less.json["warnings"]
-    assert "goes without cdna" in without_cdna and "gfx1100 is rdna3" in without_cdna
+    assert "is installed without cdna" in without_cdna and "gfx1100 is rdna3" in without_cdna
     assert "they pin two compilers" in without_engine
 
 

@@ -2,13 +2,18 @@
 
 import hashlib
 import struct
+import sys
 import zipfile
 import zlib
 
 import msgpack
-import zstandard
 
 from gfxsmith.binaries.targets import MACHINES
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 NOTE, NOBITS = 7, 8
 
@@ -55,7 +60,7 @@ def bundle(*targets):
 
 
 def compressed(plain, *, version=3, method="zstd", raw_size=None):
-    payload = zlib.compress(plain) if method == "zlib" else zstandard.compress(plain)
+    payload = zlib.compress(plain) if method == "zlib" else zstd.compress(plain)
     raw_size = len(plain) if raw_size is None else raw_size
     if version == 1:
         sizes = struct.pack("<I", raw_size)

@@ -139,11 +139,9 @@ def add_wheels(
     keys = {name: installed.key for name, installed in earlier.items() if installed.key}
     wheels: dict[str, Wheel] = {}
     for step in plan.steps:
-        if (
-            step.action is Action.CACHED
-            and step.wheel
-            and (path := services.pinned_wheel(step.wheel))
-        ):
+        if step.action is Action.CACHED and step.wheel:
+            path = services.pinned_wheel(step.wheel)
+            assert path is not None
             wheel = Wheel(path, step.wheel.key, was_cached=True)
         elif step.action is Action.BUILD:
             compiler = None if step.variant.build.compiler == "none" else toolchain

@@ -147,7 +147,7 @@ def keeps_torch(plan: Plan, environment: Environment) -> bool:
 
 
 def _is_as_locked(step: Step, state: InstalledState) -> bool:
-    if state.locked_packages is None:
+    if state.locked_packages is None or step.name not in state.steps:
         return True
     environment = state.environment
     found = environment.python.find(step.variant.distributions)

@@ -75,7 +75,7 @@ def test_an_offer_sums_what_it_needs_and_owns_up_to_what_is_unknown(user, recipe
 def test_the_checklist_on_a_terminal(user, recipes):
     names = [offer.recipe.name for offer in offers_for(user, "gfx942")[0]]
     with terminal(user, "gfxsmith", "init", "--arch", "gfx942") as child:
-        child.expect("Not for this card: aad")
+        child.expect("Not available for this GPU: aad")
         child.expect(r"about\s+1\.1\s+GB")
         child.expect(r"aaa +10 min +300 MB")
         child.expect(r"aab +>10 min +>300 MB")

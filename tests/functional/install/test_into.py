@@ -110,7 +110,7 @@ def test_the_next_install_undoes_one_that_was_killed(user, theirs):
     stray.write_text("half")
     dead.make_way([stray])
     ran = user.asks("install", "torch", "--into", theirs)
-    assert "cut short" in ran.err
+    assert "was interrupted" in ran.err
     assert ran.actions["torch"] == "present"
     assert not stray.parent.exists()
 

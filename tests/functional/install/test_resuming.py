@@ -36,7 +36,7 @@ def test_a_wheel_that_breaks_off_is_finished_by_a_later_run(user, mirror, tmp_pa
     theirs = venv(tmp_path / "theirs")
     flags = ["--locked"] if locked else ["--into", theirs]
     mirror.fails("cut", WHEEL)
-    assert "broke off" in user.asks("install", *flags, status=4).json["error"]["message"]
+    assert "download was interrupted" in user.asks("install", *flags, status=4).json["error"]["message"]
 
     mirror.recovers()
     mirror.asked.clear()
@@ -50,7 +50,7 @@ def test_a_wheel_that_breaks_off_is_finished_by_a_later_run(user, mirror, tmp_pa
 def test_one_break_costs_no_second_run(user, mirror):
     user.asks("lock")
     mirror.fails("cut", WHEEL, times=2)
-    assert "fetching it so it resumes" in user.asks("install", "--locked").err
+    assert "retrying with resume support" in user.asks("install", "--locked").err
 
 
 def test_a_mirror_that_forbids_asks_for_credentials(user, mirror):

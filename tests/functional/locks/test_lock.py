@@ -215,5 +215,5 @@ def test_bad_locks_and_unlockable_packages_are_named(user, tmp_path):
     (user.folder / "gfxsmith.lock").unlink()
     local = wheel(tmp_path, "local", "1.0").as_uri()
     (user.folder / "gfxsmith.toml").write_text(f'packages = ["local @ {local}"]\n')
-    assert "a file of this machine" in user.asks("lock", "split-qkv", status=2).err
+    assert "a local file" in user.asks("lock", "split-qkv", status=2).err
     assert not (user.folder / "gfxsmith.lock").exists()

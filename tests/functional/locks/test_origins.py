@@ -86,7 +86,7 @@ def test_private_packages_of_every_kind_reach_a_bundle_without_their_login(
 def test_a_path_or_secret_is_refused_before_anything_is_asked(plain, text):
     describe(plain, packages=[text])
     refused = plain.asks("lock", "--offline", status=2)
-    assert "which a lock cannot hold" in refused.err
+    assert "cannot be recorded in a lock" in refused.err
     assert "hunter2" not in refused.out + refused.err
 
 

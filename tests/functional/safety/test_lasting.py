@@ -173,7 +173,7 @@ def test_run_never_falls_through_to_another_python(user, tmp_path):
     install(user, 1)
     path = f"{other}/bin:{os.environ['PATH']}"
     for command in ("tool", "pip"):
-        assert "which is not of" in user.waits_for("run", command, status=2, PATH=path).err
+        assert "is not part of" in user.waits_for("run", command, status=2, PATH=path).err
     for name in ("shims", "versions"):
         (tmp_path / "pyenv" / name).mkdir(parents=True)
     (tmp_path / "pyenv/versions/3").symlink_to(other)

@@ -41,7 +41,7 @@ def test_the_time_limit_ends_the_wait_for_a_cache_that_trickles(user):
     gadget(user)
     with serving(Trickle) as url:
         ran = user.waits_for("install", "gadget", "--cache", url, "--time-limit", "1s", status=7)
-    assert "had no end" in ran.err
+    assert "request timed out" in ran.err
 
 
 def test_a_cache_that_trickles_is_given_up_with_no_time_limit_too(monkeypatch):
@@ -50,7 +50,7 @@ def test_a_cache_that_trickles_is_given_up_with_no_time_limit_too(monkeypatch):
     with serving(Trickle) as url:
         cache = shared.SharedCache(HttpStore(url, None, print), url, said.append)
         assert cache.read("name") is None
-    assert "had no end" in said[0].text and not cache.readable
+    assert "request timed out" in said[0].text and not cache.readable
 
 
 @pytest.mark.parametrize(

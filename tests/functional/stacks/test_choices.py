@@ -64,7 +64,7 @@ def test_the_override_is_offered_and_never_taken_unasked(planner):
 
     plan = planner.plans("torch", arch="gfx1032,gfx1030", stack="7.2", gfx_override=True)
     assert (plan.build_for, plan.variables) == (("gfx1030",), POSED)
-    assert "gfx1032 poses as gfx1030" in plan.warnings[-1]
+    assert "gfx1032 will run as gfx1030" in plan.warnings[-1]
     assert plan.stack_why == "asked for, with the override"
 
     native = planner.plans("torch", arch="gfx1032", gfx_override=True)

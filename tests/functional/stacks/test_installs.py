@@ -43,7 +43,7 @@ def test_an_override_lives_in_its_environment_alone_and_lasts(user, tmp_path):
         assert "--gfx-override" in refused.json["error"]["hint"]
         ran = user.asks("install", "torch", "--stack", "7.2", "--gfx-override")
         assert ran.json["build_for"] == ["gfx1030"]
-        assert "gfx1032 poses as gfx1030" in ran.err
+        assert "gfx1032 will run as gfx1030" in ran.err
         for words in ([], ["--arch", "gfx1032"]):
             later = user.asks("install", "gadget", *words)
             assert (later.json["stack"], later.json["build_for"]) == ("rocm-7.2", ["gfx1030"])

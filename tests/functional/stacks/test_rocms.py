@@ -77,7 +77,7 @@ def test_tarballs_lie_side_by_side_and_the_first_hash_is_kept(user, amd, tmp_pat
             shutil.rmtree(tree)
         shutil.copy(old, tarball)
         changed = user.asks(*words, "--rocm", "tarball", "--env", "third", status=4)
-        assert "not what it was at first" in changed.json["error"]["hint"]
+        assert "changed since its first download" in changed.json["error"]["hint"]
     assert not amd.asked
 
 
@@ -87,7 +87,7 @@ def test_a_tarball_of_another_hip_than_torchs_is_refused_before_the_build(user, 
     with index(tmp_path / "tarballs") as served:
         packed(a_rocm(tmp_path / "old", "6.4.43484", 6), served.folder / "rocm.tar.gz")
         words = ["gadget", "--arch", "gfx942", "--rocm", f"{served.url}/rocm.tar.gz"]
-        assert "and torch of 7.16.26385" in user.asks("install", *words, status=3).err
+        assert "built for HIP 7.16.26385" in user.asks("install", *words, status=3).err
     assert not any(user.home.glob("cache/logs/gadget*"))
     assert user.asks("plan", *words).json["stack"] == "rocm-6.4"
 
