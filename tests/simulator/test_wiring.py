@@ -1,6 +1,7 @@
 """When the simulator is used, and what its results mean. A stand-in simulates nothing here."""
 
 import shutil
+from functools import partial
 
 import pytest
 
@@ -116,8 +117,9 @@ def test_a_crash_fails_only_code_that_has_passed_before_and_hides_no_other_check
 def test_an_error_fails_only_code_that_has_passed_before(install):
     raises = {"set": {"act": "raise LookupError('no such device')"}}
     assert install(status=6, **raises).checks[OP] == "failed"
-    assert "inconclusive" in detail(install(tried="compiled", **raises))
-    assert install(tried="compiled", expect=43, status=6).checks[OP] == "failed"
+    untried = partial(install, "--require", "simulated", tried="compiled", status=6)
+    assert "inconclusive" in detail(untried(**raises))
+    assert untried(expect=43).checks[OP] == "failed"
 
 
 def test_a_check_with_no_gfx_code_is_waived(install):
