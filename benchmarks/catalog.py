@@ -16,14 +16,14 @@ from pathlib import Path
 
 import gfxsmith
 from gfxsmith.base import proc
-from gfxsmith.catalog.load import BUNDLED, recipe_folders
+from gfxsmith.catalog.load import BUNDLED, recipe_directories
 
 PLAN = ["plan", "flash-attention", "--arch", "gfx942"]
 
 
 def multiply(into: Path, times: int) -> None:
     for number in range(times):
-        for folder in recipe_folders(BUNDLED):
+        for folder in recipe_directories(BUNDLED):
             copy = shutil.copytree(folder, into / f"{folder.name}-{number}")
             text = (copy / "recipe.toml").read_text()
             text = re.sub(r"(?m)^name = .*", f'name = "{copy.name}"', text, count=1)
@@ -49,7 +49,7 @@ def cpu_s(words: list[str], source: Path, home: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=7)
-    repeats, count = parser.parse_args().repeats, len(list(recipe_folders(BUNDLED)))
+    repeats, count = parser.parse_args().repeats, len(list(recipe_directories(BUNDLED)))
     with tempfile.TemporaryDirectory() as name:
         root, run = Path(name), ["-m", "gfxsmith"]
         once, tenfold = package(root, 1), package(root, 10)

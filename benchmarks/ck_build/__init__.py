@@ -1,1 +1,1 @@
-"""The CPU time of our flash-attention CK build against upstream's. See benchmarks/flash-attention.md."""
+"""Our flash-attention CK build's CPU time against upstream's: see benchmarks/flash-attention.md."""

@@ -18,7 +18,7 @@ from gfxsmith.engine.batching import BatchCost, finish_time, plan_batches
 from gfxsmith.engine.local import CompilerTools, LocalMachine
 from gfxsmith.engine.resources import ResourceBudget, measure_resources
 from gfxsmith.engine.scheduler import BuildLog, Scheduler, usable
-from gfxsmith.engine.units import Batch, BuildJob, identify
+from gfxsmith.engine.units import Batch, BuildJob, key_units
 from tests.support import ck
 
 GIB_PER_CORE = 4
@@ -30,7 +30,7 @@ def sample(state: State, *, batches: int, seed: int, jobs: int) -> None:
     remove(state.folder / "full")
     job = ck.recipe_job(state.folder / "full", TORCH_PYTHON, archs=[ARCH], options={})
     before_s = _children_cpu_s()
-    groups = identify(describe(job, limits=Limits(), emit=discard), job)
+    groups = key_units(describe(job, limits=Limits(), emit=discard), job)
     state.record("full", "describe_cpu_s", _children_cpu_s() - before_s)
     state.record("full", "kernels", sum(group.kernels for group in groups))
 

@@ -100,7 +100,7 @@ def test_limits(tmp_path, monkeypatch, module, limit):
 
 def test_a_damaged_file_in_a_folder_is_listed_and_counts_against_it(tmp_path):
     library = make.library(PLAIN)
-    found = scan(make.write_tree(tmp_path, {"good.so": library, "cut.so": library[:-9]}))
+    found = scan.scan(make.write_tree(tmp_path, {"good.so": library, "cut.so": library[:-9]}))
     assert [file.path for file in found.files] == ["good.so"]
     verdict = found.verdict("gfx942")
     assert (verdict.fit, verdict.lacking) == (CodeFit.NO, ("cut.so",))
@@ -109,4 +109,4 @@ def test_a_damaged_file_in_a_folder_is_listed_and_counts_against_it(tmp_path):
 
 def test_a_missing_path(tmp_path):
     with pytest.raises(UsageError, match="No such file"):
-        scan(tmp_path / "absent.so")
+        scan.scan(tmp_path / "absent.so")

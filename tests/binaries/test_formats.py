@@ -1,8 +1,8 @@
 import pytest
 
-from gfxsmith.binaries.extract import code_objects
 from gfxsmith.binaries.scan import scan
 from tests.support import binaries as make
+from tests.support.code_objects import code_objects
 
 PLAIN = make.bundle("gfx942:sramecc+:xnack-", "gfx1100")
 FORMS = {

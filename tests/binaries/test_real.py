@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.binaries.extract import code_objects, kernel_names
 from gfxsmith.binaries.scan import scan
 from gfxsmith.binaries.targets import GENERICS, MACHINES, CodeFit
+from tests.support.code_objects import code_objects, kernel_names
 from tests.support.downloads import pypi_wheel
 
 pytestmark = pytest.mark.rig

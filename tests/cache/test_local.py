@@ -10,7 +10,7 @@ import pytest
 
 from gfxsmith.base.events import discard
 from gfxsmith.cache.manifest import WheelManifest
-from gfxsmith.cache.prune import Life, PruneRule, local_entries, prune_local
+from gfxsmith.cache.prune import Lifetime, PruneRule, local_entries, prune_local
 from gfxsmith.cache.wheels import explain_miss
 from gfxsmith.operations.services import using_cache
 
@@ -139,7 +139,7 @@ def test_prune_spares_what_a_running_command_uses(stocked):
     (killed := cache / "running" / f"{int(time.time()) - DAY}-0").touch()
     age(killed, 0.5)
     prune_local(cache, PruneRule(everything=True))
-    assert list(local_entries(cache, *Life)) == []
+    assert list(local_entries(cache, *Lifetime)) == []
 
 
 def test_prune_leaves_what_is_not_ours_or_is_needed(stocked, tmp_path):

@@ -1,6 +1,6 @@
 """Rewrites the generated tables at the end of docs/components.md."""
 
-from gfxsmith.catalog.catalog import LEVELS, levels_of
+from gfxsmith.catalog.tried import LEVELS, levels_of
 from tests.catalog.support import ARCHS, CATALOG, obstacles, spellings, uses_a_stack
 from tests.support.paths import CHECKOUT
 

@@ -1,7 +1,7 @@
 import pytest
 
 from gfxsmith.catalog import load
-from gfxsmith.catalog.load import BUNDLED, load_catalog, recipe_folders
+from gfxsmith.catalog.load import BUNDLED, load_catalog, recipe_directories
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def test_an_alias_is_found_without_reading_every_recipe(read):
 
 def test_a_shipped_recipe_has_the_name_of_its_folder():
     recipes = load_catalog().recipes
-    assert [r.name for r in recipes.values()] == sorted(f.name for f in recipe_folders(BUNDLED))
+    assert [r.name for r in recipes.values()] == sorted(f.name for f in recipe_directories(BUNDLED))
 
 
 def test_a_name_wins_over_an_alias_and_a_users_alias_over_a_shipped_one(user):

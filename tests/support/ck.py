@@ -15,8 +15,8 @@ from backports import tarfile
 
 from gfxsmith.base.events import discard
 from gfxsmith.base.proc import Limits
-from gfxsmith.binaries.extract import code_objects
 from gfxsmith.engine.run import compile_units
+from tests.support.code_objects import code_objects
 from tests.support.downloads import pypi_wheel, sdist
 from tests.support.engine import make_job
 from tests.support.paths import RECIPES

@@ -49,7 +49,7 @@ def _bootstrap(root):
 
 
 class Root:
-    """`files` holds all that differs from the base. The directories in `lent` are seen read-only."""
+    """`files` holds all that differs from the base. The directories in `lent` are read-only."""
 
     def __init__(self, folder):
         self.files = folder / "files"

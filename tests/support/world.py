@@ -12,7 +12,7 @@ from tests.support.smoke import FAULTS
 
 TORCH = "2.13.0+rocm10.1.0"
 ARCHS = ("gfx942", "gfx1100")
-# A build backend that needs nothing. It packs the directory `payload` with the label that it is given.
+# A build backend that needs nothing. It packs the directory `payload` with the given label.
 BACKEND = """
 import os, pathlib, zipfile
 

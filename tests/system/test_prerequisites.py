@@ -18,7 +18,7 @@ from gfxsmith.system.facts import Machine
 from gfxsmith.system.needs import (
     Need,
     NeedStatus,
-    Places,
+    SearchPaths,
     SystemCommand,
     SystemFix,
     groups_need,
@@ -106,7 +106,7 @@ def test_a_package_mends_only_the_distributions_own(
     settings, name, part, include, status, packages
 ):
     root, site = settings.sysroot, site_for(settings)
-    places = Places(root, {}, "3.12", {part: root / include})
+    places = SearchPaths(root, {}, "3.12", {part: root / include})
     need = prerequisite_need(name, site, places)
     assert (need.status, need.packages) == (status, packages)
     machine(root / include, files={"Python.h": "", "hipblas/hipblas.h": ""})
@@ -121,7 +121,7 @@ def test_the_headers_are_those_of_the_environments_python(settings):
 
 
 def test_a_compiler_that_the_user_names_counts(settings):
-    site, bare = site_for(settings), Places(settings.sysroot, {}, "3.12")
+    site, bare = site_for(settings), SearchPaths(settings.sysroot, {}, "3.12")
     assert prerequisite_need("c++", site, bare).packages == ("g++",)
     assert prerequisite_need("c++", site, replace(bare, environ={"CXX": "icx"})).packages == ()
 

@@ -40,7 +40,7 @@ def read_text(path: Path, *, limit_bytes: int = MAX_TEXT_BYTES) -> str:
     return decode(data)
 
 
-def text_at(path: Path) -> str:
+def read_text_or_empty(path: Path) -> str:
     """Read a text file, or return "" if it is missing or unreadable."""
     with suppress(UsageError):
         return read_text(path)
@@ -92,7 +92,7 @@ def remove_empty_parents(files: Iterable[Path], top: Path) -> None:
             directory.rmdir()
 
 
-def withdraw(path: Path) -> None:
+def remove_atomically(path: Path) -> None:
     """Delete a path by renaming it first, so the name is free even if deletion fails."""
     with suppress(FileNotFoundError):
         remove(path.rename(_pending(path)))

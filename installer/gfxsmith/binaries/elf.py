@@ -91,7 +91,7 @@ def limited(records: Iterable[T], what: str) -> Iterator[T]:
 
 
 @contextmanager
-def blaming(name: str | Path) -> Iterator[None]:
+def errors_naming(name: str | Path) -> Iterator[None]:
     """Turn a failure to read into an error that names the file."""
     try:
         yield

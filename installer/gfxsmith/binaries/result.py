@@ -75,7 +75,7 @@ class DeviceFile:
 
 
 @dataclass(frozen=True, slots=True)
-class KernelFolder:
+class KernelDirectory:
     """A directory of kernel files, such as rocBLAS's. A program loads only those for its GPU."""
 
     path: str
@@ -133,9 +133,9 @@ class Inspection:
         return tuple(sorted({arch for file in self.files for arch in file.targets}))
 
     @property
-    def parts(self) -> list[DeviceFile | KernelFolder]:
+    def parts(self) -> list[DeviceFile | KernelDirectory]:
         """What is judged as one: each host binary, and each directory of several kernel files."""
-        parts: list[DeviceFile | KernelFolder] = []
+        parts: list[DeviceFile | KernelDirectory] = []
         directories: defaultdict[str, list[DeviceFile]] = defaultdict(list)
         for file in self.files:
             if (directory := file.folder) is None:
@@ -144,7 +144,7 @@ class Inspection:
                 directories[directory].append(file)
         for directory, files in directories.items():
             alone = len(files) == 1 and files[0].kind is not Kind.TENSILE_INDEX
-            parts.append(files[0] if alone else KernelFolder(directory, tuple(files)))
+            parts.append(files[0] if alone else KernelDirectory(directory, tuple(files)))
         return sorted(parts, key=lambda part: part.path)
 
     def verdict(self, arch: str) -> Verdict:

@@ -17,7 +17,7 @@ from pathlib import Path
 from gfxsmith.base.errors import UsageError
 from gfxsmith.binaries import bundles, elf
 from gfxsmith.binaries.bundles import Bundle, ExpansionBudget
-from gfxsmith.binaries.elf import Span, blaming, limited
+from gfxsmith.binaries.elf import Span, errors_naming, limited
 from gfxsmith.binaries.result import Damaged, DeviceFile, Inspection, Kind
 from gfxsmith.binaries.targets import ARCH_PATTERN, Malformed, TargetId, Verdict
 
@@ -51,7 +51,7 @@ def scan(path: Path) -> Inspection:
     """
     if path.is_dir():
         return scan_files(_walk(path), root=path)
-    with blaming(path):
+    with errors_naming(path):
         path.stat()
         if not path.is_file():
             raise UsageError(f"{path} is not a regular file", hint="save it to a file first")
@@ -94,7 +94,7 @@ def coverage(files: Iterable[Path], arch: str, *, root: Path | None = None) -> V
 
 
 def _walk(root: Path) -> Iterator[Path]:
-    with blaming(root):
+    with errors_naming(root):
         os.scandir(root).close()
     for directory, _, names in os.walk(root):
         yield from (Path(directory, name) for name in names if not name.endswith(_SOURCE_SUFFIXES))
@@ -120,7 +120,7 @@ class _Reader:
         self._indexes: dict[Path, bundles.Index | None] = {}
 
     def file(self, path: Path, name: str) -> list[DeviceFile]:
-        with blaming(path), path.open("rb") as stream:
+        with errors_naming(path), path.open("rb") as stream:
             file = self._describe(name, Span.whole(stream))
         if file and file.reference:
             directory = path.resolve().parent
@@ -136,12 +136,12 @@ class _Reader:
     def wheel(self, path: Path, prefix: str) -> list[DeviceFile]:
         files = []
         indexes: dict[str, bundles.Index] = {}
-        with blaming(path), opened(path) as wheel:
+        with errors_naming(path), opened(path) as wheel:
             for member in sorted(wheel.infolist(), key=lambda member: member.filename):
                 if member.filename.endswith(("/", *_SOURCE_SUFFIXES)):
                     continue
                 with (
-                    blaming(f"{member.filename} in {path}"),
+                    errors_naming(f"{member.filename} in {path}"),
                     unpacked(wheel, member) as data,
                 ):
                     if file := self._describe(prefix + member.filename, data):
@@ -170,7 +170,7 @@ class _Reader:
         if path not in self._indexes:
             self._indexes[path] = None
             if path.is_file():
-                with blaming(path), path.open("rb") as stream:
+                with errors_naming(path), path.open("rb") as stream:
                     if kind_of(data := Span.whole(stream)) is Kind.KPACK:
                         self._indexes[path] = bundles.read_index(data)
         return self._indexes[path]

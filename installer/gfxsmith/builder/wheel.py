@@ -135,7 +135,10 @@ class WheelBuilder:
         if inputs.pop("compilers", None):
             inputs["compilers"] = named_compilers(environ)
         if is_hip := step.variant.build.compiler == "hip":
-            inputs |= {"host": host_identity(environ), "variables": keys.steering(environ)}
+            inputs |= {
+                "host": host_identity(environ),
+                "variables": keys.build_flag_variables(environ),
+            }
         if pinned := self.built_with.get(step.name):
             inputs["build-requires"] = dict(pinned)
 

@@ -23,7 +23,7 @@ from gfxsmith.engine.resources import SHARE_OF_FREE_MEMORY, measure_resources
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.spec import InstallSpec
 from gfxsmith.packages.uv import Uv
-from gfxsmith.planner.key import steering
+from gfxsmith.planner.key import build_flag_variables
 from gfxsmith.planner.plan import Action, Plan, Step
 from gfxsmith.toolchain.toolchain import Toolchain
 
@@ -94,7 +94,7 @@ def build_python(
         if always_link or not _SHELL_SAFE.fullmatch(str(directory)):
             seen[number] = venv / f"target-{number}"
             seen[number].symlink_to(directory)
-    uv.let_see(venv, seen)
+    uv.add_site_directories(venv, seen)
     if requires.requirements or requires.pinned:
         uv.install(python, requires)
     return python
@@ -107,7 +107,9 @@ def build_variables(
     environ: Mapping[str, str], toolchain: Toolchain | None, venv: Path, jobs: int
 ) -> dict[str, str]:
     """Make the environment variables of a build."""
-    env = {name: environ[name] for name in _INHERITED if environ.get(name)} | steering(environ)
+    env = {name: environ[name] for name in _INHERITED if environ.get(name)} | build_flag_variables(
+        environ
+    )
     path = [str(venv / "bin"), environ.get("PATH", os.defpath)]
     if toolchain:
         libraries = [toolchain.env.get("LD_LIBRARY_PATH"), env.get("LD_LIBRARY_PATH")]
@@ -131,7 +133,7 @@ def build_variables(
 
 def with_recipe_variables(env: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
     """Add a recipe's variables. Its flags go before the user's; the others override."""
-    flags = {name: text for name, text in steering(env).items() if "FLAGS" in name}
+    flags = {name: text for name, text in build_flag_variables(env).items() if "FLAGS" in name}
     return {**env, **{k: f"{v} {flags[k]}" if k in flags else v for k, v in own.items()}}
 
 

@@ -12,7 +12,14 @@ from packaging.utils import canonicalize_name
 
 from gfxsmith.base.errors import FetchError
 from gfxsmith.base.filelocks import locked
-from gfxsmith.base.files import decode, file_digest, json_digest, publishing, remove, text_at
+from gfxsmith.base.files import (
+    decode,
+    file_digest,
+    json_digest,
+    publishing,
+    read_text_or_empty,
+    remove,
+)
 from gfxsmith.base.http import Net
 from gfxsmith.base.urls import PYPI, Index, redact, without_login
 from gfxsmith.cache.local import touch
@@ -66,7 +73,7 @@ class Downloads:
         entry = self._directory / json_digest(without_login(url))
         with self._locked(entry.name, name):
             touch(entry)
-            validators, _, sha256 = text_at(entry / ".note").partition(" ")
+            validators, _, sha256 = read_text_or_empty(entry / ".note").partition(" ")
             if not self._net.offline:
                 now = json_digest(self._net.validators(url) or os.urandom(16).hex())
                 if now != validators:
@@ -113,7 +120,7 @@ class Downloads:
         """Fetch an index page and cache it, so that its files are found offline too."""
         kept = self._directory / json_digest(without_login(url)) / ".page"
         if self._net.offline and kept.is_file():
-            address, _, text = text_at(kept).partition("\n")
+            address, _, text = read_text_or_empty(kept).partition("\n")
             return text.encode(), address
         body, address = self._net.get(url, headers={"Accept": "text/html"})
         with suppress(OSError):

@@ -69,7 +69,7 @@ def is_writable(directory: Path) -> bool:
     )
 
 
-def spare_cache(first: Path, second: Path, emit: Sink) -> Path:
+def fallback_cache(first: Path, second: Path, emit: Sink) -> Path:
     """Make a second cache, with a link to each finished entry of the first, and return it."""
     if not is_writable(second):
         second = _private_directory()

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
 
-from gfxsmith.base.files import withdraw
+from gfxsmith.base.files import remove_atomically
 from gfxsmith.cache.local import busy_since
 from gfxsmith.cache.shared import SILENCE_S, SharedCache
 from gfxsmith.cache.store import Item
@@ -29,7 +29,7 @@ _SHARED = {
 # What the caches hold. Only names that gfxsmith gives count, so nothing else is ever deleted.
 
 
-class Life(Enum):
+class Lifetime(Enum):
     """When a kind of cache entry may be deleted."""
 
     ENTRY = auto()  # its time is that of its last use
@@ -46,29 +46,29 @@ class CacheEntry:
     name: str
     size_bytes: int
     used_at: float
-    life: Life = Life.ENTRY
+    life: Lifetime = Lifetime.ENTRY
     files: tuple[str, ...] = ()
 
 
 # kind, directories, names, life
 _LOCAL = (
-    ("wheels", "wheels", f"{_DIGEST}(-{_DIGEST})?", Life.ENTRY),
-    ("objects", "objects/v1/*", _DIGEST, Life.ENTRY),
-    ("sources", "downloads", _DIGEST, Life.ENTRY),
-    ("sources", "git", _DIGEST, Life.ENTRY),
-    ("logs", "logs", r".+-[0-9a-f]{12}\.log", Life.ENTRY),
-    ("leftovers", "builds", r".+-[0-9a-f]{12}|venv-\w{8}", Life.SCRATCH),
+    ("wheels", "wheels", f"{_DIGEST}(-{_DIGEST})?", Lifetime.ENTRY),
+    ("objects", "objects/v1/*", _DIGEST, Lifetime.ENTRY),
+    ("sources", "downloads", _DIGEST, Lifetime.ENTRY),
+    ("sources", "git", _DIGEST, Lifetime.ENTRY),
+    ("logs", "logs", r".+-[0-9a-f]{12}\.log", Lifetime.ENTRY),
+    ("leftovers", "builds", r".+-[0-9a-f]{12}|venv-\w{8}", Lifetime.SCRATCH),
     *(
-        ("leftovers", directory, _PENDING, Life.SCRATCH)
+        ("leftovers", directory, _PENDING, Lifetime.SCRATCH)
         for directory in ("wheels", "objects/v1/*", "downloads", "git", "logs", "builds", "")
     ),
-    ("packages", "", "uv", Life.WHOLE),
-    ("compiled", "", "ccache|bytecode", Life.WHOLE),
-    ("toolchains", "toolchains", r"[^.].*(?<!\.lock)", Life.KEPT),
+    ("packages", "", "uv", Lifetime.WHOLE),
+    ("compiled", "", "ccache|bytecode", Lifetime.WHOLE),
+    ("toolchains", "toolchains", r"[^.].*(?<!\.lock)", Lifetime.KEPT),
 )
 
 
-def local_entries(cache_dir: Path, *lives: Life) -> Iterator[CacheEntry]:
+def local_entries(cache_dir: Path, *lives: Lifetime) -> Iterator[CacheEntry]:
     """Yield the local cache's entries of the given lifetimes."""
     for kind, directories, names, life in _LOCAL:
         if life not in lives:
@@ -93,7 +93,7 @@ def shared_entries(shared: SharedCache) -> list[CacheEntry] | None:
         for name, own in grouped.items():
             files = tuple(f"{kind}/{item.name}" for item in own)
             size_bytes, used_at = sum(i.size_bytes for i in own), max(i.written_at for i in own)
-            life = Life.SCRATCH if f"{kind}/{name}/claim" in files else Life.ENTRY
+            life = Lifetime.SCRATCH if f"{kind}/{name}/claim" in files else Lifetime.ENTRY
             entries.append(CacheEntry(kind, f"{kind}/{name}", size_bytes, used_at, life, files))
     return entries
 
@@ -142,13 +142,13 @@ def prune_local(cache_dir: Path, rule: PruneRule, *, packages_are_linked: bool =
             return False
         with suppress(FileNotFoundError):
             used_at = (cache_dir / entry.name).lstat().st_mtime
-            return entry.life is not Life.ENTRY or used_at >= since - _COARSEST_CLOCK_S
+            return entry.life is not Lifetime.ENTRY or used_at >= since - _COARSEST_CLOCK_S
         return False
 
     def delete(entry: CacheEntry) -> None:
-        withdraw(cache_dir / entry.name)
+        remove_atomically(cache_dir / entry.name)
 
-    lives = [Life.ENTRY, Life.SCRATCH, *([Life.WHOLE] if rule.everything else [])]
+    lives = [Lifetime.ENTRY, Lifetime.SCRATCH, *([Lifetime.WHOLE] if rule.everything else [])]
     entries = local_entries(cache_dir, *lives)
     free = (each for each in entries if not (packages_are_linked and each.kind == "packages"))
     return _prune(free, rule, in_use, delete)
@@ -161,7 +161,7 @@ def prune_shared(shared: SharedCache, entries: Iterable[CacheEntry], rule: Prune
     """
 
     def in_use(entry: CacheEntry) -> bool:
-        return entry.life is Life.SCRATCH and time.time() - entry.used_at < SILENCE_S
+        return entry.life is Lifetime.SCRATCH and time.time() - entry.used_at < SILENCE_S
 
     def delete(entry: CacheEntry) -> None:
         for name in sorted(entry.files, key=lambda name: not name.endswith(".json")):

@@ -39,7 +39,7 @@ PATIENCE_S = 90.0
 SLOWEST_BYTES_PER_S = 20_000
 # What a request still gets at the time limit: little to read, and a minute to save its work.
 _LAST_READ_S, _LAST_WRITE_S = 3.0, 60.0
-FOLDER = "wheels"
+WHEELS_DIR = "wheels"
 _MAX_COMPARED = 12
 BEAT_S = 10.0
 # NFS may show an old file for a minute.
@@ -246,7 +246,7 @@ class SharedWheels:
 
     def manifest(self, key: str, sha256: str | None = None) -> WheelManifest | None:
         """Read the manifest of a key's default build, or of the build with that `sha256`."""
-        data = self._shared.read(f"{FOLDER}/{key}/{f'{sha256}.json' if sha256 else MANIFEST}")
+        data = self._shared.read(f"{WHEELS_DIR}/{key}/{f'{sha256}.json' if sha256 else MANIFEST}")
         if not data or data in self._damaged:
             return None
         manifest = WheelManifest.parse(data)
@@ -257,7 +257,7 @@ class SharedWheels:
         return None
 
     def fetch(self, key: str, manifest: WheelManifest, directory: Path) -> bool:
-        name, path = f"{FOLDER}/{key}/{manifest.sha256}.whl", directory / manifest.wheel
+        name, path = f"{WHEELS_DIR}/{key}/{manifest.sha256}.whl", directory / manifest.wheel
         if self._shared.fetch(name, manifest.sha256, path, title=manifest.wheel):
             return True
         self._damaged.add(manifest.encoded())
@@ -265,14 +265,14 @@ class SharedWheels:
 
     def publish(self, key: str, manifest: WheelManifest, wheel: Path, *, first: bool) -> bool:
         """Upload a wheel. With `first` it becomes the default build, even if there was one."""
-        shared, stem = self._shared, f"{FOLDER}/{key}/{manifest.sha256}"
+        shared, stem = self._shared, f"{WHEELS_DIR}/{key}/{manifest.sha256}"
         if not (
             shared.write(f"{stem}.whl", wheel) and shared.write(f"{stem}.json", manifest.encoded())
         ):
             return False
         if first or not self.manifest(key):
-            shared.write(f"{FOLDER}/{key}/{MANIFEST}", manifest.encoded())
-        shared.enter(FOLDER, key, manifest.recipe)
+            shared.write(f"{WHEELS_DIR}/{key}/{MANIFEST}", manifest.encoded())
+        shared.enter(WHEELS_DIR, key, manifest.recipe)
         return True
 
     def withdraw(self, key: str, sha256: str) -> None:
@@ -280,18 +280,20 @@ class SharedWheels:
         usual = self.manifest(key)
         names = [MANIFEST] if usual and usual.sha256 == sha256 else []
         for name in (*names, f"{sha256}.json", f"{sha256}.whl"):
-            self._shared.delete(f"{FOLDER}/{key}/{name}")
+            self._shared.delete(f"{WHEELS_DIR}/{key}/{name}")
 
     def entries(self) -> Iterator[tuple[str, WheelManifest]]:
-        for key in self._shared.entries(FOLDER):
+        for key in self._shared.entries(WHEELS_DIR):
             if manifest := self.manifest(key):
                 yield key, manifest
 
     def latest_of(self, recipe: str) -> Iterator[WheelManifest]:
         """Yield the manifests of a recipe's most recent builds."""
-        keys = [key for key, label in self._shared.index(FOLDER).items() if label == recipe]
+        keys = [key for key, label in self._shared.index(WHEELS_DIR).items() if label == recipe]
         for key in keys[::-1][:_MAX_COMPARED]:
-            if found := WheelManifest.parse(self._shared.read(f"{FOLDER}/{key}/{MANIFEST}") or b""):
+            if found := WheelManifest.parse(
+                self._shared.read(f"{WHEELS_DIR}/{key}/{MANIFEST}") or b""
+            ):
                 yield found
 
 

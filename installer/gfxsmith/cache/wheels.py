@@ -11,11 +11,11 @@ from typing import Any
 
 from gfxsmith.base.events import Sink, WarningEvent
 from gfxsmith.base.filelocks import locked
-from gfxsmith.base.files import file_digest, publishing, withdraw
+from gfxsmith.base.files import file_digest, publishing, remove_atomically
 from gfxsmith.base.urls import redacted
 from gfxsmith.cache.local import touch
 from gfxsmith.cache.manifest import DIGEST, MANIFEST, WheelManifest, recipe_of
-from gfxsmith.cache.shared import FOLDER, SharedCache, SharedWheels, claimed
+from gfxsmith.cache.shared import WHEELS_DIR, SharedCache, SharedWheels, claimed
 
 _MAX_MANIFESTS_READ = 1000
 _MAX_DIFFERENCES = 3
@@ -74,7 +74,7 @@ class WheelCache:
         """Take a wheel that was found to be wrong out of both caches."""
         if self._remote and (manifest := WheelManifest.of_entry(wheel.parent)):
             self._remote.withdraw(key, manifest.sha256)
-        withdraw(wheel.parent)
+        remove_atomically(wheel.parent)
 
     @contextmanager
     def building(
@@ -91,7 +91,7 @@ class WheelCache:
             if self.shared and not is_done():
                 claim = claimed(
                     self.shared,
-                    f"{FOLDER}/{key}/claim",
+                    f"{WHEELS_DIR}/{key}/claim",
                     what,
                     is_done=is_done,
                     deadline=deadline,
@@ -164,7 +164,7 @@ class WheelCache:
                     return entry / manifest.wheel
         self._emit(WarningEvent(f"the cached wheel in {entry} is damaged, and will be built again"))
         with suppress(OSError):  # the cache may be read-only
-            withdraw(entry)
+            remove_atomically(entry)
         return None
 
     def _pull(self, key: str, sha256: str | None) -> Path | None:

@@ -1,9 +1,8 @@
 """The catalog: every recipe, stack and arch that gfxsmith knows, and lookups by name."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -14,21 +13,8 @@ from gfxsmith.catalog.recipe import Recipe
 from gfxsmith.catalog.stack import Publisher, Stack
 from gfxsmith.hardware.arch import ArchTable
 
-if TYPE_CHECKING:
-    from gfxsmith.catalog.recipe import Variant
-
-
 SMOKE = "split-qkv"
 TORCH = "torch"
-# level: its word, and what it claims
-LEVELS = {
-    "untried": ("untried", "nobody has installed or built it this way"),
-    "planned": ("planned", "it plans, but its real packages were not installed"),
-    "installed": ("installed", "really installed, and its checks passed without running gfx code"),
-    "compiled": ("compiled", "really built, with its gfx code checked, but not run on a GPU"),
-    "simulated": ("simulated", "its gfx code gave the right numbers on AMD's simulator"),
-    "gpu": ("ran on a GPU", "its checks passed on an AMD GPU"),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,17 +121,3 @@ class Catalog:
                 hint=did_you_mean(variant, names, otherwise=choices),
             )
         return ComponentSpec(recipe.name, variant, str(requirement.specifier))
-
-
-def levels_of(variants: Iterable["Variant"]) -> list[str]:
-    """List the levels to which these variants have been tried, highest first."""
-    found = {variant.tried for variant in variants}
-    return [level for level in reversed(LEVELS) if level in found]
-
-
-def is_profile(recipe: "Recipe") -> bool:
-    """Tell whether a recipe only selects other components, with no files or checks of its own."""
-    return all(
-        not (v.has_files or v.checks.ops or v.checks.imports) and len(v.needs + v.wants) > 1
-        for v in recipe.variants
-    )

@@ -44,7 +44,7 @@ class Draft:
         """Yield the strings at a key, through lists. `*` is any key, `?` the keys themselves."""
         return _texts(self.merged, dotted.split("."), ())
 
-    def strangers(self, dotted: str, kind: str, known: Collection[str]) -> Iterator[Problem]:
+    def unknown_names(self, dotted: str, kind: str, known: Collection[str]) -> Iterator[Problem]:
         """Yield a problem for each name at a key that is not among the `known` ones."""
         for key, text in self.texts(dotted):
             if (name := text.strip().lower()) not in known:

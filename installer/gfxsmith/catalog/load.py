@@ -59,11 +59,11 @@ def load_catalog(
         path
         for directory in directories
         if directory != BUNDLED
-        for path in recipe_folders(directory)
+        for path in recipe_directories(directory)
     ):
         recipe = read_recipe(path, archs)
         own.setdefault(recipe.name, recipe)
-    shipped = {path.name: path for path in recipe_folders(BUNDLED)}
+    shipped = {path.name: path for path in recipe_directories(BUNDLED)}
     found_stacks = dict(stacks or {})
     paths = filter(Path.is_file, (directory / STACKS_FILE for directory in (*directories, BUNDLED)))
     files = [validate_toml(StacksFile, read_toml(path), path) for path in paths]
@@ -75,7 +75,7 @@ def load_catalog(
     return Catalog(LazyRecipes(own, shipped, archs), named, archs, publishers, companions)
 
 
-def recipe_folders(directory: Path) -> Iterator[Path]:
+def recipe_directories(directory: Path) -> Iterator[Path]:
     """List the recipe directories at or directly below `directory`."""
     files = [*directory.glob(RECIPE_FILE), *sorted(directory.glob(f"*/{RECIPE_FILE}"))]
     if not files and not any((directory / name).is_file() for name in (STACKS_FILE, "system.toml")):
@@ -186,15 +186,15 @@ def read_recipe(
 
     A recipe embedded in a lock `lacks_source`, which only a build would miss.
     """
-    reading = examine(directory, archs, bundled=bundled)
+    reading = parse_recipe(directory, archs, bundled=bundled)
     if reading.recipe and (lacks_source or not reading.problems):
         return reading.recipe
-    faults = located(directory / RECIPE_FILE, reading.problems)[:MAX_PROBLEMS]
+    faults = locate_problems(directory / RECIPE_FILE, reading.problems)[:MAX_PROBLEMS]
     hint = next((f.hint for f in faults if f.hint), "gfxsmith recipe check lists all that is wrong")
     raise UsageError("\n".join(map(str, faults)), hint=hint)
 
 
-def examine(directory: Path, archs: ArchTable, *, bundled: bool = False) -> RecipeReading:
+def parse_recipe(directory: Path, archs: ArchTable, *, bundled: bool = False) -> RecipeReading:
     """Parse a recipe and collect all its problems. Only a file that is not TOML raises."""
     top = read_toml(directory / RECIPE_FILE)
     head = Draft({key: top.pop(key) for key in list(top) if key_name(key) in HEADING_KEYS}, {})
@@ -227,7 +227,7 @@ def examine(directory: Path, archs: ArchTable, *, bundled: bool = False) -> Reci
     return RecipeReading(tuple(drafts), recipe, tuple(problems))
 
 
-def located(path: Path, problems: Iterable[Problem]) -> list[RecipeError]:
+def locate_problems(path: Path, problems: Iterable[Problem]) -> list[RecipeError]:
     """Give each problem its line, and sort them in the file's order.
 
     A problem that variants share is reported once, and so is each wrong value.
@@ -275,8 +275,8 @@ def _with_heading_hint(problem: Problem) -> Problem:
 
 def _unknown_names(draft: Draft, archs: ArchTable) -> Iterator[Problem]:
     for when in ("when", "build.rewrite.when"):
-        yield from draft.strangers(f"{when}.family", "family", archs.families)
-        yield from draft.strangers(f"{when}.features", "feature", FEATURE_NAMES)
+        yield from draft.unknown_names(f"{when}.family", "family", archs.families)
+        yield from draft.unknown_names(f"{when}.features", "feature", FEATURE_NAMES)
     options = [name for _, name in draft.texts("options.?")]
     for key, text in (*draft.texts("build.env.*"), *draft.texts("run.env.*")):
         used = (n.partition(".")[2] for n in PLACEHOLDER.findall(text) if n.startswith("options."))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gfxsmith.diagnose.errors import is_probe, shown
+from gfxsmith.diagnose.errors import is_probe, printable
 from gfxsmith.diagnose.findings import Finding, load_causes
 from gfxsmith.diagnose.rules import LogRule, load_rules
 from gfxsmith.diagnose.search import Hit, Matches, match_rules
@@ -202,8 +202,8 @@ def diagnose_text(
         return Diagnosis(findings, None)
     if any(hit.line <= error.line + _SAME_FAILURE_LINES for _, hit in decided):
         return Diagnosis(findings, None)
-    text = shown(error.text, error.words)
-    context = (*map(shown, error.above[-3:]), text, *map(shown, error.below[:4]))
+    text = printable(error.text, error.words)
+    context = (*map(printable, error.above[-3:]), text, *map(printable, error.below[:4]))
     return Diagnosis(findings, Excerpt(error.line, text, context))
 
 
@@ -268,4 +268,4 @@ def _evidence(rule: LogRule, hit: Hit, seen: Matches) -> str:
         facts.append("device")
     support = [line for fact in facts for line in seen.facts.get(fact, ())[:4]]
     hits = sorted([*support, hit], key=lambda each: each.offset)
-    return "\n".join(dict.fromkeys(shown(each.text, each.words) for each in hits))
+    return "\n".join(dict.fromkeys(printable(each.text, each.words) for each in hits))

@@ -102,14 +102,18 @@ def is_echo(line: str) -> bool:
 
 def first_error(text: str) -> str:
     """Return the first error line with its continuation, or the last lines if there is none."""
-    lines = [bare(line[: 4 * MAX_LINE]).strip() for line in COLOUR.sub("", text).splitlines()]
+    lines = [
+        strip_prefix(line[: 4 * MAX_LINE]).strip() for line in COLOUR.sub("", text).splitlines()
+    ]
     lines = [line for line in lines if line and not line.startswith("$ ")]
     found = [i for i, line in enumerate(lines) if is_error(line)]
     causes = [i for i in found if not is_echo(lines[i])] or found
     if not causes:
-        return "\n".join(map(shown, lines[-3:])) or "it printed nothing"
+        return "\n".join(map(printable, lines[-3:])) or "it printed nothing"
     first = causes[0]
-    return "\n".join(map(shown, lines[first : first + (3 if lines[first].endswith(":") else 1)]))
+    return "\n".join(
+        map(printable, lines[first : first + (3 if lines[first].endswith(":") else 1)])
+    )
 
 
 # One line of a log, as the tool wrote it: without what terminals, CI and launchers add.
@@ -135,13 +139,13 @@ _PREFIX = re.compile(
 )
 
 
-def bare(line: str) -> str:
+def strip_prefix(line: str) -> str:
     """Strip the timestamps and prefixes that CI systems and launchers add."""
     prefix = _PREFIX.match(line)
     return line[prefix.end() if prefix else 0 :].rstrip()
 
 
-def shown(line: str, around: str = "") -> str:
+def printable(line: str, around: str = "") -> str:
     """Make a line safe to print: no credentials or control codes, and cut near `around`."""
     line = " ".join(part.strip() for part in _CONTROL.sub("", line).split("\n"))
     line = redact_tokens(line)

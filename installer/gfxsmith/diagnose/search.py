@@ -17,11 +17,11 @@ from gfxsmith.base.errors import UsageError
 from gfxsmith.diagnose.errors import (
     COLOUR_BYTES,
     ERROR,
-    bare,
     is_echo,
     is_error,
     is_quoted,
     is_warning,
+    strip_prefix,
 )
 from gfxsmith.diagnose.rules import LogRule, LogRules
 
@@ -267,7 +267,7 @@ def _whole(text: bytes, start: int, end: int) -> bytes:
 
 
 def _lines(data: bytes) -> Iterator[str]:
-    return filter(None, map(bare, _text(data).split("\n")))
+    return filter(None, map(strip_prefix, _text(data).split("\n")))
 
 
 def _text(data: bytes | str) -> str:

@@ -13,13 +13,13 @@ from gfxsmith.diagnose.diagnosis import diagnose_text
 from gfxsmith.diagnose.errors import first_error
 from gfxsmith.diagnose.findings import Finding
 from gfxsmith.doctor.context import PREFIX_VARIABLES, DoctorContext, EnvironmentFacts, finding
-from gfxsmith.doctor.runtime import settings_of
+from gfxsmith.doctor.runtime import format_variables
 from gfxsmith.doctor.triton import NAMES
 from gfxsmith.hardware.arch import load_archs
 from gfxsmith.toolchain.installed import DISTRIBUTION
 
 TIMEOUT_S = 60
-STEERING = (
+HIPCC_VARIABLES = (
     *(*PREFIX_VARIABLES, "HIP_CLANG_PATH", "HIP_DEVICE_LIB_PATH", "DEVICE_LIB_PATH"),
     *("HIP_PLATFORM", "HIPCC_COMPILE_FLAGS_APPEND"),
 )
@@ -63,7 +63,7 @@ def check_compiler(context: DoctorContext) -> Iterator[Finding]:
     if wrong := [name for name, value in named.items() if not _is_rocm(context.rocms.place(value))]:
         yield _bad_prefix_finding(context, wrong)
         return
-    overrides = [name for name in STEERING if name in context.environ]
+    overrides = [name for name in HIPCC_VARIABLES if name in context.environ]
     # A recorded machine's compiler cannot be run, and this machine's says nothing about it.
     if (context.machine.recorded and not overrides) or not (hipcc := _hipcc(context, named)):
         return
@@ -78,7 +78,7 @@ def check_compiler(context: DoctorContext) -> Iterator[Finding]:
     evidence = f"{hipcc} fails on a tiny kernel: {first_error(failed.output)}"
     bare = {name: value for name, value in context.environ.items() if name not in overrides}
     if overrides and _compile(hipcc, context, bare).ok:
-        evidence += f"\nit compiles without {settings_of(context, *overrides)}"
+        evidence += f"\nit compiles without {format_variables(context, *overrides)}"
         fix = "Unset that, also in your shell's profile."
         yield finding(cause, evidence, fix, f"unset {' '.join(overrides)}")
         return
@@ -106,7 +106,7 @@ def _is_rocm(prefix: Path) -> bool:
 
 def _bad_prefix_finding(context: DoctorContext, names: list[str]) -> Finding:
     problems = (
-        f"{settings_of(context, name)} "
+        f"{format_variables(context, name)} "
         + (
             "contains no ROCm"
             if os.path.lexists(context.rocms.place(context.environ[name]))

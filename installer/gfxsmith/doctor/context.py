@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gfxsmith.base.files import text_at
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.base.text import release_of
 from gfxsmith.base.urls import redact
 from gfxsmith.binaries import elf
@@ -191,7 +191,7 @@ class Rocms:
     def configured(self) -> Iterator[Rocm]:
         """The installations listed in ld.so.conf.d."""
         for file in sorted(self.root.glob("etc/ld.so.conf.d/*.conf")):
-            for entry in re.findall(r"^\s*(/\S+)", text_at(file), re.MULTILINE):
+            for entry in re.findall(r"^\s*(/\S+)", read_text_or_empty(file), re.MULTILINE):
                 if rocm := self._at(entry, f"/{file.relative_to(self.root)}"):
                     yield rocm
 
@@ -216,7 +216,7 @@ def rocm_of(torch: Torch) -> str | None:
 
 
 def _version(prefix: Path) -> str | None:
-    found = re.match(r"\s*(\d+(?:\.\d+)+)", text_at(prefix / ".info/version"))
+    found = re.match(r"\s*(\d+(?:\.\d+)+)", read_text_or_empty(prefix / ".info/version"))
     return found[1] if found else None
 
 

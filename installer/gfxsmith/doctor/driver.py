@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gfxsmith.base.files import text_at
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.base.text import release_of
 from gfxsmith.diagnose.findings import Finding, Repair
 from gfxsmith.doctor.context import DoctorContext, finding, rocm_of
-from gfxsmith.doctor.runtime import setting
+from gfxsmith.doctor.runtime import variables_repair
 from gfxsmith.hardware.drivers import load_drivers
 from gfxsmith.hardware.host import Driver, DriverFit, DriverMismatch
 from gfxsmith.system.facts import UserGroup
@@ -94,7 +94,7 @@ def _not_loaded(context: DoctorContext, evidence: str) -> Finding:
     if context.idle.obstacle:
         return finding("driver-not-loaded", evidence, f"{context.idle.obstacle}.")
     flags = root.glob("sys/firmware/efi/efivars/SecureBoot-*")
-    if built and any(text_at(flag).endswith("\x01") for flag in flags):
+    if built and any(read_text_or_empty(flag).endswith("\x01") for flag in flags):
         key = next((key for key in _KEYS if os.path.lexists(root / key)), _KEYS[-1])
         return finding(
             "secure-boot-rejected",
@@ -148,7 +148,7 @@ def check_bus(context: DoctorContext) -> Iterator[Finding]:
     """Report a card whose audio device (PCI function 1) is there without its GPU (function 0)."""
     for sound in sorted(context.root.glob("sys/bus/pci/devices/*.1")):
         gpu = sound.with_suffix(".0")
-        vendor, kind = text_at(sound / "vendor"), text_at(sound / "class")
+        vendor, kind = read_text_or_empty(sound / "vendor"), read_text_or_empty(sound / "class")
         if vendor.startswith(_AMD) and kind.startswith(_AUDIO) and not os.path.lexists(gpu):
             yield finding(
                 "gpu-off-the-bus",
@@ -293,7 +293,7 @@ def check_wsl(context: DoctorContext) -> Iterator[Finding]:
                 f"{runtime[0]} looks for /dev/kfd, as {DETECTION} is {value or 'not set'}",
                 "Have it look for /dev/dxg. It needs librocdxg for that.",
                 f"export {DETECTION}=1",
-                repair=setting(context, {DETECTION: "1"}) if value is None else None,
+                repair=variables_repair(context, {DETECTION: "1"}) if value is None else None,
             )
     elif not _contains(runtime, _WSL_BUILD):
         replacement = _contains(installed, _WSL_BUILD) or _contains(installed, DETECTION.encode())

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from gfxsmith.base.errors import InstallError, UsageError
 from gfxsmith.base.events import Sink, discard
-from gfxsmith.base.files import remove_empty_parents, text_at
+from gfxsmith.base.files import read_text_or_empty, remove_empty_parents
 from gfxsmith.config.settings import Settings
 from gfxsmith.diagnose.findings import Repair
-from gfxsmith.doctor.run import chosen_target, flag_for
+from gfxsmith.doctor.run import flag_for, select_environment
 from gfxsmith.environment import external
 from gfxsmith.environment.activation import variables_pth
 from gfxsmith.environment.environment import ChangeOptions, Environment
@@ -50,7 +50,7 @@ def fix(
 
 def undo(settings: Settings, emit: Sink = discard) -> Path:
     """Restore what the last fix replaced, in an environment that has no generations."""
-    if not (target := chosen_target(settings, emit)):
+    if not (target := select_environment(settings, emit)):
         raise UsageError("there is no environment to undo a fix in", hint="name one with --into")
     if target.managed:
         message = f"--undo does not apply to {target.path}, where each fix is a new generation"
@@ -60,7 +60,7 @@ def undo(settings: Settings, emit: Sink = discard) -> Path:
         if not Journal(undo_dir).is_open:
             hint = "only the last gfxsmith doctor --fix is kept"
             raise UsageError(f"there is no fix to undo in {target.path}", hint=hint)
-        if text_at(undo_dir / _DIGEST_FILE) != external.packages_digest(target.python):
+        if read_text_or_empty(undo_dir / _DIGEST_FILE) != external.packages_digest(target.python):
             raise UsageError(
                 f"the packages in {target.path} have changed since the fix",
                 hint=f"undoing it could damage them; delete {undo_dir} to free its space",

@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from gfxsmith.base.files import text_at
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.base.urls import redact_tokens
 from gfxsmith.diagnose.findings import Finding
-from gfxsmith.doctor.build_tools import STEERING
+from gfxsmith.doctor.build_tools import HIPCC_VARIABLES
 from gfxsmith.doctor.context import LIBRARY_PATH, DoctorContext
 from gfxsmith.doctor.driver import DETECTION, advice
 from gfxsmith.hardware.host import MASKS, OVERRIDE
 
 # Only what is listed is shown: any other variable or package may be private.
 _VARIABLES = (
-    *(*MASKS, OVERRIDE, DETECTION, *STEERING, LIBRARY_PATH, "LD_PRELOAD", "HSA_XNACK"),
+    *(*MASKS, OVERRIDE, DETECTION, *HIPCC_VARIABLES, LIBRARY_PATH, "LD_PRELOAD", "HSA_XNACK"),
     *("GPU_ARCHS", "PYTORCH_ROCM_ARCH", "FLASH_ATTENTION_TRITON_AMD_ENABLE", "MAX_JOBS"),
     *("HSA_ENABLE_SDMA", "TORCH_BLAS_PREFER_HIPBLASLT"),
 )
@@ -143,6 +143,7 @@ def _users(context: DoctorContext) -> Iterator[str]:
 def _hosts(context: DoctorContext) -> Iterator[str]:
     from_variables = (context.environ.get(name, "") for name in _HOSTS)
     for name in map(
-        str.strip, (socket.gethostname(), text_at(context.root / "etc/hostname"), *from_variables)
+        str.strip,
+        (socket.gethostname(), read_text_or_empty(context.root / "etc/hostname"), *from_variables),
     ):
         yield from (name, name.partition(".")[0])

@@ -61,7 +61,7 @@ class Examination:
 
 def doctor(settings: Settings, emit: Sink = discard) -> Examination:
     """Examine the machine, and the selected environment if there is one."""
-    target = chosen_target(settings, emit)
+    target = select_environment(settings, emit)
     if target and not target.managed and external.has_open_journal(target.path):
         context = _gather_context(settings, None)  # a partial install would give false findings
         unfinished = finding(
@@ -75,7 +75,7 @@ def doctor(settings: Settings, emit: Sink = discard) -> Examination:
     return Examination(context, target, tuple(examine(context)))
 
 
-def chosen_target(settings: Settings, emit: Sink) -> Environment | None:
+def select_environment(settings: Settings, emit: Sink) -> Environment | None:
     """Pick the named environment, else the active one, else gfxsmith's own if it exists."""
     if settings.into or settings.env_was_named:
         return find_environment(replace(settings, into=settings.into or settings.env))

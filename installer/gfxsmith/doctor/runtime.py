@@ -57,7 +57,7 @@ def check_override(context: DoctorContext) -> Iterator[Finding]:
     usual = {table.info(gpu.arch).override for gpu in context.gpus}
     if len(usual) == 1 and (value := usual.pop()):
         fix += f" If there is none, use {OVERRIDE}={value} for this card."
-    evidence = "\n".join(dict.fromkeys([settings_of(context, *names), *problems]))
+    evidence = "\n".join(dict.fromkeys([format_variables(context, *names), *problems]))
     yield finding("wrong-hsa-override", evidence, fix, f"unset {' '.join(names)}")
 
 
@@ -69,7 +69,7 @@ def check_masks(context: DoctorContext) -> Iterator[Finding]:
     fix = f"Without masks the devices are {_device_list(context)}. {HIP_MASK} counts from 0 within "
     fix += f"what {ROCR_MASK} leaves, and an empty mask hides every GPU."
     if not any(gpu.visible for gpu in context.detection.gpus):
-        evidence = f"{settings_of(context, *masks)} leaves no GPU visible"
+        evidence = f"{format_variables(context, *masks)} leaves no GPU visible"
         yield finding("wrong-device-mask", evidence, fix, f"unset {' '.join(masks)}")
     elif remarks := [text for text in context.detection.warnings if text.startswith(MASKS)]:
         yield finding("wrong-device-mask", "\n".join(remarks), fix, severe=False)
@@ -85,7 +85,7 @@ def check_integrated(context: DoctorContext) -> Iterator[Finding]:
     if not (mask := ",".join(str(index) for index in indices if index is not None)):
         return
     masks = [name for name in MASKS if name in context.environ]
-    under = f" under {settings_of(context, *masks)}" if masks else ""
+    under = f" under {format_variables(context, *masks)}" if masks else ""
     yield finding(
         "igpu-selected",
         f"device 0 is the integrated {first.name} ({first.arch}){under}\n"
@@ -94,18 +94,18 @@ def check_integrated(context: DoctorContext) -> Iterator[Finding]:
         + f" If you mean to use it, give doctor --arch {first.arch}." * bool(masks),
         f"unset {ROCR_MASK}" if ROCR_MASK in masks else "",
         f"export {HIP_MASK}={mask}",
-        repair=None if masks else setting(context, {HIP_MASK: mask}),
+        repair=None if masks else variables_repair(context, {HIP_MASK: mask}),
     )
 
 
-def setting(context: DoctorContext, variables: Mapping[str, str]) -> Repair | None:
+def variables_repair(context: DoctorContext, variables: Mapping[str, str]) -> Repair | None:
     """Make a repair that sets these variables when Python starts, unless the user has."""
     words = " ".join(f"{name}={value}" for name, value in variables.items())
     repair = Repair(f"set {words} when its Python starts", variables=variables)
     return repair if context.environment else None
 
 
-def settings_of(context: DoctorContext, *names: str) -> str:
+def format_variables(context: DoctorContext, *names: str) -> str:
     """Format variables with their values, for a finding's evidence."""
     return " and ".join(f"{name}={context.environ[name]!r}" for name in names)
 

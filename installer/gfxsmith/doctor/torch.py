@@ -11,7 +11,7 @@ from importlib.metadata import PathDistribution
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from gfxsmith.base.files import text_at
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.binaries.scan import scan_files
 from gfxsmith.diagnose.findings import Finding
 from gfxsmith.doctor.context import (
@@ -150,7 +150,9 @@ def _owner(package: InstalledPackage, environment: EnvironmentFacts) -> Distribu
         if each.metadata.parent == package.site
     )
     line = f"\n{package.shown(package.libraries[0])},"
-    return next((d for d in beside if line in "\n" + text_at(d.metadata / "RECORD")), None)
+    return next(
+        (d for d in beside if line in "\n" + read_text_or_empty(d.metadata / "RECORD")), None
+    )
 
 
 def rebuild(

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gfxsmith.base.files import file_digest, text_at
+from gfxsmith.base.files import file_digest, read_text_or_empty
 from gfxsmith.base.text import release_of
 from gfxsmith.diagnose.findings import Download, Finding, Repair
 from gfxsmith.doctor.context import DoctorContext, EnvironmentFacts, finding, rocm_of
@@ -77,7 +77,7 @@ def _satisfies(triton: Distribution, wanted: Requirement) -> bool:
 
 def _files(triton: Distribution) -> dict[Path, str]:
     """Map its files to the sha256 that each had when it was installed."""
-    rows = csv.reader(text_at(triton.metadata / "RECORD").splitlines())
+    rows = csv.reader(read_text_or_empty(triton.metadata / "RECORD").splitlines())
     return {
         Path(os.path.normpath(triton.metadata.parent / row[0])): row[1].partition("sha256=")[2]
         for row in rows

@@ -44,7 +44,7 @@ _running_lock = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
-class Demand:
+class RequiredCompilers:
     """The compilers that a build needs. `toolchain` is None when the host's is enough."""
 
     protocol: int
@@ -77,7 +77,7 @@ def pack(tree: Path) -> bytes:
 
 
 def register_worker(
-    demand: Demand, packed_trees: Mapping[str, bytes]
+    demand: RequiredCompilers, packed_trees: Mapping[str, bytes]
 ) -> WorkerOffer | WorkerRefusal:
     """Find the compilers that are asked for, and unpack the trees under their digests."""
     worker = get_worker()
@@ -136,7 +136,7 @@ def _should_stop_for_memory(compilation: Compilation, budget: ResourceBudget) ->
     return sum(load.memory_bytes for load in loads_of(groups).values()) > budget.memory_bytes
 
 
-def _find_tools(demand: Demand, scratch: Path) -> CompilerTools:
+def _find_tools(demand: RequiredCompilers, scratch: Path) -> CompilerTools:
     if demand.protocol != PROTOCOL:
         raise GfxsmithError("it has a different version of gfxsmith")
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
@@ -170,7 +170,7 @@ class Cluster:
         self._packed = {digest: pack(path) for digest, path in trees.items()}
         only_host = all(command.group.compiler == "c++" for command in commands)
         toolchain = None if only_host else job.toolchain
-        self._demand = Demand(PROTOCOL, job.host_identity, toolchain)
+        self._demand = RequiredCompilers(PROTOCOL, job.host_identity, toolchain)
         self._address = address
         self._log = log
         self._asked: dict[str, Future[Any]] = {}

@@ -14,7 +14,7 @@ from typing import Self
 from pydantic import BaseModel, Field, ValidationError
 
 from gfxsmith.base.events import Note, WarningEvent
-from gfxsmith.base.files import file_digest, json_digest, publishing, withdraw
+from gfxsmith.base.files import file_digest, json_digest, publishing, remove_atomically
 from gfxsmith.cache.local import touch
 from gfxsmith.cache.shared import SharedCache
 from gfxsmith.engine.local import CompileResult
@@ -27,7 +27,7 @@ INTERRUPTED_GRACE_S = 3
 FORMAT = "v1"
 OBJECT = "object.o"
 MANIFEST = "manifest.json"
-FOLDER = "objects"
+OBJECTS_DIR = "objects"
 AT_ONCE = 8
 
 
@@ -77,7 +77,7 @@ class ObjectCache:
             if file_digest(entry / OBJECT) == manifest.sha256:
                 return entry / OBJECT
         with suppress(OSError):
-            withdraw(entry)
+            remove_atomically(entry)
         return None
 
     def put(self, command: str, manifest: ObjectManifest, path: Path) -> None:
@@ -102,7 +102,7 @@ def _read(entry: Path) -> ObjectManifest | None:
         if manifest := parse((entry / MANIFEST).read_bytes(), entry.name):
             return manifest
     with suppress(OSError):
-        withdraw(entry)
+        remove_atomically(entry)
     return None
 
 
@@ -206,14 +206,14 @@ class SharedObjects:
         self._entered: set[str] = set()
 
     def commands(self) -> list[str]:
-        return self.shared.entries(FOLDER)
+        return self.shared.entries(OBJECTS_DIR)
 
     def batches(self, command: str) -> list[str]:
-        return self.shared.entries(f"{FOLDER}/{command}")
+        return self.shared.entries(f"{OBJECTS_DIR}/{command}")
 
     def manifests(self, command: str, batches: list[str]) -> list[ObjectManifest]:
         def read(batch: str) -> ObjectManifest | None:
-            data = self.shared.read(f"{FOLDER}/{command}/{batch}/{MANIFEST}")
+            data = self.shared.read(f"{OBJECTS_DIR}/{command}/{batch}/{MANIFEST}")
             manifest = parse(data, batch) if data else None
             if data and not manifest:
                 self.shared.damaged("an object")
@@ -223,18 +223,18 @@ class SharedObjects:
             return list(filter(None, pool.map(read, batches)))
 
     def fetch(self, command: str, manifest: ObjectManifest, path: Path) -> bool:
-        name = f"{FOLDER}/{command}/{manifest.batch}/{manifest.sha256}.o"
+        name = f"{OBJECTS_DIR}/{command}/{manifest.batch}/{manifest.sha256}.o"
         return self.shared.fetch(name, manifest.sha256, path)
 
     def publish(self, command: str, manifest: ObjectManifest, path: Path) -> bool:
-        entry = f"{FOLDER}/{command}/{manifest.batch}"
+        entry = f"{OBJECTS_DIR}/{command}/{manifest.batch}"
         if not self.shared.write(f"{entry}/{manifest.sha256}.o", path):
             return False
         if not self.shared.write(f"{entry}/{MANIFEST}", manifest.model_dump_json().encode()):
             return False
-        self.shared.enter(f"{FOLDER}/{command}", manifest.batch)
+        self.shared.enter(f"{OBJECTS_DIR}/{command}", manifest.batch)
         if command not in self._entered:
-            self.shared.enter(FOLDER, command)
+            self.shared.enter(OBJECTS_DIR, command)
             self._entered.add(command)
         return True
 

@@ -14,7 +14,7 @@ from gfxsmith.engine.local import CompilerTools, LocalMachine, Pool
 from gfxsmith.engine.objects import Object, ObjectCache, ObjectStore
 from gfxsmith.engine.resources import measure_resources
 from gfxsmith.engine.scheduler import KEPT, BuildLog, Scheduler, combined, mebibytes, usable
-from gfxsmith.engine.units import Batch, BuildJob, Description, identify
+from gfxsmith.engine.units import Batch, BuildJob, Description, key_units
 
 STEP_S = 0.05
 REPORT_S = 1.0
@@ -30,7 +30,7 @@ def compile_units(
     shared: SharedCache | None = None,
 ) -> list[Object]:
     """Compile what is not cached. Return objects that hold each unit once, in the units' order."""
-    groups = identify(description, job)
+    groups = key_units(description, job)
     if not groups:
         return []
     log = BuildLog(job.log, emit)

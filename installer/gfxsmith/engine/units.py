@@ -216,7 +216,7 @@ class BuildJob:
     log: Path
 
 
-def identify(description: Description, job: BuildJob) -> list[Batch]:
+def key_units(description: Description, job: BuildJob) -> list[Batch]:
     """Give each unit its content key, and return one batch for each group that has units.
 
     A key is made of content alone, so that its object can be reused in any directory.

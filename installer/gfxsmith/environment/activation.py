@@ -39,7 +39,7 @@ def activation(
     return changes | {k: v for k, v in {**variables, **mask}.items() if k not in environ}
 
 
-def hiding_mask(detection: Detection, archs: Sequence[str]) -> dict[str, str]:
+def visible_devices_mask(detection: Detection, archs: Sequence[str]) -> dict[str, str]:
     """Return the variable that hides an unused integrated GPU, which would else be device 0."""
     gpus = [gpu for gpu in detection.gpus if gpu.hip_index is not None]
     in_use = [gpu for gpu in detection.in_use if gpu in gpus]
@@ -83,7 +83,7 @@ def startup_file(shell: str, environ: Mapping[str, str]) -> Path:
     return home / ".bashrc"
 
 
-def evaluating(argv: Sequence[str], shell: str) -> str:
+def eval_line(argv: Sequence[str], shell: str) -> str:
     """Return the shell line that evaluates what `argv` prints, if the program still exists."""
     if any("\n" in word for word in argv):
         raise UsageError(

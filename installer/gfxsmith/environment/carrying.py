@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from stat import S_ISDIR, S_ISLNK
 
-from gfxsmith.base.files import publishing, remove_empty_parents, text_at
+from gfxsmith.base.files import publishing, read_text_or_empty, remove_empty_parents
 
 # By relative path: a file's size and time, a link's target after "->", or "" for a directory.
 Snapshot = dict[str, str]
@@ -66,7 +66,10 @@ def carry_users_files(old: Path, new: Path) -> None:
     """Give `new` every file of `old` that is the user's. Its Python may be another."""
     files = snapshot(old)
     carry(old, new, [*users_files(old, files), *filter(_ACTIVATION.fullmatch, files)], files)
-    text, chosen = text_at(new / "pyvenv.cfg"), _SEES_SYSTEM.search(text_at(old / "pyvenv.cfg"))
+    text, chosen = (
+        read_text_or_empty(new / "pyvenv.cfg"),
+        _SEES_SYSTEM.search(read_text_or_empty(old / "pyvenv.cfg")),
+    )
     if chosen and chosen[0] not in text:
         with publishing(new / "pyvenv.cfg") as pending:
             pending.write_text(_SEES_SYSTEM.sub(chosen[0], text))
@@ -196,7 +199,7 @@ def users_directories(directory: Path) -> list[Path]:
 def files_of(info: Path, directory: Path) -> list[str]:
     """List the files in a package's RECORD and metadata, by their paths from `directory`."""
     site = info.parent.relative_to(directory)
-    listed = [row[0] for row in csv.reader(text_at(info / "RECORD").splitlines()) if row]
+    listed = [row[0] for row in csv.reader(read_text_or_empty(info / "RECORD").splitlines()) if row]
     listed += [str(path.relative_to(info.parent)) for path in info.rglob("*") if path.is_file()]
     return list(dict.fromkeys(os.path.normpath(f"{site}/{name}") for name in listed))
 

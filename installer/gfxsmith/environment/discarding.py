@@ -14,7 +14,7 @@ _MARKER_FILES = (".gitignore", managed.MARKER)
 _SAVED = "saved"
 
 
-def others_in(root: Path) -> list[Path]:
+def user_files_in(root: Path) -> list[Path]:
     """List what a deletion would keep: applications' models and outputs, checkouts, settings."""
     found = [p for p in root.iterdir() if not (_is_ours(p) or _is_empty_data(p))]
     for directory in managed.numbered(root) if (root / "generations").is_dir() else ():
@@ -54,7 +54,7 @@ def discard_environment(root: Path, emit: Sink, deadline: float | None) -> None:
                 )
     with suppress(OSError):  # it is not empty, or is a link or a mount point
         generations.rmdir()
-        if not others_in(root):
+        if not user_files_in(root):
             for name in _MARKER_FILES:
                 (root / name).unlink()
             root.rmdir()

@@ -16,7 +16,7 @@ from gfxsmith.base.text import key_name
 from gfxsmith.catalog.catalog import Catalog
 from gfxsmith.catalog.recipe import Variant
 from gfxsmith.environment import external, managed
-from gfxsmith.environment.activation import activation, hiding_mask
+from gfxsmith.environment.activation import activation, visible_devices_mask
 from gfxsmith.environment.record import Installed, Record
 from gfxsmith.environment.transaction import Transaction
 from gfxsmith.hardware.host import Detection
@@ -88,7 +88,7 @@ class Environment(ABC):
             prefix, scripts = self.path, self.path / "bin"
         record = self.record
         recorded = {**record.compiler_variables, **record.variables} if record else {}
-        mask = hiding_mask(detection, detection.build_for)
+        mask = visible_devices_mask(detection, detection.build_for)
         return activation(prefix, scripts, recorded, mask, self.environ)
 
 

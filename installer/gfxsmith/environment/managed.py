@@ -17,7 +17,7 @@ from pathlib import Path
 from gfxsmith.base.errors import UsageError
 from gfxsmith.base.events import Note, Sink
 from gfxsmith.base.filelocks import is_local
-from gfxsmith.base.files import SCRIPTS_DIR, publishing, read_text, text_at
+from gfxsmith.base.files import SCRIPTS_DIR, publishing, read_text, read_text_or_empty
 from gfxsmith.environment import carrying, relocating, torch_guard
 from gfxsmith.environment.transaction import ConcurrentChange, Venv
 from gfxsmith.packages.uv import Uv
@@ -272,7 +272,7 @@ def _add_our_files(directory: Path) -> None:
     texts["~gfxsmith-generation.pth"] = f"import {_HOOK}; {_HOOK}.hold()\n"
     for site in directory.glob("lib/python*/site-packages"):
         for name, text in texts.items():
-            if text_at(site / name) != text:
+            if read_text_or_empty(site / name) != text:
                 with publishing(site / name) as pending:
                     pending.write_text(text)
 
@@ -314,7 +314,7 @@ def _is_a_copy(root: Path) -> bool:
 
 def _read_marker(root: Path) -> dict[str, object]:
     with suppress(ValueError, TypeError):
-        return dict(json.loads(text_at(root / MARKER)))
+        return dict(json.loads(read_text_or_empty(root / MARKER)))
     return {}
 
 

@@ -93,7 +93,7 @@ class Preview:
         )
         own = target.purelib.resolve()
         inherited = [path for path in target.site if not path.resolve().is_relative_to(own)]
-        self._uv.let_see(self._venv, inherited)
+        self._uv.add_site_directories(self._venv, inherited)
         data = target.scripts.parent
         for path in (*filter(Path.is_file, self.prefix.glob("*")), *data.glob("*/")):
             if not (path.name.startswith(".") or os.path.lexists(self._venv / path.name)):

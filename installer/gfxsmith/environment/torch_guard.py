@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from gfxsmith.base.files import text_at
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.catalog.catalog import SMOKE, TORCH, Catalog
 from gfxsmith.catalog.recipe import Recipe, Variant
 from gfxsmith.catalog.stack import Stack
@@ -186,7 +186,10 @@ def _other_kind(found: Distribution, torch: Distribution) -> str:
     if "rocm" in found.version:
         return ""
     files = [found.metadata.parent / str(f) for f in PathDistribution(found.metadata).files or ()]
-    texts = [found.version, *(text_at(path) for path in files if path.name == "version.py")]
+    texts = [
+        found.version,
+        *(read_text_or_empty(path) for path in files if path.name == "version.py"),
+    ]
     libraries = [path.read_bytes() for path in files if path.suffix == ".so" and path.is_file()]
     if any(map(_FOR_ROCM.search, libraries)) or any("+rocm" in text for text in texts):
         return ""

@@ -15,7 +15,7 @@ from typing import Protocol
 from packaging.utils import canonicalize_name
 
 from gfxsmith.base.errors import InstallError, ResolveError
-from gfxsmith.base.files import publishing, text_at
+from gfxsmith.base.files import publishing, read_text_or_empty
 from gfxsmith.packages.interpreter import Interpreter, distributions_in
 from gfxsmith.packages.spec import Changes, InstallSpec
 from gfxsmith.packages.uv import Uv
@@ -70,11 +70,11 @@ class Venv:
     loose: Mapping[Path, Path] = field(default_factory=dict)
 
     def install(self, spec: InstallSpec, changes: Changes) -> None:
-        with sparing(self.loose):
+        with protecting_user_files(self.loose):
             self.uv.install(self.python, spec)
 
     def add_wheel(self, distribution: str, wheel: Path) -> None:
-        with sparing(self.loose):
+        with protecting_user_files(self.loose):
             self.uv.install_exactly(
                 self.python, InstallSpec([f"{distribution} @ {wheel.as_uri()}"])
             )
@@ -84,7 +84,7 @@ class Venv:
         found = distributions_in([site], own=[site])
         infos = (found[n].metadata for n in map(canonicalize_name, distributions) if n in found)
         shared = list(filter(Path.is_file, shared_with_others(infos, site)))
-        with sparing(self.loose), TemporaryDirectory(dir=site.parent) as aside:
+        with protecting_user_files(self.loose), TemporaryDirectory(dir=site.parent) as aside:
             for number, path in enumerate(shared):
                 path.rename(f"{aside}/{number}")
             self.uv.uninstall(self.python, distributions)
@@ -123,7 +123,7 @@ def temporary_venv(
         venv = Path(name) / "venv"
         executable = uv.venv(venv, python)
         if over:
-            uv.let_see(venv, over.site)
+            uv.add_site_directories(venv, over.site)
         yield Venv(executable, uv, venv)
 
 
@@ -139,7 +139,11 @@ def collision_error(path: Path) -> ResolveError:
 
 def listed_by(infos: Iterable[Path]) -> set[str]:
     """Return what these .dist-info directories list, by its path from site-packages."""
-    rows = (row for info in infos for row in csv.reader(text_at(info / "RECORD").splitlines()))
+    rows = (
+        row
+        for info in infos
+        for row in csv.reader(read_text_or_empty(info / "RECORD").splitlines())
+    )
     return {os.path.normpath(row[0]) for row in rows if row}
 
 
@@ -158,7 +162,7 @@ def link_on_the_way(path: Path, site: Path) -> Path | None:
 
 
 @contextmanager
-def sparing(loose: Mapping[Path, Path]) -> Iterator[None]:
+def protecting_user_files(loose: Mapping[Path, Path]) -> Iterator[None]:
     """Let uv work in a new generation, and refuse the result if it collides with a `loose` file.
 
     That maps the user's files and links to those in the former generation. uv would write through

@@ -32,7 +32,7 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: gfxsmith\nRoot-Is-Purelib: true\nTag: p
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
+class ImageContext:
     """The files, arguments and secret of an install in an image.
 
     Paths are relative to the project. `recipes` are those that `verify` reads later.
@@ -44,7 +44,7 @@ class Context:
     cache_secret: str | None
 
 
-def context_of(planned: InstallPlan, settings: Settings, emit: Sink) -> Context:
+def context_of(planned: InstallPlan, settings: Settings, emit: Sink) -> ImageContext:
     """Collect the build context of a plan, and warn of settings that cannot reach the image."""
     project = settings.project
     # What the image's gfxsmith will read by itself: the project's file, and no more.
@@ -64,16 +64,16 @@ def context_of(planned: InstallPlan, settings: Settings, emit: Sink) -> Context:
         text = f"{MANIFEST} has a password or token, and is copied into the build stage"
         emit(WarningEvent(f"{text}; keep those in the secret netrc"))
     own = (step.recipe.folder for step in planned.plan.steps if not step.recipe.bundled)
-    files = {inside(path, project) for path in _files(planned, settings)}
-    return Context(
+    files = {relative_to_project(path, project) for path in _files(planned, settings)}
+    return ImageContext(
         tuple(sorted(f for f in files if files.isdisjoint(map(str, Path(f).parents)))),
-        tuple(sorted({inside(directory, project) for directory in own})),
+        tuple(sorted({relative_to_project(directory, project) for directory in own})),
         tuple(_arguments(planned, settings, in_image)),
         remote and ("aws" if remote.lower().startswith("s3:") else "cache-token"),
     )
 
 
-def inside(path: Path, project: Path) -> str:
+def relative_to_project(path: Path, project: Path) -> str:
     """Make a path relative to the project. COPY sees nothing outside, even through a link."""
     real, root = path.resolve(), project.resolve()
     if not real.is_relative_to(root):
@@ -120,7 +120,11 @@ def _arguments(planned: InstallPlan, settings: Settings, in_image: Settings) -> 
 
     def place(text: str | Path) -> str:
         is_path = Path(text).is_absolute()
-        return inside(Path(text), settings.project) if is_path else without_secrets(str(text))
+        return (
+            relative_to_project(Path(text), settings.project)
+            if is_path
+            else without_secrets(str(text))
+        )
 
     plan = planned.plan
     yield from settings.components if differs("components") else ()
@@ -180,7 +184,7 @@ def tool_for(named: str | None, project: Path, *, with_s3: bool) -> Tool:
     if "://" not in text and ("/" in text or text.endswith(".whl")):
         if not (path := project / Path(text).expanduser()).exists():
             raise UsageError(f"{path} does not exist", hint="give --gfxsmith a wheel or a clone")
-        file = inside(path, project)
+        file = relative_to_project(path, project)
         return Tool(f"./{file}{extras}", (file,))
     is_bare_url = "://" in text and "@" not in text.partition("://")[0]
     try:

@@ -19,7 +19,7 @@ from gfxsmith.config.load import ROCM_WORDS
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment.environment import ManagedEnvironment
 from gfxsmith.environment.torch_guard import PINS
-from gfxsmith.export.build_context import Context, context_of, tool_for, write_own_wheel
+from gfxsmith.export.build_context import ImageContext, context_of, tool_for, write_own_wheel
 from gfxsmith.hardware.arch import Default
 from gfxsmith.lockfile.files import has_locks, read_locks
 from gfxsmith.lockfile.schema import Locks
@@ -266,8 +266,8 @@ def _packages(
     built = [step for step in planned.plan.steps if step.variant.source]
     names = [step.name for step in built]
     system.missing_prerequisites(planned, settings, names)  # refuses a name that nothing defines
-    site, _, to_run = system.demands_of(planned, settings, ())
-    to_build = list(system.demands_of(planned, settings, names)[2])
+    site, _, to_run = system.prerequisites_of_plan(planned, settings, ())
+    to_build = list(system.prerequisites_of_plan(planned, settings, names)[2])
     pins = planned.locks.pins if planned.locks else ()
     needs_git |= any("git+" in text for text in planned.packages) or any("vcs" in p for p in pins)
     needs_git |= any("git+" in text for step in planned.plan.steps for text in step.requires)
@@ -306,7 +306,7 @@ def _keeps_toolchain(plan: Plan) -> bool:
     return is_the_runtime or any(step.variant.run.compiler == "hip" for step in plan.steps)
 
 
-def _warn_of_pins(plan: Plan, context: Context, emit: Sink) -> None:
+def _warn_of_pins(plan: Plan, context: ImageContext, emit: Sink) -> None:
     names = [step.name for step in plan.steps if step.wheel and step.wheel.glibc]
     if names and not context.cache_secret:
         text = f"the image must build {', '.join(names)} again, and match the lock's hashes"

@@ -55,7 +55,7 @@ _MAX_COLUMNS = 1000
 
 
 @dataclass(slots=True)
-class Mention:
+class ReportedGpu:
     """What a tool's output says of one GPU, filled in line by line.
 
     `gfx` is the arch as printed, which is not always its name. `overridable` marks a tool that asks
@@ -92,7 +92,7 @@ def field_name(key: str) -> str:
 # Lists of PCI devices: lspci in its several layouts, and Windows' device ids.
 
 
-def lspci(lines: Sequence[str]) -> Iterator[Mention]:
+def lspci(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse lspci. Only a device's own line counts: its `Subsystem` may have vendor 1002 too."""
     for kind, description in _devices(lines):
         if not _GPU_CLASS.match(kind):
@@ -100,9 +100,9 @@ def lspci(lines: Sequence[str]) -> Iterator[Mention]:
         name = re.match(rf"{_AMD_NAME}\s*(.*)", description, re.I)
         numbered = re.search(rf"(?:^|\[|^Device )1002:{_ID}\b", description, re.I)
         if numbered := numbered or (name and re.match(rf"Device {_ID}\b", name[1], re.I)):
-            yield Mention(device_id=int(numbered[1], 16))
+            yield ReportedGpu(device_id=int(numbered[1], 16))
         elif name:
-            yield Mention(name=re.sub(r" \((?:rev|prog-if) .*", "", name[1]))
+            yield ReportedGpu(name=re.sub(r" \((?:rev|prog-if) .*", "", name[1]))
 
 
 def _devices(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -128,28 +128,28 @@ def _description(vendor: str, device: str) -> str:
     return f"{ids[0][1]}:{ids[1][1]}" if ids[0] and ids[1] else f"{vendor} {device}"
 
 
-def windows_adapters(lines: Sequence[str]) -> Iterator[Mention]:
+def windows_adapters(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse Windows' PnP device ids."""
     for line in lines:
         if match := re.search(rf"PCI\\VEN_1002&DEV_{_ID}", line, re.I):
-            yield Mention(device_id=int(match[1], 16))
+            yield ReportedGpu(device_id=int(match[1], 16))
 
 
 # Tools that ask the runtime: rocminfo, hipInfo, clinfo, and those that print a list of archs.
 
 
-def rocminfo(lines: Sequence[str]) -> Iterator[Mention]:
+def rocminfo(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse rocminfo's output.
 
     An agent starts at its `Name`, so output that went through grep reads too. The CPU's name may
     hold a GPU's, and each ISA has a `Name` as well; neither is a GPU. AMD's clinfo has the same
     `Name` lines, each after a `Board name`.
     """
-    gpus: list[Mention] = []
-    agent, board = Mention(), ""
+    gpus: list[ReportedGpu] = []
+    agent, board = ReportedGpu(), ""
     for key, value in map(split_field, lines):
         if key == "name" and not value.lower().startswith(_ISA):
-            agent, board = Mention(gfx_in(value), name=board, overridable=True), ""
+            agent, board = ReportedGpu(gfx_in(value), name=board, overridable=True), ""
             gpus += [agent] if agent.gfx else []
         elif key == "board name":
             board = value
@@ -165,14 +165,14 @@ def rocminfo(lines: Sequence[str]) -> Iterator[Mention]:
     yield from gpus
 
 
-def isa_names(lines: Sequence[str]) -> Iterator[Mention]:
+def isa_names(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse what `rocminfo | grep amdgcn` leaves."""
     for key, value in map(split_field, lines):
         if key == "name" and (gfx := gfx_in(value.lower().removeprefix(_ISA))):
-            yield Mention(gfx)
+            yield ReportedGpu(gfx)
 
 
-def hipinfo(lines: Sequence[str]) -> Iterator[Mention]:
+def hipinfo(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse hipInfo's output, and what torch prints for `get_device_properties`."""
     name = ""
     for line in lines:
@@ -180,18 +180,18 @@ def hipinfo(lines: Sequence[str]) -> Iterator[Mention]:
         if key == "name":
             name = value
         elif key == "gcnarchname" and gfx_in(value):
-            yield Mention(gfx_in(value), name=name)
+            yield ReportedGpu(gfx_in(value), name=name)
         elif torch := re.search(r"name='([^']{0,99})'.{0,99}gcnArchName='(gfx\w+)", line):
-            yield Mention(gfx_in(torch[2]), name=torch[1])
+            yield ReportedGpu(gfx_in(torch[2]), name=torch[1])
 
 
-def clinfo(lines: Sequence[str]) -> Iterator[Mention]:
+def clinfo(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse the output of the distributions' clinfo, also with `-l`.
 
     Its last section repeats the devices, and Mesa's platforms list the cards that AMD's does.
     """
-    amd: list[Mention] = []
-    mesa: dict[str, Mention] = {}
+    amd: list[ReportedGpu] = []
+    mesa: dict[str, ReportedGpu] = {}
     for line in lines:
         if line.lower().startswith("null platform behavior"):
             break
@@ -200,27 +200,27 @@ def clinfo(lines: Sequence[str]) -> Iterator[Mention]:
                 amd[-1].name = board[1]
         elif device := re.match(r"(?:Device Name\s|[`+|\- ]*Device #\d+:)\s*(.+)", line, re.I):
             if gfx := gfx_in(device[1]):
-                amd.append(Mention(gfx))
+                amd.append(ReportedGpu(gfx))
             elif chip := re.search(r"\((?:radeonsi, )?(\w+), (?:LLVM|ACO|DRM)", device[1]):
-                mesa[chip[1]] = Mention(gfx_in(chip[1]), name=chip[1])
+                mesa[chip[1]] = ReportedGpu(gfx_in(chip[1]), name=chip[1])
     yield from amd or mesa.values()
 
 
-def arch_list(lines: Sequence[str]) -> Iterator[Mention]:
+def arch_list(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse rocm_agent_enumerator, amdgpu-arch and offload-arch, whose `-v` adds chip and id."""
     for line in lines:
         words = re.split(r"[\s,;]+", line.strip("\"',;"))
         if all(word.lower().startswith("gfx") for word in words):
-            yield from (Mention(gfx) for gfx in map(gfx_in, words) if gfx)
+            yield from (ReportedGpu(gfx) for gfx in map(gfx_in, words) if gfx)
         elif gfx_in(words[0]) and re.search(r"\b1002:|amdgcn|xnack|sramecc", line, re.I):
             pci_id = re.search(r"\b1002:([0-9a-f]{4})\b", line, re.I)
-            yield Mention(gfx_in(words[0]), int(pci_id[1], 16) if pci_id else None)
+            yield ReportedGpu(gfx_in(words[0]), int(pci_id[1], 16) if pci_id else None)
 
 
 # amd-smi and rocm-smi, as text, JSON, CSV or a table.
 
 
-def smi_json(lines: Sequence[str]) -> Iterator[Mention]:
+def smi_json(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse the JSON of amd-smi or rocm-smi. Warnings may come before the JSON, and after it."""
     start = next((n for n, line in enumerate(lines) if re.match(r"\{|\[\s*(\{|$)", line)), None)
     if start is None:
@@ -245,7 +245,7 @@ def _records(value: object, depth: int) -> Iterator[dict[str, str]]:
             yield from _records(item, depth - 1)
 
 
-def rocm_smi_text(lines: Sequence[str]) -> Iterator[Mention]:
+def rocm_smi_text(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse `GPU[0] : Card Series: ...`, where each section goes through all the GPUs again."""
     records: dict[str, dict[str, str]] = {}
     for line in lines:
@@ -255,7 +255,7 @@ def rocm_smi_text(lines: Sequence[str]) -> Iterator[Mention]:
     yield from _mentions(records.values())
 
 
-def amd_smi_text(lines: Sequence[str]) -> Iterator[Mention]:
+def amd_smi_text(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse amd-smi's text.
 
     A record ends at the next device's heading or, in output from grep, at a repeated key.
@@ -269,7 +269,7 @@ def amd_smi_text(lines: Sequence[str]) -> Iterator[Mention]:
     yield from _mentions(records)
 
 
-def smi_csv(lines: Sequence[str]) -> Iterator[Mention]:
+def smi_csv(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse the CSV of amd-smi or rocm-smi, also after a spreadsheet has saved it."""
     for start, line in enumerate(lines):
         names = {field_name(name) for name in re.split("[,;\t]", line, maxsplit=_MAX_COLUMNS)}
@@ -283,20 +283,20 @@ def smi_csv(lines: Sequence[str]) -> Iterator[Mention]:
             return
 
 
-def smi_tables(lines: Sequence[str]) -> Iterator[Mention]:
+def smi_tables(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse what amd-smi and rocm-smi print with no arguments, and `rocm-smi --showhw`."""
     has_ids = any(re.search(r"\bDID\b", line) for line in lines)
     for line in lines:
         if row := re.match(r"\| [0-9a-f]{4}:[0-9a-f:.]{7} ++(?:\.\.\.)?([^|]+)\|", line, re.I):
-            yield Mention(name=row[1].strip())
+            yield ReportedGpu(name=row[1].strip())
         elif has_ids and (
             row := re.match(r"\d+\s+(?:\d+\s+|\[0x\w+ : )?(?:0x)?([0-9a-f]{4})\b", line, re.I)
         ):
             printed = next(filter(None, map(gfx_in, line.split())), "")
-            yield Mention(printed, int(row[1], 16))
+            yield ReportedGpu(printed, int(row[1], 16))
 
 
-def _mentions(records: Iterable[Mapping[str, str]]) -> Iterator[Mention]:
+def _mentions(records: Iterable[Mapping[str, str]]) -> Iterator[ReportedGpu]:
     for record in records:
         vendor = record.get("vendor id", "")
         if _HEX_ID.fullmatch(vendor) and int(vendor, 16) != AMD_VENDOR:
@@ -306,7 +306,7 @@ def _mentions(records: Iterable[Mapping[str, str]]) -> Iterator[Mention]:
         names = [record[key] for key in _NAME_KEYS if record.get(key, "N/A") != "N/A"]
         name = next((name for name in names if not _HEX_ID.fullmatch(name)), "")
         if gfx or ids or name:
-            yield Mention(gfx, ids[0] if ids else None, name)
+            yield ReportedGpu(gfx, ids[0] if ids else None, name)
 
 
 # A report may hold several tools' output. The first reader that finds a GPU is used.
@@ -351,7 +351,7 @@ def read_output(text: str, table: ArchTable, *, source: str) -> Survey | None:
     return Survey(source, why_none=why_none) if why_none else None
 
 
-def _unnamed(mention: Mention) -> str:
+def _unnamed(mention: ReportedGpu) -> str:
     if mention.device_id is not None:
         return unknown_id_warning(mention.device_id)
     label = (mention.name or mention.gfx)[:80]
@@ -369,7 +369,7 @@ def _why_none(lines: Sequence[str], source: str) -> str | None:
     return None
 
 
-def identify(mention: Mention, table: ArchTable) -> Found | None:
+def identify(mention: ReportedGpu, table: ArchTable) -> Found | None:
     """Determine a GPU's arch from its target, PCI id, chip name or product name."""
     chip = chip_of_id(mention.device_id)
     label = mention.name[:MAX_NAME_CHARS]

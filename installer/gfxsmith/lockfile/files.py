@@ -70,7 +70,7 @@ def _read_pylock(directory: Path) -> dict[str, Any]:
         raise UsageError(error.message, hint=hint) from error
 
 
-def refuse_anothers_pylock(directory: Path) -> None:
+def refuse_foreign_pylock(directory: Path) -> None:
     """Refuse to overwrite a pylock.toml that another tool wrote."""
     if (maker := _read_pylock(directory).get("created-by", "gfxsmith")) != "gfxsmith":
         raise UsageError(
@@ -115,7 +115,7 @@ def _digest(pins: object) -> str | None:
 # A bundle: a directory with a pair of locks, and every file that they pin.
 
 
-def claim(directory: Path) -> None:
+def claim_bundle(directory: Path) -> None:
     """Mark a directory as a bundle. It must be new, empty or a bundle already."""
     is_free = not directory.exists() or (directory.is_dir() and not any(directory.iterdir()))
     if not (is_free or (directory / MARKER).is_file()):
@@ -124,7 +124,7 @@ def claim(directory: Path) -> None:
     (directory / MARKER).touch()
 
 
-def check(directory: Path) -> None:
+def check_bundle(directory: Path) -> None:
     """Raise a UsageError unless the directory is a complete bundle."""
     if not has_locks(directory):
         raise UsageError(

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from gfxsmith.base.toml import Commit, Inside, Name, OptionValue, RequirementText, Sha256
 from gfxsmith.catalog.stack import Stack
 from gfxsmith.modelconfig.needs import ModelNeeds
-from gfxsmith.packages.pylock import Pin, versions_of, whole
+from gfxsmith.packages.pylock import Pin, validate_pin, versions_of
 from gfxsmith.planner.plan import PinnedWheel
 
 
@@ -23,7 +23,7 @@ def _valid_wheel(wheel: PinnedWheel) -> PinnedWheel:
     return wheel
 
 
-_Pins = tuple[Annotated[Pin, AfterValidator(whole)], ...]
+_Pins = tuple[Annotated[Pin, AfterValidator(validate_pin)], ...]
 
 
 class _Locked(BaseModel):

@@ -115,7 +115,7 @@ def add_to_startup(settings: Settings, shell: str, emit: Sink = discard) -> Star
     )
     # -P keeps a directory named gfxsmith, where a shell happens to start, from being imported.
     argv = [sys.executable, "-P", "-m", "gfxsmith", "env", "--shell", shell, *map(str, place)]
-    line = activation.evaluating(argv, shell)
+    line = activation.eval_line(argv, shell)
     return StartupEdit(file, line, activation.put_line(file, line))
 
 

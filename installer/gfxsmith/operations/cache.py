@@ -11,7 +11,7 @@ from gfxsmith.base.events import Sink, discard
 from gfxsmith.base.files import json_digest, read_text
 from gfxsmith.cache.prune import (
     CacheEntry,
-    Life,
+    Lifetime,
     Pruned,
     PruneRule,
     local_entries,
@@ -28,7 +28,7 @@ from gfxsmith.operations.lock import platform_of
 from gfxsmith.operations.plan import plan_for
 from gfxsmith.operations.replay import locks_for
 from gfxsmith.operations.services import open_shared, using_cache, with_writable_cache
-from gfxsmith.planner.key import made_from, steering
+from gfxsmith.planner.key import build_flag_variables, made_from
 from gfxsmith.planner.plan import Step
 
 FORMAT = 1
@@ -64,7 +64,7 @@ class CacheTransfer:
 
 def info(settings: Settings, emit: Sink = discard) -> CacheInfo:
     """Measure the local cache and the shared one."""
-    local = amounts(local_entries(settings.cache_dir, *Life))
+    local = usage_by_kind(local_entries(settings.cache_dir, *Lifetime))
     cached = WheelCache(settings.cache_dir / "wheels", emit).entries()
     wheels = sorted((entry / manifest.wheel for entry, manifest in cached), key=lambda p: p.name)
     if not (shared := open_shared(settings, emit)):
@@ -75,11 +75,11 @@ def info(settings: Settings, emit: Sink = discard) -> CacheInfo:
         counts = {"wheels": len(shared.entries("wheels")), "objects": batches}
         there = {kind: CacheUsage(count, None) for kind, count in counts.items() if count}
     else:
-        there = amounts(entries)
+        there = usage_by_kind(entries)
     return CacheInfo(local, wheels, shared.url, there if shared.readable else None)
 
 
-def amounts(entries: Iterable[CacheEntry]) -> dict[str, CacheUsage]:
+def usage_by_kind(entries: Iterable[CacheEntry]) -> dict[str, CacheUsage]:
     """Sum the entries by kind."""
     sizes: dict[str, list[int]] = {}
     for entry in entries:
@@ -188,7 +188,7 @@ def cache_key(settings: Settings, emit: Sink = discard) -> CiKey:
         "torch": torch and torch.version,
         "python": plan.python,
         "libc": platform.libc_ver(),
-        "variables": steering(settings.environ),
+        "variables": build_flag_variables(settings.environ),
         "steps": {step.name: _made_from(step) for step in plan.steps},
         "packages": sorted(settings.packages),
         "files": [read_text(path) for path in (*locks, *settings.requirements)],

@@ -46,9 +46,9 @@ def _findings(pieces: Iterable[str]) -> list[Finding]:
 
 @cache
 def _component_of(package: str) -> str | None:
-    from gfxsmith.catalog.load import BUNDLED, LazyRecipes, recipe_folders
+    from gfxsmith.catalog.load import BUNDLED, LazyRecipes, recipe_directories
 
-    shipped = {directory.name: directory for directory in recipe_folders(BUNDLED)}
+    shipped = {directory.name: directory for directory in recipe_directories(BUNDLED)}
     name = package.removesuffix("_cuda").removesuffix("_2")  # as in flash_attn_2_cuda
     recipe = LazyRecipes({}, shipped, load_archs()).named(name)
     return recipe.name if recipe else None

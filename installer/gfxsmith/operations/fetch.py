@@ -41,7 +41,7 @@ def fetch(settings: Settings, emit: Sink = discard, *, bundle: Path | None = Non
         workspace.explaining_full_disk(bundle or settings.cache_dir, settings.cache_dir),
     ):
         if bundle:
-            files.claim(bundle)
+            files.claim_bundle(bundle)
         locks = _locks_for_bundle(settings, emit) if bundle else locks_for(settings)
         if not locks:
             settings = _with_recorded_settings(settings)

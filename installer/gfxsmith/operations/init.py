@@ -14,9 +14,10 @@ from gfxsmith.base.files import publishing, read_text
 from gfxsmith.base.text import key_name
 from gfxsmith.base.toml import assignment, with_plain_spaces
 from gfxsmith.builder.workspace import jobs_for
-from gfxsmith.catalog.catalog import SMOKE, TORCH, is_profile
+from gfxsmith.catalog.catalog import SMOKE, TORCH
 from gfxsmith.catalog.recipe import Recipe
 from gfxsmith.catalog.stack import Stack
+from gfxsmith.catalog.tried import is_profile
 from gfxsmith.config.load import MANIFEST
 from gfxsmith.config.manifest import read_manifest
 from gfxsmith.config.settings import Settings
@@ -129,7 +130,7 @@ def write_manifest(
     names = list(dict.fromkeys(str(offers.catalog.wanted(text)) for text in components))
     exists = os.path.lexists(path)
     if exists and not change:
-        raise already_there(path)
+        raise manifest_exists_error(path)
     given = {"arch": list(plan.build_for), "stack": settings.stack, "python": settings.python}
     values: dict[str, object] = {"components": names}
     values |= {key: value for key, value in given.items() if key in settings.typed}
@@ -145,7 +146,7 @@ def write_manifest(
     return names
 
 
-def already_there(path: Path) -> UsageError:
+def manifest_exists_error(path: Path) -> UsageError:
     """Make the error for a gfxsmith.toml that exists."""
     return UsageError(
         f"{path} exists, and is left as it is",

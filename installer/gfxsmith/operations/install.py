@@ -28,8 +28,8 @@ from gfxsmith.operations.plan import (
 )
 from gfxsmith.operations.record import (
     as_done,
-    files_for,
     record_of,
+    rocm_pth_files,
     run_variables,
     write_start_up_files,
 )
@@ -177,7 +177,7 @@ def record_changes(
             unneeded, transaction, python, record, planned.catalog, environment.environ
         )
     write_start_up_files(transaction, python, record)
-    for path, text in files_for(plan, python, toolchain).items():
+    for path, text in rocm_pth_files(plan, python, toolchain).items():
         transaction.write(path, text)
     return replace(environment, interpreter=python, record=record)
 

@@ -34,7 +34,7 @@ from gfxsmith.operations.install import base_python
 from gfxsmith.operations.plan import InstallPlan, finish_plan
 from gfxsmith.operations.replay import LockRequest, describe_as_lock, lock_request, stack_part_of
 from gfxsmith.operations.services import Services, using_cache, wheel_cache
-from gfxsmith.operations.sync import install_spec_for, unowned_in
+from gfxsmith.operations.sync import install_spec_for, not_hosted_by_stack
 from gfxsmith.packages.interpreter import Interpreter, inspect_python
 from gfxsmith.packages.pylock import (
     Pin,
@@ -66,7 +66,7 @@ def lock(
     settings: Settings, emit: Sink = discard, *, build: bool = False, confirm: Confirm = decline
 ) -> LockResult:
     """Write the locks. Earlier pins stay, unless the request or `settings.upgrade` moves them."""
-    files.refuse_anothers_pylock(settings.project)
+    files.refuse_foreign_pylock(settings.project)
     earlier = files.read_earlier(settings.project)
     for path in settings.typed.get("requirements", ()):
         if not path.is_relative_to(settings.project):
@@ -139,7 +139,7 @@ def _portable_plan(asked: LockRequest, earlier: Lock | None) -> Plan:
         pythons = (earlier.python, *request.pythons)
         request = replace(request, recorded_stack=earlier.stack, pythons=pythons)
     if earlier and (request.stack or earlier.stack or "").startswith(LOCAL):
-        return resolve(locked_plan.with_its_rocm(request, earlier), asked.catalog)
+        return resolve(locked_plan.with_locked_rocm(request, earlier), asked.catalog)
     if request.rocm == "auto" and request.trees:
         with suppress(ResolveError):
             plan = resolve(replace(request, trees=()), asked.catalog)
@@ -181,7 +181,7 @@ def _to_upgrade(
 class _Locking:
     """Resolves an InstallSpec to pins. `fetched` has the files of an index that lists no hashes."""
 
-    tools: Services
+    services: Services
     python: Interpreter
     stack: Stack | None
     kept: Mapping[str, Pin]
@@ -190,7 +190,7 @@ class _Locking:
 
     def closure(self, spec: InstallSpec) -> Iterable[str]:
         """Name all that a spec leads to on its index, downloading files that have no hash."""
-        stack, pins = self.stack, self.tools.pins
+        stack, pins = self.stack, self.services.pins
         assert stack is not None
         links = (
             () if pins.net.offline else pins.links_for(min(spec.names), spec.index, flat=stack.flat)
@@ -204,7 +204,7 @@ class _Locking:
     def added(self, spec: InstallSpec, wheels_only: Sequence[str]) -> Iterable[str]:
         """Resolve a spec into `pins`, and return their names."""
         spec = replace(spec, files={name: each.wheel for name, each in self.fetched.items()})
-        found = self.tools.pins.resolve(spec, self.python, list(self.kept.values()), wheels_only)
+        found = self.services.pins.resolve(spec, self.python, list(self.kept.values()), wheels_only)
         self.pins = [self.fetched[p["name"]].pin if p["name"] in spec.files else p for p in found]
         return [pin["name"] for pin in found]
 
@@ -220,13 +220,13 @@ class Pinner:
     planned: InstallPlan
     bare: Lock
     python: Interpreter
-    tools: Services
+    services: Services
     earlier: Locks | None
     upgrade: frozenset[str] | None
     emit: Sink
 
     def locks(self) -> Locks:
-        chosen = self.tools.pins.build_tools
+        chosen = self.services.pins.build_tools
         for key, tools in self.earlier.lock.build_tools.items() if self.earlier else ():
             if not any(
                 map(self._is_upgraded, (key.rpartition("-")[0], *(t["name"] for t in tools)))
@@ -243,7 +243,9 @@ class Pinner:
         ordered = tuple(done[step.name] for step in lock.steps)
         every = (*pins, *lock.toolchain.packages, *(p for s in ordered for p in s.build_requires))
         sources = sorted(filter(is_source, every), key=source_key)
-        tools_of = {source_key(pin): self.tools.pins.pin_tools(pin, self.python) for pin in sources}
+        tools_of = {
+            source_key(pin): self.services.pins.pin_tools(pin, self.python) for pin in sources
+        }
         return Locks(lock.model_copy(update={"steps": ordered, "build_tools": tools_of}), pins)
 
     def _with_source(self, step: Step) -> Step:
@@ -260,9 +262,9 @@ class Pinner:
                 step = replace(step, commit=was.commit)
         is_whole = source and (step.commit or "").startswith(source.commit or "")
         if source and source.git and source.commit and not is_whole:
-            git = self.tools.sources.git
-            step = replace(step, commit=git.whole_commit(source.git, source.commit))
-        return self.tools.sources.pinned(step)
+            git = self.services.sources.git
+            step = replace(step, commit=git.full_commit(source.git, source.commit))
+        return self.services.sources.pinned(step)
 
     def _packages(self, planned: InstallPlan) -> tuple[Pin, ...]:
         environment, earlier = planned.target, self.earlier.pins if self.earlier else ()
@@ -277,8 +279,8 @@ class Pinner:
         seen = environment.interpreter.distributions if environment.interpreter else {}
         python = replace(self.python, distributions=seen)
         extra = [*planned.packages, *(["pip"] if environment.managed else [])]
-        spec = install_spec_for(planned, python, extra, self.tools, self.emit)
-        unowned = unowned_in(planned, extra, self.tools)
+        spec = install_spec_for(planned, python, extra, self.services, self.emit)
+        unowned = not_hosted_by_stack(planned, extra, self.services)
         pins = self._pins(spec, earlier, stack, unowned)
         allowed = allowed_hashes(wanted, stack, self.python.version)
         return tuple(_with_allowed_files(pin, allowed.get(pin["name"])) for pin in pins)
@@ -289,7 +291,7 @@ class Pinner:
         requires: tuple[Pin, ...] = ()
         earlier = was.build_requires if was else ()
         if step.variant.source:
-            spec = self.tools.builder(self.planned.plan, self.python).requirements(step)
+            spec = self.services.builder(self.planned.plan, self.python).requirements(step)
             requires = self._unchanged(earlier) or self._pins(spec, earlier)
         update = {"commit": step.commit, "listed": step.listed, "build_requires": requires}
         return locked.model_copy(update=update)
@@ -330,7 +332,9 @@ class Pinner:
             if old.toolchain.sha256 and len(set(facts)) == 1:
                 return old.toolchain.sha256
         archive = (
-            plan.compiler and plan.compiler.tarball and self.tools.toolchains.archive(plan.compiler)
+            plan.compiler
+            and plan.compiler.tarball
+            and self.services.toolchains.archive(plan.compiler)
         )
         return archive[1] if archive else None
 
@@ -340,13 +344,13 @@ class Pinner:
             return ()
         if any(plan_changes(self.earlier.lock, self.bare)):
             return ()
-        tied = self.tools.indexes.tied
+        tied = self.services.indexes.tied
         holds = all(
             p["name"] not in tied or p.get("index") == without_secrets(tied[p["name"]])
             for p in pins
         )
-        holds = holds and self.tools.pins.still_come_first(pins)
-        return self.tools.pins.portable(pins, InstallSpec(())) if holds else ()
+        holds = holds and self.services.pins.still_come_first(pins)
+        return self.services.pins.portable(pins, InstallSpec(())) if holds else ()
 
     def _pins(
         self,
@@ -359,10 +363,13 @@ class Pinner:
         if not spec.requirements:
             return ()
         staying = (pin for pin in earlier if not self._is_upgraded(pin["name"]))
-        kept = {pin["name"]: pin for pin in self.tools.pins.portable(staying, InstallSpec(()))}
-        locking, archs = _Locking(self.tools, self.python, stack, kept), self.planned.plan.build_for
-        spec = tie_to_stack(locking, spec, stack, archs, self.tools.downloads, unowned)
-        fresh = self.tools.pins.portable(locking.pins, spec)
+        kept = {pin["name"]: pin for pin in self.services.pins.portable(staying, InstallSpec(()))}
+        locking, archs = (
+            _Locking(self.services, self.python, stack, kept),
+            self.planned.plan.build_for,
+        )
+        spec = tie_to_stack(locking, spec, stack, archs, self.services.downloads, unowned)
+        fresh = self.services.pins.portable(locking.pins, spec)
         return tuple(_kept_if_it_fits(kept.get(pin["name"]), pin) for pin in fresh)
 
     def _earlier_step(self, name: str) -> LockedStep | None:

@@ -116,7 +116,7 @@ def _checked_plan(
     return asked, request, plan, changed
 
 
-def with_its_rocm(request: Request, lock: Lock) -> Request:
+def with_locked_rocm(request: Request, lock: Lock) -> Request:
     """Add the ROCm that the lock took from another machine to a request, for planning only."""
     return replace(request, trees=(*request.trees, *_stand_in_rocm(lock)))
 
@@ -142,7 +142,7 @@ def _constrain_to_lock(lock: Lock, asked: LockRequest) -> Request:
         python=request.python or lock.python,
         kept={},
         recorded_stack=None,
-        recorded_pose=None,
+        recorded_override=None,
         recorded_python=None,
     )
 

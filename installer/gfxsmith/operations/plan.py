@@ -23,12 +23,7 @@ from gfxsmith.operations.request import build_options, make_request
 from gfxsmith.packages.dependencies import applies, is_version
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.requirements import Requirements, read_requirements
-from gfxsmith.planner.installed import (
-    InstalledState,
-    StepPin,
-    is_upgraded,
-    without_the_replaced,
-)
+from gfxsmith.planner.installed import InstalledState, StepPin, drop_replaced, is_upgraded
 from gfxsmith.planner.plan import Action, Plan
 from gfxsmith.planner.solver import resolve
 
@@ -90,7 +85,7 @@ def plan_for(
 
     With `services`, the caches are asked for the wheels that the lock pins.
     """
-    environment = without_the_replaced(environment, emit)
+    environment = drop_replaced(environment, emit)
     if locks:
         from gfxsmith.operations.locked_plan import plan_from_lock  # slow to import
 

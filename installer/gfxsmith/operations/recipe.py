@@ -24,10 +24,10 @@ from gfxsmith.catalog.load import (
     RecipeError,
     RecipeReading,
     StacksFile,
-    examine,
     load_catalog,
-    located,
-    recipe_folders,
+    locate_problems,
+    parse_recipe,
+    recipe_directories,
 )
 from gfxsmith.catalog.recipe import Recipe, Source, Validate
 from gfxsmith.config.settings import Settings
@@ -65,14 +65,14 @@ def check_recipes(
     directories = {directory.resolve(): directory for directory in named}
     readings, faults = {}, []
     others = (
-        directory for path in (*settings.recipes, BUNDLED) for directory in recipe_folders(path)
+        directory for path in (*settings.recipes, BUNDLED) for directory in recipe_directories(path)
     )
     for directory in (
         *directories.values(),
         *(f for f in others if f.resolve() not in directories),
     ):
         try:
-            readings[directory.resolve()] = examine(directory, archs)
+            readings[directory.resolve()] = parse_recipe(directory, archs)
         except UsageError as error:
             faults.append(_unreadable(directory / RECIPE_FILE, error))
     known = _by_spelling(readings, faults)
@@ -85,8 +85,8 @@ def check_recipes(
         if reading := readings.get(real):
             file = directory / RECIPE_FILE
             more = _reference_problems(reading, directory, known, system)
-            faults += located(file, [*reading.problems, *more])
-            for warning in located(file, _unknown_archs(reading.drafts, archs)):
+            faults += locate_problems(file, [*reading.problems, *more])
+            for warning in locate_problems(file, _unknown_archs(reading.drafts, archs)):
                 emit(WarningEvent(f"{warning}; {warning.hint}"))
     files = (*(directory / RECIPE_FILE for directory in directories.values()), *stack_files)
     return RecipeCheckResult(files, tuple(sorted(set(faults))))
@@ -103,14 +103,14 @@ def _stack_errors(file: Path) -> list[RecipeError]:
     except UsageError as error:
         return [_unreadable(file, error)]
     except ValidationError as error:
-        return located(file, problems_of(StacksFile, error))
+        return locate_problems(file, problems_of(StacksFile, error))
     return []
 
 
 def _recipe_directories(path: Path) -> Iterator[Path]:
     if not os.path.exists(path):  # noqa: PTH110 - never raises
         raise UsageError(f"there is no {path}", hint="name a recipe's directory")
-    return iter([path.parent]) if path.name == RECIPE_FILE else recipe_folders(path)
+    return iter([path.parent]) if path.name == RECIPE_FILE else recipe_directories(path)
 
 
 def _unreadable(file: Path, error: UsageError) -> RecipeError:
@@ -150,7 +150,7 @@ def _reference_problems(
                 what = f"recipes need each other: {' -> '.join(cycle)}"
                 problems.append(Problem(key, what, "remove one from `needs` or `wants`"))
         for dotted in ("build.system", "run.system"):
-            problems += draft.strangers(dotted, "system prerequisite", system)
+            problems += draft.unknown_names(dotted, "system prerequisite", system)
         yield from map(draft.placed, problems)
 
 
@@ -172,7 +172,7 @@ def _unknown_archs(drafts: Sequence[Draft], table: ArchTable) -> Iterator[Proble
     archs = [*table.rows, *table.unrated]
     for draft in drafts:
         for dotted in ("when.arch", "build.rewrite.when.arch"):
-            yield from map(draft.placed, draft.strangers(dotted, "known arch", archs))
+            yield from map(draft.placed, draft.unknown_names(dotted, "known arch", archs))
 
 
 # What validation would refuse in a recipe's `[validate]` table, found before any build.
@@ -181,7 +181,7 @@ def _unknown_archs(drafts: Sequence[Draft], table: ArchTable) -> Iterator[Proble
 def params_problems(draft: Draft, directory: Path, options: Collection[str]) -> Iterator[Problem]:
     """Check a `[validate]` table. `options` are any variant's, as variants share their checks."""
     for dotted in ("validate.params.*.needs", "validate.params.*.from-options.*"):
-        yield from draft.strangers(dotted, "option", options)
+        yield from draft.unknown_names(dotted, "option", options)
     try:
         checks = Validate.model_validate(draft.merged.get("validate", {}))
     except ValidationError:

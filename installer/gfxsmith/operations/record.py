@@ -135,27 +135,27 @@ def _installed(
 # Lets components that link ROCm find it, with no activation and no LD_LIBRARY_PATH.
 
 
-def file_of(component: str, python: Interpreter) -> Path:
+def rocm_pth_path(component: str, python: Interpreter) -> Path:
     """Return the path of the .pth file that lets a component find ROCm's libraries."""
     return python.purelib / f"gfxsmith-rocm-{component}.pth"
 
 
-def files_for(plan: Plan, python: Interpreter, toolchain: Toolchain | None) -> dict[Path, str]:
+def rocm_pth_files(plan: Plan, python: Interpreter, toolchain: Toolchain | None) -> dict[Path, str]:
     """Return the files to write, once installed, for the components that link ROCm."""
     if not plan.to_link:
         return {}
-    from gfxsmith.toolchain.libraries import library_folders, linked
+    from gfxsmith.toolchain.libraries import library_directories, linked
 
     def placed(paths: list[Path]) -> list[str]:  # the next generation is in another directory
         return [str(path).removeprefix(f"{python.purelib}/") for path in paths]
 
     is_whole = toolchain and plan.compiler and plan.compiler.whole
-    directories = library_folders(
+    directories = library_directories(
         python.site, toolchain.prefix if toolchain and is_whole else plan.rocm_prefix
     )
     files = {}
     for step in plan.to_link:
-        path = file_of(step.name, python)
+        path = rocm_pth_path(step.name, python)
         if directories:
             names = (*step.variant.distributions, *(Requirement(r).name for r in step.requires))
             modules, libraries = linked(

@@ -14,9 +14,9 @@ from gfxsmith.environment.environment import Environment, InstalledComponent, in
 from gfxsmith.environment.record import Installed, Record
 from gfxsmith.environment.report import FusedOpCaps
 from gfxsmith.environment.transaction import Transaction
-from gfxsmith.operations.record import file_of
+from gfxsmith.operations.record import rocm_pth_path
 from gfxsmith.packages import dependencies
-from gfxsmith.packages.dependencies import Dependency, needs_of, reached
+from gfxsmith.packages.dependencies import Dependency, dependency_owners, needs_of
 from gfxsmith.packages.interpreter import Interpreter, inspect_python
 
 Components = Mapping[str, InstalledComponent]
@@ -100,7 +100,7 @@ def apply_removal(
     """Uninstall what is removed, and return the environment and its record as they are then."""
     if removal.packages:
         transaction.uninstall(list(removal.packages))
-    loaders = (file_of(each.name, python) for each in removal.leaving)
+    loaders = (rocm_pth_path(each.name, python) for each in removal.leaving)
     transaction.delete([path for path in loaders if path.exists()])
     return inspect_python(transaction.python, environ), _record_after(removal, record, catalog)
 
@@ -141,7 +141,7 @@ def _packages(
     theirs = [(need, each.name) for each in leaving for need in _needs(each, stacks)]
     if any(each.name in (TORCH, ROCM) for each in leaving):
         theirs += [(Dependency(name), "") for name in stacks]
-    brought = set(reached(python, theirs, ignored={}, every_extra=python.distributions))
+    brought = set(dependency_owners(python, theirs, ignored={}, every_extra=python.distributions))
     if not all(each.variant for each in staying):  # nothing says what that one needs
         brought &= {each.kept.distribution for each in leaving}
     own = {name: found for name, found in python.distributions.items() if found.own}
@@ -154,7 +154,7 @@ def _packages(
     users = [*map(_need, record.packages), *(Dependency(name) for name in own if name not in ours)]
     roots += [(need, f"your package {need.name}") for need in users]
     described = [(each.kept.distribution or "", each.variant) for each in staying if each.variant]
-    return ours, reached(
+    return ours, dependency_owners(
         python,
         roots,
         ignored={name: list(map(canonicalize_name, v.run.ignore)) for name, v in described},

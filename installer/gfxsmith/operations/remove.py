@@ -93,7 +93,7 @@ def plan_environment_removal(settings: Settings) -> EnvironmentRemoval:
             hint="to take components out of your own, name them: remove COMPONENT --into PATH",
         )
     return EnvironmentRemoval(
-        root, tuple(discarding.others_in(root)), shells_activating(root, settings)
+        root, tuple(discarding.user_files_in(root)), shells_activating(root, settings)
     )
 
 

@@ -24,7 +24,7 @@ from gfxsmith.config.settings import Settings
 from gfxsmith.environment.environment import Environment
 from gfxsmith.hardware.arch import Default
 from gfxsmith.hardware.host import Detection
-from gfxsmith.lockfile.files import check, has_locks, read_locks
+from gfxsmith.lockfile.files import check_bundle, has_locks, read_locks
 from gfxsmith.lockfile.schema import Flags, Lock, LockedStep, LockedToolchain, Locks
 from gfxsmith.modelconfig.needs import ModelNeeds
 from gfxsmith.operations.catalog import catalog
@@ -57,7 +57,7 @@ def locks_for(settings: Settings) -> Locks | None:
     if not settings.locked:
         return None
     if settings.bundle:
-        check(settings.bundle)
+        check_bundle(settings.bundle)
         if not has_locks(settings.project):
             return read_locks(settings.bundle)
     return read_locks(settings.project)

@@ -65,7 +65,7 @@ def make_request(
         drivers=load_drivers(),
         cards=cards,
         gfx_override=settings.gfx_override,
-        recorded_pose=overridden_arch(record.variables) if record else None,
+        recorded_override=overridden_arch(record.variables) if record else None,
         recorded_python=environment.interpreter.version if environment.interpreter else None,
         recorded_tree=record.rocm_prefix if record else None,
     )

@@ -8,12 +8,12 @@ from pathlib import Path
 from gfxsmith.base.errors import UsageError
 from gfxsmith.base.events import Sink, discard
 from gfxsmith.base.filelocks import locked
-from gfxsmith.base.files import text_at
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment import carrying, managed
 from gfxsmith.environment.record import Record, read_record
 from gfxsmith.packages import dependencies
-from gfxsmith.packages.dependencies import Dependency, reached
+from gfxsmith.packages.dependencies import Dependency, dependency_owners
 from gfxsmith.packages.interpreter import Distribution, distributions_in, read_venv
 
 
@@ -99,12 +99,12 @@ def _copy_user_files_and_packages(before: Path, wanted: Path, *, agreed: bool) -
         if d.name not in {*components, *record.stack_distributions}
     ]
     names = {need.name for need, _ in roots}
-    names |= reached(source, roots, ignored={}).keys() - environment.distributions.keys()
+    names |= dependency_owners(source, roots, ignored={}).keys() - environment.distributions.keys()
     moving = [
         found
         for found in map(source.distributions.__getitem__, sorted(names))
-        if text_at(found.metadata / "RECORD")
-        != text_at(environment.purelib / found.metadata.name / "RECORD")
+        if read_text_or_empty(found.metadata / "RECORD")
+        != read_text_or_empty(environment.purelib / found.metadata.name / "RECORD")
         or carrying.differs(found.metadata, before, wanted)
     ]
     is_same_python = (before / environment.purelib.relative_to(wanted)).is_dir()

@@ -14,7 +14,7 @@ from gfxsmith.base.urls import PYPI, VARIABLE, Addresses, expand_variables
 from gfxsmith.builder.source import Sources
 from gfxsmith.builder.wheel import WheelBuilder
 from gfxsmith.cache.downloads import Downloads
-from gfxsmith.cache.local import in_use, is_writable, spare_cache
+from gfxsmith.cache.local import fallback_cache, in_use, is_writable
 from gfxsmith.cache.shared import SharedCache, needs_network, open_store
 from gfxsmith.cache.wheels import WheelCache
 from gfxsmith.config.load import NO_SIMULATOR
@@ -33,7 +33,7 @@ from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.pins import Pins
 from gfxsmith.packages.pylock import Pin, source_key
 from gfxsmith.packages.requirements import Requirements, read_requirements
-from gfxsmith.packages.resuming import Resuming
+from gfxsmith.packages.resuming import ResumingInstaller
 from gfxsmith.packages.uv import Uv, unshare
 from gfxsmith.planner.plan import Action, PinnedWheel, Plan
 from gfxsmith.sources.git import Git
@@ -80,7 +80,9 @@ class Services:
             only_fetched=bool(settings.bundle),
             build_tools=dict(self._lock.build_tools) if self._lock else {},
         )
-        self.resuming = Resuming(self.pins, settings.cache_dir / "downloads/resuming", emit)
+        self.resuming = ResumingInstaller(
+            self.pins, settings.cache_dir / "downloads/resuming", emit
+        )
         self.wheels = wheel_cache(settings, emit)
         self.toolchains = Toolchains(
             settings.cache_dir / "toolchains",
@@ -195,5 +197,5 @@ def with_writable_cache(settings: Settings, emit: Sink) -> Settings:
     """Return the settings, with a spare cache directory if theirs cannot be written."""
     if is_writable(settings.cache_dir):
         return settings
-    spare = spare_cache(settings.cache_dir, settings.data_dir / "spare-cache", emit)
+    spare = fallback_cache(settings.cache_dir, settings.data_dir / "spare-cache", emit)
     return replace(settings, cache_dir=spare)

@@ -77,7 +77,7 @@ def is_in_sync(planned: InstallPlan, packages: Sequence[str]) -> bool:
     python, plan, record = planned.target.python, planned.plan, planned.target.record
     if planned.locks:
         surplus = record and record.components.keys() - {step.name for step in plan.steps}
-        if surplus or any(differences(planned, python)):
+        if surplus or any(lock_differences(planned, python)):
             return False
     elif not are_met(python, [*packages, *(text for s in plan.steps for text in s.requires)]):
         return False
@@ -116,7 +116,7 @@ def install_resolved(
         python = inspect_python(transaction.python, planned.target.environ)
     spec, changes = resolve_packages(planned, python, extra, services, emit)
     if changes.added:
-        emit(Started("installing", listed(list(changes.added))))
+        emit(Started("installing", join_names(list(changes.added))))
         services.resuming.install(transaction, spec, changes, python)
 
 
@@ -127,7 +127,7 @@ def resolve_packages(
     plan, spec = planned.plan, install_spec_for(planned, python, extra, services, emit)
     if not spec.requirements:
         return spec, _NOTHING
-    unowned = unowned_in(planned, extra, services)
+    unowned = not_hosted_by_stack(planned, extra, services)
     return services.resuming.resolve(spec, plan.stack, plan.build_for, python, unowned)
 
 
@@ -139,10 +139,12 @@ def install_spec_for(
     extra = [*extra, *broken_constraints(python, wanted.constraints)]
     spec = _base_spec(planned, python, extra, services.settings.upgrade)
     if spec.requirements:
-        emit(Started("resolving", listed([name_of(text) for text in spec.requirements])))
+        emit(Started("resolving", join_names([name_of(text) for text in spec.requirements])))
     hashes = wanted.hashes_under(stack)
     if others := sorted(map(name_of, wanted.hashes.keys() - hashes.keys())):
-        emit(Note(f"The stack has its own {listed(others)}, to which your hashes do not apply."))
+        emit(
+            Note(f"The stack has its own {join_names(others)}, to which your hashes do not apply.")
+        )
     tied = {
         n: url for n, url in services.indexes.tied.items() if not (stack and stack.is_owner_of(n))
     }
@@ -169,12 +171,14 @@ def _refuse_unhashed(
     by_url = {name_of(text) for text in lines if Requirement(text).url}
     if bare := sorted({*names, *by_url} - set(map(name_of, wanted.hashes))):
         raise ResolveError(
-            f"your requirements have --require-hashes, and no hash for {listed(bare)}",
+            f"your requirements have --require-hashes, and no hash for {join_names(bare)}",
             hint="list every package with its hashes, as uv pip compile --generate-hashes does",
         )
 
 
-def unowned_in(planned: InstallPlan, extra: Sequence[str], services: Services) -> frozenset[str]:
+def not_hosted_by_stack(
+    planned: InstallPlan, extra: Sequence[str], services: Services
+) -> frozenset[str]:
     """Name the required packages that the stack's index does not host."""
     needed = (text for step in planned.plan.steps for text in step.requires)
     return not_hosted(services.net, planned.plan.stack, map(name_of, (*extra, *needed)))
@@ -206,7 +210,7 @@ def ignored_by(plan: Plan) -> dict[str, list[str]]:
     }
 
 
-def listed(names: Sequence[str]) -> str:
+def join_names(names: Sequence[str]) -> str:
     """Join a few names for a message, or count many."""
     names = list(dict.fromkeys(names))
     return ", ".join(names) if len(names) <= 5 else f"{len(names)} packages"
@@ -233,7 +237,7 @@ def _base_spec(
     requirements = [*asked, *(text for step in plan.steps for text in step.requires)]
 
     owned = {name for name in python.distributions if stack and stack.is_owner_of(name)}
-    excluded = dependencies.already_seen(python, requirements) | built_by(plan) | conflicting
+    excluded = dependencies.inherited_names(python, requirements) | built_by(plan) | conflicting
     if stays:  # it is never fetched again, whoever asks for it
         staying = {*owned, TORCH} & python.distributions.keys()
         moving = {name_of(text) for text in asked if not is_met(python, Requirement(text))}
@@ -368,7 +372,7 @@ def displaced_by(
 # Makes an environment's packages those of pylock.toml. Nothing is resolved.
 
 
-def differences(planned: InstallPlan, python: Interpreter) -> tuple[list[Pin], list[str]]:
+def lock_differences(planned: InstallPlan, python: Interpreter) -> tuple[list[Pin], list[str]]:
     """Return the pins that `python` lacks, and gfxsmith's packages that the lock does not have."""
     assert planned.locks is not None
     environment, pins = planned.target, planned.locks.pins
@@ -396,9 +400,9 @@ def _install_pins(
     emit: Sink,
 ) -> None:
     assert planned.locks is not None
-    missing, surplus = differences(planned, python)
+    missing, surplus = lock_differences(planned, python)
     if unpinned := [p["name"] for p in missing if is_source(p) and not services.is_pinned_whole(p)]:
-        text = f"the lock does not pin the tools that build {listed(unpinned)}"
+        text = f"the lock does not pin the tools that build {join_names(unpinned)}"
         emit(WarningEvent(f"{text}; gfxsmith lock adds them"))
     _report_lock_changes(planned, python, missing, surplus, emit)
     located = services.pins.located(missing, python)
@@ -407,7 +411,7 @@ def _install_pins(
         transaction.uninstall(leaving)
     if located:
         added = {pin["name"]: pin.get("version", "") for pin in located}
-        emit(Started("installing", listed(list(added))))
+        emit(Started("installing", join_names(list(added))))
         services.resuming.install(
             transaction, InstallSpec((), pinned=located), Changes(added, {}), python
         )
@@ -420,9 +424,11 @@ def _report_lock_changes(
     locked = {pin["name"] for pin in planned.locks.pins} | built_by(planned.plan)
     users = {d.name: d.version for d in dependencies.user_packages(python, planned.target.ours)}
     if dropped := [name for name in surplus if name not in locked]:
-        emit(Note(f"Removing what the lock does not have: {listed(dropped)}."))
+        emit(Note(f"Removing what the lock does not have: {join_names(dropped)}."))
     if planned.target.managed and (beside := [name for name in users if name not in locked]):
-        emit(Note(f"Your own packages stay, though they are not in the lock: {listed(beside)}."))
+        emit(
+            Note(f"Your own packages stay, though they are not in the lock: {join_names(beside)}.")
+        )
     if taken := [f"{p['name']} {users[p['name']]}" for p in missing if p["name"] in users]:
         emit(WarningEvent(f"the lock's packages replace your own {', '.join(taken)}"))
 

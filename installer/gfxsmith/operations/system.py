@@ -19,7 +19,7 @@ from gfxsmith.hardware.sysfs import AMD_VENDOR, chip_of_id, read_cards, read_top
 from gfxsmith.operations.request import OWN_PYTHON, named_python
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.planner.plan import Action, Plan, Step
-from gfxsmith.system.commands import apply, fix_for, shown
+from gfxsmith.system.commands import apply, fix_for, format_commands
 from gfxsmith.system.driver import DKMS, DRIVER, Card, driver_need, rocm_need
 from gfxsmith.system.facts import SYSTEM_FILE, Facts, Prerequisite, load_facts
 from gfxsmith.system.machine import Site, exists, read_machine
@@ -27,7 +27,7 @@ from gfxsmith.system.needs import (
     GROUPS,
     Need,
     NeedStatus,
-    Places,
+    SearchPaths,
     SystemFix,
     groups_need,
     packages_of,
@@ -81,7 +81,7 @@ def missing_prerequisites(
     `building` names the steps that will really be built, if that is not all that the plan says.
     Programs and headers are looked for on this machine even under --sysroot, as builds run here.
     """
-    site, places, wanted = demands_of(planned, settings, building)
+    site, places, wanted = prerequisites_of_plan(planned, settings, building)
     return fix_for(list(needs_for(wanted, site, places)), site, places, script=False)
 
 
@@ -103,7 +103,7 @@ def run_with_consent(remedy: SystemFix, settings: Settings, emit: Sink, confirm:
     """Show the commands and run them, on --yes or a confirmation."""
     net = Net(mirrors=settings.mirrors, offline=settings.offline)
     lack = f"this machine lacks {remedy.lacking}"
-    commands = "\n".join(shown(remedy, net.mirrored))
+    commands = "\n".join(format_commands(remedy, net.mirrored))
     if remedy.machine.recorded:
         raise ResolveError(lack, hint=f"nothing is run under --sysroot; it needs:\n{commands}")
     if settings.offline and any(need.packages for need in remedy.needs):
@@ -120,9 +120,9 @@ def run_with_consent(remedy: SystemFix, settings: Settings, emit: Sink, confirm:
     apply(remedy, net, settings.environ, emit)
 
 
-def demands_of(
+def prerequisites_of_plan(
     planned: "InstallPlan", settings: Settings, building: Collection[str] | None = None
-) -> tuple[Site, Places, dict[str, list[str]]]:
+) -> tuple[Site, SearchPaths, dict[str, list[str]]]:
     """Return the machine, where to look, and each prerequisite with the components that need it."""
     plan = planned.plan
     site = site_for(settings, (s.recipe.folder for s in plan.steps if not s.recipe.bundled))
@@ -138,13 +138,15 @@ def demands_of(
     return replace(site, rocm=release, archs=plan.build_for), places, wanted
 
 
-def places_for(settings: Settings, python: str, current: Interpreter | None) -> Places:
+def places_for(settings: Settings, python: str, current: Interpreter | None) -> SearchPaths:
     """Say where to look for programs and for a Python version's headers."""
     include = python_include(python, current, settings)
-    return Places(Path("/"), settings.environ, python, {"python": include} if include else {})
+    return SearchPaths(Path("/"), settings.environ, python, {"python": include} if include else {})
 
 
-def needs_for(wanted: Mapping[str, Collection[str]], site: Site, places: Places) -> Iterator[Need]:
+def needs_for(
+    wanted: Mapping[str, Collection[str]], site: Site, places: SearchPaths
+) -> Iterator[Need]:
     """Check each prerequisite. `wanted` maps its name to the components that need it."""
     cards = cards_of(site.root) if wanted.keys() & _BUILT_IN.keys() else []
     for name, users in wanted.items():

@@ -18,11 +18,17 @@ from gfxsmith.operations.detect import archs_for
 from gfxsmith.operations.environments import find_environment
 from gfxsmith.operations.plan import plan_for
 from gfxsmith.operations.request import OWN_PYTHON
-from gfxsmith.operations.system import demands_of, needs_for, places_for, site_for, system_names
-from gfxsmith.system.commands import fix_for, script, shown
+from gfxsmith.operations.system import (
+    needs_for,
+    places_for,
+    prerequisites_of_plan,
+    site_for,
+    system_names,
+)
+from gfxsmith.system.commands import fix_for, format_commands, script
 from gfxsmith.system.driver import rocm_need
 from gfxsmith.system.machine import Site
-from gfxsmith.system.needs import Places, SystemFix
+from gfxsmith.system.needs import SearchPaths, SystemFix
 
 BASICS = "basics"
 _ROCM_WORD = re.compile(r"rocm(?:(?:==|-|@)?(\d{1,3}\.\d{1,3}(?:\.\d{1,3})?))?")
@@ -60,7 +66,7 @@ def plan_system(
 
 def as_text(remedy: SystemFix, settings: Settings) -> list[str]:
     """Format the commands for display, with mirrors applied."""
-    return list(shown(remedy, Net(mirrors=settings.mirrors).mirrored))
+    return list(format_commands(remedy, Net(mirrors=settings.mirrors).mirrored))
 
 
 def as_script(remedy: SystemFix, settings: Settings) -> str:
@@ -88,21 +94,21 @@ def _refuse_unknown(words: Sequence[str], known: Sequence[str], settings: Settin
 
 def _for_components(
     components: Sequence[str], settings: Settings, emit: Sink
-) -> tuple[Site, Places, dict[str, list[str]]]:
+) -> tuple[Site, SearchPaths, dict[str, list[str]]]:
     environment = find_environment(settings)
     if components:
         planned = plan_for(environment, replace(settings, components=tuple(components)), emit)
-        return demands_of(planned, settings)
+        return prerequisites_of_plan(planned, settings)
     current = environment.interpreter
     asked = re.search(r"3\.\d+", settings.python or "")
     version = asked[0] if asked else current.version if current else OWN_PYTHON
     return site_for(settings), places_for(settings, version, current), {}
 
 
-def _recorded(root: Path) -> Places:
+def _recorded(root: Path) -> SearchPaths:
     """Only what the recording holds counts as there. Its Python is the distribution's python3."""
     include = root / "usr/include"
-    return Places(root, {}, "3", {"python": include / "python3", "rocm": include})
+    return SearchPaths(root, {}, "3", {"python": include / "python3", "rocm": include})
 
 
 def _stacks_rocm(settings: Settings) -> str:

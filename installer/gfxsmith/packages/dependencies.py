@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from gfxsmith.base.errors import ResolveError
-from gfxsmith.base.files import text_at
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.packages.interpreter import Distribution, Interpreter
 
 # A new venv has these marked as requested, in versions that nobody chose.
@@ -88,7 +88,7 @@ class Dependency(NamedTuple):
     extras: Collection[str] = ()
 
 
-def reached(
+def dependency_owners(
     python: Interpreter,
     roots: Iterable[tuple[Dependency, str]],
     *,
@@ -136,7 +136,9 @@ def is_ours(distribution: Distribution, ours: Mapping[str, str]) -> bool:
     One that was installed from a directory is the user's fork, whatever its version.
     """
     is_recorded = ours.get(distribution.name) == distribution.version
-    return is_recorded and '"dir_info"' not in text_at(distribution.metadata / "direct_url.json")
+    return is_recorded and '"dir_info"' not in read_text_or_empty(
+        distribution.metadata / "direct_url.json"
+    )
 
 
 def constraints(
@@ -160,7 +162,7 @@ def constraints(
     return sorted(lines)
 
 
-def already_seen(python: Interpreter, requirements: Iterable[str]) -> frozenset[str]:
+def inherited_names(python: Interpreter, requirements: Iterable[str]) -> frozenset[str]:
     """Name the inherited distributions that need no install. uv cannot see them."""
     parsed = map(Requirement, requirements)
     unmet = {canonicalize_name(r.name) for r in parsed if not is_met(python, r)}
@@ -196,7 +198,9 @@ def refuse_new_conflicts(
 
 def is_portable(distribution: Distribution) -> bool:
     """Tell whether its files serve any Python. An egg's are carried as the user's own files."""
-    tags = re.findall(r"^Tag: *(\S+)", text_at(distribution.metadata / "WHEEL"), re.MULTILINE)
+    tags = re.findall(
+        r"^Tag: *(\S+)", read_text_or_empty(distribution.metadata / "WHEEL"), re.MULTILINE
+    )
     return all(re.fullmatch(r"(py\d\.)*py\d-none-.*", tag) for tag in tags)
 
 

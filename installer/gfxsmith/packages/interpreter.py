@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from gfxsmith.base import proc
 from gfxsmith.base.errors import UsageError
-from gfxsmith.base.files import SCRIPTS_DIR, remove, text_at
+from gfxsmith.base.files import SCRIPTS_DIR, read_text_or_empty, remove
 from gfxsmith.diagnose.errors import first_error
 
 _TIMEOUT_S = 60
@@ -110,7 +110,9 @@ def inspect_python(python: Path, environ: Mapping[str, str]) -> Interpreter:
 def read_venv(venv: Path) -> Interpreter:
     """Describe a CPython venv from its files alone. It runs nothing, so it is safe in any clone."""
     sites = list(venv.glob("lib/python3.*/site-packages"))
-    stated = re.search(r"^version\w* *= *(3\.\d+(\.\d+)?)", text_at(venv / "pyvenv.cfg"), re.M)
+    stated = re.search(
+        r"^version\w* *= *(3\.\d+(\.\d+)?)", read_text_or_empty(venv / "pyvenv.cfg"), re.M
+    )
     if not (stated and len(sites) == 1):
         raise UsageError(
             f"{venv} is damaged: it needs a pyvenv.cfg and one site-packages directory",
@@ -118,7 +120,11 @@ def read_venv(venv: Path) -> Interpreter:
         )
     purelib, base = sites[0], (venv / "bin/python").resolve()
     release = purelib.parent.name.removeprefix("python").replace(".", "")
-    lines = (line for path in sorted(purelib.glob("*.pth")) for line in text_at(path).splitlines())
+    lines = (
+        line
+        for path in sorted(purelib.glob("*.pth"))
+        for line in read_text_or_empty(path).splitlines()
+    )
     added = (purelib / line.rstrip() for line in lines if not line.startswith(("#", "import")))
     site = tuple(dict.fromkeys([purelib, *filter(os.path.isdir, added)]))
     torches = (_torch(directory / "torch") for directory in site)

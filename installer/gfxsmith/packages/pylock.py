@@ -59,7 +59,7 @@ def source_key(pin: Pin) -> str:
     return f"{pin['name']}-{identity_of(pin)[0][:12]}"
 
 
-def whole(pin: Pin) -> Pin:
+def validate_pin(pin: Pin) -> Pin:
     """Validate a pin: raise ValueError if it would be installed unverified, or not at all.
 
     packaging.pylock cannot do this. It accepts a branch as a commit and any text as a hash, and it

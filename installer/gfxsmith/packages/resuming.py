@@ -18,7 +18,7 @@ from gfxsmith.packages.pins import Pins, local_pin
 from gfxsmith.packages.pylock import Pin, file_name, files_of, sha256_of
 from gfxsmith.packages.spec import Changes, InstallSpec
 from gfxsmith.packages.stack_index import DryRun, name_of, tie_to_stack
-from gfxsmith.packages.unhashed import fetch_closure, fitting
+from gfxsmith.packages.unhashed import best_files, fetch_closure
 from gfxsmith.packages.uv import Uv
 
 
@@ -59,7 +59,7 @@ class UvInstaller:
 
 
 @dataclass(frozen=True, slots=True)
-class Resuming:
+class ResumingInstaller:
     """Resolves and installs through uv, and takes over a download that is interrupted.
 
     A file in `marks` tells a later run to resume that package's download.
@@ -136,7 +136,7 @@ class Resuming:
         for name in sorted(versions.keys() - direct - files.keys()):
             index = spec.sources.get(name, spec.index if name in spec.owned else None)
             links = self.pins.links_for(name, index, flat=spec.index_is_flat and bool(index))
-            link = fitting(links, python).get(Version(versions[name]))
+            link = best_files(links, python).get(Version(versions[name]))
             if link and link.name.endswith(".whl") and not link.url.startswith("file:"):
                 files[name] = self.pins.downloads.from_link(link)
         exact = [f"{name}=={versions[name]}" for name in files.keys() & versions.keys()]

@@ -34,7 +34,7 @@ class DownloadedWheel:
     wheel: Path
 
 
-def fitting(links: Iterable[Link], python: Interpreter) -> dict[Version, Link]:
+def best_files(links: Iterable[Link], python: Interpreter) -> dict[Version, Link]:
     """Choose each version's best file for a Python: a wheel, or else the sdist."""
     release = tuple(map(int, python.version.split(".")))
     interpreter = f"cp{python.version.replace('.', '')}"
@@ -93,7 +93,7 @@ def _fetch(
     wanted: Requirement, spec: InstallSpec, pins: Pins, python: Interpreter, earlier: Pin | None
 ) -> DownloadedWheel:
     name = canonicalize_name(wanted.name)
-    offered = fitting(pins.links_for(name, spec.index, flat=spec.index_is_flat), python)
+    offered = best_files(pins.links_for(name, spec.index, flat=spec.index_is_flat), python)
     versions = list(wanted.specifier.filter(offered))
     if not versions:
         raise ResolveError(

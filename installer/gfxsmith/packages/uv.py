@@ -21,7 +21,7 @@ from uv import find_uv_bin
 from gfxsmith.base import proc
 from gfxsmith.base.errors import FetchError, GfxsmithError, InstallError, ResolveError
 from gfxsmith.base.events import Downloading, Sink, discard
-from gfxsmith.base.files import publishing, read_text, text_at
+from gfxsmith.base.files import publishing, read_text, read_text_or_empty
 from gfxsmith.base.http import OFFLINE_HINT, Net, for_uv, hint_for
 from gfxsmith.base.urls import PYPI, PYTHONS, Index
 from gfxsmith.packages.interpreter import Interpreter
@@ -96,7 +96,7 @@ class Uv:
         return directory / "bin/python"
 
     @staticmethod
-    def let_see(venv: Path, directories: Sequence[Path]) -> None:
+    def add_site_directories(venv: Path, directories: Sequence[Path]) -> None:
         """Let a venv import from other site directories, after its own."""
         (site,) = venv.glob("lib/*/site-packages")
         lines = (f"import site; site.addsitedir({str(directory)!a})\n" for directory in directories)
@@ -314,7 +314,7 @@ def unshare(cache: Path, uv: Uv) -> None:
         edited = set()
         for record in cache.glob("archive-v*/*/*.dist-info/RECORD"):
             for name, digest, *_ in (
-                row for row in csv.reader(text_at(record).splitlines()) if row[1:]
+                row for row in csv.reader(read_text_or_empty(record).splitlines()) if row[1:]
             ):
                 path = record.parent.parent / name
                 if (

@@ -22,7 +22,7 @@ from gfxsmith.planner.key import made_for, made_from, made_with
 from gfxsmith.planner.plan import Action, PinnedWheel, Plan, Step
 
 
-def without_the_replaced(environment: Environment, emit: Sink) -> Environment:
+def drop_replaced(environment: Environment, emit: Sink) -> Environment:
     """Drop from the record each built component that the user has since replaced or removed."""
     if not environment.record:
         return environment

@@ -58,7 +58,7 @@ def further_inputs(step: Step, environ: Mapping[str, str]) -> dict[str, object]:
     inputs: dict[str, object] = {}
     # Neither the smoke kernel nor an application without build steps reads these variables.
     if step.name != SMOKE and not (variant.app and not variant.app.build):
-        inputs["variables"] = steering(environ)
+        inputs["variables"] = build_flag_variables(environ)
         inputs["compilers"] = {name: environ[name] for name in ("CC", "CXX") if environ.get(name)}
     if (
         variant.source
@@ -116,7 +116,7 @@ def _slice_words(step: Step) -> list[str]:
     return words
 
 
-def steering(environ: Mapping[str, str]) -> dict[str, str]:
+def build_flag_variables(environ: Mapping[str, str]) -> dict[str, str]:
     """Return the user's variables that reach a build and change what it makes."""
     return {name: environ[name] for name in _STEERING if environ.get(name)}
 

@@ -31,7 +31,7 @@ class Request:
     `python` is a version that is fixed; without one, `pythons` are tried first, in order. `rocm` is
     auto, pip, system, tarball, embedded, or "path" if `trees` is the one that the user named;
     `tarball` is an archive that the user named. `cards` are the true archs of this machine's GPUs,
-    if they are the ones built for. `recorded_pose` is the arch of an earlier --gfx-override.
+    if they are the ones built for. `recorded_override` is the arch of an earlier --gfx-override.
     """
 
     wanted: tuple[ComponentSpec, ...]
@@ -52,7 +52,7 @@ class Request:
     drivers: DriverTable = field(default_factory=DriverTable)
     cards: tuple[str, ...] = ()
     gfx_override: bool = False
-    recorded_pose: str | None = None
+    recorded_override: str | None = None
     recorded_python: str | None = None
     recorded_tree: Path | None = None
 

@@ -29,7 +29,7 @@ def resolve(request: Request, catalog: Catalog, state: InstalledState | None = N
     """
     search = _Search(catalog, reach_of([*asked_for(request, catalog), SMOKE], catalog), state)
     overridden = stacks.with_override(request, catalog.archs)
-    had_override = overridden is not None and overridden.archs == (request.recorded_pose,)
+    had_override = overridden is not None and overridden.archs == (request.recorded_override,)
     candidates = list(stacks.candidates(request, catalog, search.reach))
     # The override applies only where a stack lacks the arch, never to bypass a component's needs.
     lacks = (each for each in candidates if overridden and unsupported_archs(each[0], request))
@@ -51,7 +51,7 @@ def resolve(request: Request, catalog: Catalog, state: InstalledState | None = N
         raise _error(request, refused, hint)
     if hint and plan.compiler:
         plan = replace(plan, compiler=replace(plan.compiler, hint=hint))
-    return stacks.explained(plan, request)
+    return stacks.apply_override(plan, request)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,7 @@ class _Search:
                 remark, driver_warnings = check_fit(stack, request)
                 plan_for = partial(self._plan, request, stack)
                 plan = with_best_python(plan_for, stack, request, self.reach)
-                plan = stacks.finished(plan, request)
+                plan = stacks.use_local_rocm(plan, request)
                 plan = apply_state(plan, self.state) if self.state else plan
             except Refusal as refusal:
                 refused.append((stack, refusal))

@@ -75,7 +75,7 @@ def candidates(request: Request, catalog: Catalog, reach: Reach) -> Iterator[Can
                 hint="--into keeps a ROCm torch: leave out --stack, or uninstall torch there",
             )
         stack = _stack_of_torch(torch, catalog, named, request.archs)
-        if not (request.gfx_override or request.recorded_pose):  # its own files will tell
+        if not (request.gfx_override or request.recorded_override):  # its own files will tell
             stack = stack.model_copy(update={"archs": ()})
         elif not stack.archs and (overridden := with_override(request, catalog.archs)):
             stack = stack.model_copy(update={"archs": overridden.archs})
@@ -107,7 +107,7 @@ def _a_stack_gives_the_compiler(request: Request, reach: Reach, named: Stack | N
 def _without_torch(request: Request, catalog: Catalog, named: Stack | None) -> list[Candidate]:
     """A ROCm that is here saves a download, unless ROCm itself is what was asked for."""
     by_name: dict[str, tuple[Stack, str]] = {}
-    for stack, why in stacks(request, catalog):
+    for stack, why in local_stacks(request, catalog):
         by_name.setdefault(stack.name, (stack, why))
     here = list(by_name.values())
     if request.stack and not named:
@@ -261,12 +261,12 @@ def check_fit(stack: Stack | None, request: Request) -> tuple[str, list[str]]:
 # Stacks of nothing but a ROCm on this machine or in a tarball, for plans that have no torch.
 
 
-def stacks(request: Request, catalog: Catalog) -> Iterator[tuple[Stack, str]]:
+def local_stacks(request: Request, catalog: Catalog) -> Iterator[tuple[Stack, str]]:
     """Yield a stack for each HIP release that --rocm allows, with the reason to give if chosen."""
     tarball = request.tarball
     if request.rocm != "tarball":
         # With a ROCm that was named, a missing arch is only a warning: the user may know better.
-        strict = request.rocm == "auto" or request.gfx_override or request.recorded_pose
+        strict = request.rocm == "auto" or request.gfx_override or request.recorded_override
         for tree in request.trees if request.rocm in ("auto", "system", "path") else ():
             stack = _local_stack(tree.hip_version, tree.rocm_version, catalog)
             archs = (tree.archs or stack.archs) if strict else ()
@@ -283,7 +283,7 @@ def stacks(request: Request, catalog: Catalog) -> Iterator[tuple[Stack, str]]:
     yield _local_stack(hip, tarball.rocm, catalog).model_copy(update={"archs": ()}), why
 
 
-def finished(plan: Plan, request: Request) -> Plan:
+def use_local_rocm(plan: Plan, request: Request) -> Plan:
     """Point a local stack's ROCm step at this machine's ROCm or the tarball, not at an index.
 
     The step is present, unless the environment had another ROCm until now: then what was built on
@@ -361,7 +361,7 @@ def override_hint(request: Request, plan: Plan) -> str:
     )
 
 
-def explained(plan: Plan, request: Request) -> Plan:
+def apply_override(plan: Plan, request: Request) -> Plan:
     """Add the override's variable and warning to a plan. `request` is the one before overriding."""
     arch = plan.build_for[0]
     if plan.build_for != request.archs:
@@ -369,9 +369,9 @@ def explained(plan: Plan, request: Request) -> Plan:
             f"{_cards(request, plan)} will run as {arch}: this environment alone gets "
             f"{_setting(plan)}. AMD does not support that, and kernels can fault"
         )
-    elif plan.build_for == (request.recorded_pose,):
+    elif plan.build_for == (request.recorded_override,):
         warning = f"this environment keeps {_setting(plan)}; pass --arch and --stack to remove it"
-    elif request.recorded_pose:
+    elif request.recorded_override:
         return replace(plan, warnings=(*plan.warnings, f"the environment drops {OVERRIDE}"))
     elif request.gfx_override:
         unused = f"--gfx-override is not used: {', '.join(request.archs)} needs none here"

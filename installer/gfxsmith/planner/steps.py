@@ -8,9 +8,10 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gfxsmith.base.errors import UsageError
-from gfxsmith.catalog.catalog import LEVELS, SMOKE, Catalog, ComponentSpec
+from gfxsmith.catalog.catalog import SMOKE, Catalog, ComponentSpec
 from gfxsmith.catalog.recipe import Recipe, Variant
 from gfxsmith.catalog.stack import ROCM, Stack, for_archs
+from gfxsmith.catalog.tried import LEVELS
 from gfxsmith.planner.plan import Action, Plan, Request, Step, estimate
 from gfxsmith.planner.stacks import Reach
 from gfxsmith.planner.variants import Platform, Refusal, choose_options, choose_variant

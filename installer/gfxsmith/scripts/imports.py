@@ -19,7 +19,7 @@ def attempt(name: str) -> str | None:
     # An uninstalled package often leaves its folder behind, and any folder can be imported.
     folders = getattr(module, "__path__", ()) if getattr(module, "__file__", None) is None else ()
     if folders and not any(holds_modules(Path(folder)) for folder in folders):
-        return f"only an empty folder is left of it: {next(iter(folders))}"
+        return f"only an empty directory is left of it: {next(iter(folders))}"
     return None
 
 

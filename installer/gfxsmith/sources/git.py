@@ -46,7 +46,7 @@ class Git:
             pending.write_text(commit)
         return commit
 
-    def whole_commit(self, url: str, commit: str) -> str:
+    def full_commit(self, url: str, commit: str) -> str:
         """Expand an abbreviated commit hash to its full length."""
         if _FULL_HASH.fullmatch(commit):
             return commit

@@ -13,7 +13,7 @@ from gfxsmith.system.needs import (
     Need,
     NeedStatus,
     PackageSource,
-    Places,
+    SearchPaths,
     SigningKey,
     SystemCommand,
     SystemFix,
@@ -33,7 +33,7 @@ Mirrored = Callable[[str], str]
 _AS_ROOT = 'as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }'
 
 
-def fix_for(needs: Sequence[Need], site: Site, places: Places, *, script: bool) -> SystemFix:
+def fix_for(needs: Sequence[Need], site: Site, places: SearchPaths, *, script: bool) -> SystemFix:
     """Order the commands that meet the needs. A `script` also needs curl, to download keys."""
     sources = list(dict.fromkeys(source for need in needs for source in need.sources))
     packages = [package for need in needs for package in need.packages]
@@ -124,7 +124,7 @@ checked_key() (
 )"""
 
 
-def shown(fix: SystemFix, mirrored: Mirrored) -> Iterator[str]:
+def format_commands(fix: SystemFix, mirrored: Mirrored) -> Iterator[str]:
     """Format the commands as they will be run."""
     sudo = "" if fix.machine.is_root else "sudo "
     for command in fix.commands:

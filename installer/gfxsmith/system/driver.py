@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from gfxsmith.base.files import text_at
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.catalog.stack import ROCM
 from gfxsmith.hardware.drivers import load_drivers
 from gfxsmith.hardware.host import Driver, DriverFit
 from gfxsmith.system.facts import ForOldKernels, PackagingLine
-from gfxsmith.system.machine import Site, Unpublished, exists, under
+from gfxsmith.system.machine import Site, Unpublished, exists, for_manager
 from gfxsmith.system.needs import Need, NeedStatus
 from gfxsmith.system.repositories import sources_for
 
@@ -43,7 +43,9 @@ def driver_need(name: str, site: Site, cards: Sequence[Card]) -> Need:
     idle = [card for card in cards if not card.served and card.bound_to in (None, "amdgpu")]
     # Firmware may turn an integrated GPU off beside a card, and that is no fault.
     idle = [card for card in idle if not (served and card.integrated)]
-    loaded = text_at(site.root / "sys/module/amdgpu/version").strip()  # only AMD's has one
+    loaded = read_text_or_empty(
+        site.root / "sys/module/amdgpu/version"
+    ).strip()  # only AMD's has one
     releases = [*site.facts.drivers.items()]
     release, module = next(
         (each for each in releases if _supports_rocm(each[0], site)), releases[0]
@@ -108,7 +110,7 @@ def _dkms_need(name: str, site: Site, release: str) -> Need:
         raise Unpublished
     packages = (*_for_old_kernel(row.modules, site), *map(site.fill, row.dkms))
     note = ""
-    if text_at(site.root / _SECURE_BOOT).endswith("\x01"):
+    if read_text_or_empty(site.root / _SECURE_BOOT).endswith("\x01"):
         note = "Secure Boot is on: the driver loads only once mokutil has enrolled DKMS's key"
     sources = sources_for(["amdgpu"], site, amdgpu=release)
     detail = f"AMD's amdgpu {release}, built for this kernel"
@@ -139,10 +141,10 @@ def _is_older(text: str, than: str) -> bool:
 
 
 def _blacklistings(site: Site) -> Iterator[str]:
-    if found := _BLACKLIST_AT_BOOT.search(text_at(site.root / "proc/cmdline")):
+    if found := _BLACKLIST_AT_BOOT.search(read_text_or_empty(site.root / "proc/cmdline")):
         yield f"{found[1]} on the kernel's command line"
     for file in sorted(site.root.glob("etc/modprobe.d/*.conf")):
-        if found := _BLACKLIST_IN_FILE.search(text_at(file)):
+        if found := _BLACKLIST_IN_FILE.search(read_text_or_empty(file)):
             yield f"'{found[1]}' in /{file.relative_to(site.root)}"
 
 
@@ -177,7 +179,7 @@ def rocm_need(release: str, archs: Sequence[str], site: Site) -> Need:
 
 def _from_amd(line: PackagingLine, words: dict[str, str], archs: Sequence[str], site: Site) -> Need:
     sources = sources_for(line.repositories, site, **words)
-    names = under(site.machine.manager, line.packages) or ()
+    names = for_manager(site.machine.manager, line.packages) or ()
     packages = tuple({site.fill(n, arch=arch, **words): None for arch in archs for n in names})
     prefix = site.fill(line.prefix, **words)
     detail = f"ROCm {words['release']} with its compiler, in {prefix}"

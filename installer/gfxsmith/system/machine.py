@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gfxsmith.base import proc
-from gfxsmith.base.files import text_at
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.system.facts import Distro, Facts, Machine, Manager, ManagerFacts, Managers, UserGroup
 
 _CONTAINER_FILES = {
@@ -30,12 +30,14 @@ _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin"
 def read_machine(facts: Facts, environ: Mapping[str, str], sysroot: Path | None) -> Machine:
     """Describe this machine, or the one recorded under `sysroot`."""
     root = sysroot or Path("/")
-    text = text_at(root / "etc/os-release") or text_at(root / "usr/lib/os-release")
+    text = read_text_or_empty(root / "etc/os-release") or read_text_or_empty(
+        root / "usr/lib/os-release"
+    )
     release = dict(re.findall(r"""^\s*(\w+)=["']?(.*?)["']?\s*$""", text, re.MULTILINE))
     ids = tuple(f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".lower().split())
     managers = (name for id_ in ids for name, row in facts.managers.items() if id_ in row.ids)
     read_only = exists(root / "run/ostree-booted") or "steamos" in ids
-    banner = text_at(root / "proc/version")
+    banner = read_text_or_empty(root / "proc/version")
     kernel = re.match(r"Linux version (\w[\w.+~-]*)", banner)
     user = (sysroot and (environ.get("SUDO_USER") or environ.get("USER"))) or _user(environ)
     return Machine(
@@ -61,13 +63,15 @@ def exists(path: Path) -> bool:
 
 def _container(root: Path, environ: Mapping[str, str]) -> str | None:
     marked = (kind for name, kind in _CONTAINER_FILES.items() if exists(root / name))
-    declared = text_at(root / "run/systemd/container").strip() or environ.get("container", "")
+    declared = read_text_or_empty(root / "run/systemd/container").strip() or environ.get(
+        "container", ""
+    )
     if kind := next(marked, declared):
         return None if kind == "wsl" else kind  # systemd counts WSL as a container
     # An image build has no marker file, but its root is an overlay in the engine's own directory.
-    mounts = text_at(root / "proc/self/mountinfo").splitlines()
+    mounts = read_text_or_empty(root / "proc/self/mountinfo").splitlines()
     top = " ".join(line for line in mounts if line.split()[4:5] == ["/"] and " overlay " in line)
-    found = _CONTAINER_WORDS.search(text_at(root / "proc/1/cgroup") + top)
+    found = _CONTAINER_WORDS.search(read_text_or_empty(root / "proc/1/cgroup") + top)
     return found[0] if found else None
 
 
@@ -92,7 +96,7 @@ def _groups(facts: Facts, user: str) -> Iterator[UserGroup]:
 
 
 def _recorded_groups(facts: Facts, user: str, root: Path) -> Iterator[UserGroup]:
-    text = text_at(root / "etc/group")
+    text = read_text_or_empty(root / "etc/group")
     for name in facts.defaults.groups:
         if row := re.search(rf"^{name}:[^:\n]*:(\d+):(.*)$", text, re.MULTILINE):
             listed = user in row[2].strip().split(",")
@@ -142,8 +146,10 @@ class Site:
         machine = self.machine
         words = {"kernel": machine.kernel, "version": machine.version}
         words["major"] = machine.version.partition(".")[0]
-        words |= {name: filled(word, words) for name, word in self.distribution.words.items()}
-        return filled(text, words | more)
+        words |= {
+            name: fill_placeholders(word, words) for name, word in self.distribution.words.items()
+        }
+        return fill_placeholders(text, words | more)
 
     def has(self, packages: Iterable[str]) -> bool:
         """Say whether all the packages are installed. A recorded machine counts as having none."""
@@ -154,14 +160,14 @@ class Site:
         return all(answer.ok and answer.stdout.startswith(manager.answer) for answer in answers)
 
 
-def filled(text: str, words: Mapping[str, str]) -> str:
+def fill_placeholders(text: str, words: Mapping[str, str]) -> str:
     """Fill in {placeholders}. Raise Unpublished if one has no value."""
     if not all(words.get(name) for name in _WORD.findall(text)):
         raise Unpublished
     return _WORD.sub(lambda match: words[match[1]], text)
 
 
-def under(manager: Manager | None, choices: Mapping[Managers, T]) -> T | None:
+def for_manager(manager: Manager | None, choices: Mapping[Managers, T]) -> T | None:
     """Pick the entry for this package manager, or else that for "any"."""
     return choices.get(manager, choices.get("any")) if manager else None
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from gfxsmith.base.files import text_at
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.system.facts import Machine, Manager, SystemPackage
-from gfxsmith.system.machine import Site, Unpublished, exists, filled, under
+from gfxsmith.system.machine import Site, Unpublished, exists, fill_placeholders, for_manager
 
 GROUPS = "groups"
 _PROGRAMS = ("usr/local/bin", "usr/bin", "bin")
@@ -153,7 +153,7 @@ def groups_need(site: Site, *, gpu_expected: bool) -> Need:
 
 
 @dataclass(frozen=True, slots=True)
-class Places:
+class SearchPaths:
     """Where to look for prerequisites.
 
     `includes` has the include directory of "python" and of "rocm", unless that is still to be
@@ -171,10 +171,10 @@ class Places:
             yield from map(Path, filter(None, self.environ.get(variable, "").split(os.pathsep)))
 
 
-def prerequisite_need(name: str, site: Site, places: Places) -> Need:
+def prerequisite_need(name: str, site: Site, places: SearchPaths) -> Need:
     """Check one prerequisite, and name the packages that install it if it is missing."""
     wanted = site.facts.prerequisites[name]
-    if is_there(wanted, places):
+    if is_installed(wanted, places):
         return Need(name, NeedStatus.PRESENT, wanted.summary)
     for directory in wanted.off_path:
         if all(exists(places.root / directory.lstrip("/") / each) for each in wanted.programs):
@@ -197,12 +197,14 @@ def packages_of(wanted: SystemPackage, manager: Manager | None, python: str) -> 
     """List the packages that provide a prerequisite. Empty if none is known."""
     words = {"python": python, "python_digits": python.replace(".", "")}
     try:
-        return tuple(filled(name, words) for name in under(manager, wanted.packages) or ())
+        return tuple(
+            fill_placeholders(name, words) for name in for_manager(manager, wanted.packages) or ()
+        )
     except Unpublished:
         return ()
 
 
-def is_there(wanted: SystemPackage, places: Places) -> bool:
+def is_installed(wanted: SystemPackage, places: SearchPaths) -> bool:
     if places.environ.get(wanted.variable, "").strip():
         return True
     if wanted.part_of:
@@ -221,13 +223,13 @@ def is_there(wanted: SystemPackage, places: Places) -> bool:
     )
 
 
-def _has_library(name: str, places: Places) -> bool:
+def _has_library(name: str, places: SearchPaths) -> bool:
     directories = places.folders(_LIBRARIES, "LD_LIBRARY_PATH")
     if any(exists(directory / name) for directory in directories):
         return True
-    return f"/{name}\0" in text_at(places.root / "etc/ld.so.cache")
+    return f"/{name}\0" in read_text_or_empty(places.root / "etc/ld.so.cache")
 
 
-def _belongs_to_distro(include: Path, site: Site, places: Places) -> bool:
+def _belongs_to_distro(include: Path, site: Site, places: SearchPaths) -> bool:
     arch_rocm = site.machine.manager == "pacman" and include == Path("/opt/rocm/include")
     return arch_rocm or include.is_relative_to(places.root / "usr/include")

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from gfxsmith.base import proc
 from gfxsmith.base.errors import FetchError, UsageError
-from gfxsmith.base.files import text_at
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.base.http import Net
 from gfxsmith.base.urls import redact_query, without_login
 from gfxsmith.system.facts import SYSTEM_FILE
-from gfxsmith.system.machine import Site, Unpublished, under
+from gfxsmith.system.machine import Site, Unpublished, for_manager
 from gfxsmith.system.needs import PackageSource, SigningKey, SystemCommand
 
 OURS = "gfxsmith-"
@@ -38,7 +38,7 @@ def sources_for(names: Iterable[str], site: Site, **words: str) -> tuple[Package
         except KeyError as error:
             message = f"{SYSTEM_FILE} names the repository or key {error}, and does not define it"
             raise UsageError(message, hint="add its table there") from error
-        if not (url := under(site.machine.manager, row.url)):
+        if not (url := for_manager(site.machine.manager, row.url)):
             raise Unpublished
         source = PackageSource(
             name=site.fill(name, **words),
@@ -106,7 +106,9 @@ def _users_files(site: Site) -> list[Path]:
 def _adds(file: Path, url: str) -> bool:
     naming = re.compile(rf"^[^#\n]*{re.escape(url)}/?(\s|$)", re.MULTILINE)
     turned_off = re.compile(r"^enabled *[:=] *(0|no|false)", re.MULTILINE | re.IGNORECASE)
-    entries = re.split(r"\n(?=\[)" if file.suffix == ".repo" else r"\n\s*\n", text_at(file))
+    entries = re.split(
+        r"\n(?=\[)" if file.suffix == ".repo" else r"\n\s*\n", read_text_or_empty(file)
+    )
     return any(naming.search(entry) and not turned_off.search(entry) for entry in entries)
 
 

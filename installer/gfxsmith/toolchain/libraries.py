@@ -12,7 +12,7 @@ from gfxsmith.toolchain.installed import DISTRIBUTION
 from gfxsmith.toolchain.packaged import CORE, LIBRARIES
 
 
-def library_folders(site: Iterable[Path], prefix: Path | None) -> list[Path]:
+def library_directories(site: Iterable[Path], prefix: Path | None) -> list[Path]:
     """List the directories that hold ROCm's libraries.
 
     AMD's packages are preferred to the tree at `prefix`, since torch loads those. A distribution's

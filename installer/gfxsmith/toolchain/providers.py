@@ -12,7 +12,7 @@ from gfxsmith.cache.downloads import Downloads
 from gfxsmith.catalog.stack import Stack, Tarball, for_archs
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.pylock import Pin
-from gfxsmith.packages.resuming import Resuming, UvInstaller
+from gfxsmith.packages.resuming import ResumingInstaller, UvInstaller
 from gfxsmith.packages.spec import Changes, InstallSpec
 from gfxsmith.sources.archives import unpack
 from gfxsmith.toolchain import installed, packaged
@@ -34,7 +34,7 @@ class Toolchains:
     environ: Mapping[str, str]
     deadline: float | None
     is_automatic: bool
-    resuming: Resuming
+    resuming: ResumingInstaller
     emit: Sink
     pinned_packages: Sequence[Pin] = ()
     pinned_sha256: str | None = None

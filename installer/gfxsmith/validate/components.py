@@ -9,7 +9,7 @@ from gfxsmith.base.events import Sink, Started, WarningEvent, discard
 from gfxsmith.environment.report import Check, Level, Status
 from gfxsmith.hardware.host import Gpu
 from gfxsmith.validate.checks import Spec, specs_of
-from gfxsmith.validate.gpu import Splitter, named
+from gfxsmith.validate.gpu import Splitter, describe_gpus
 from gfxsmith.validate.judge import Result, judge, summary
 from gfxsmith.validate.ops.attention import Attention
 from gfxsmith.validate.ops.base import Array, Op, Split, split_on_cpu
@@ -141,7 +141,7 @@ def _on_gpus(
         pairs = zip(gpus, map(summary, by_gpu), strict=True)
         alike = [gpu for gpu, own in pairs if own.status is whole.status] or gpus
         if not spec.not_built:
-            whole = replace(whole, detail=f"{named(alike)}: {whole.detail}")
+            whole = replace(whole, detail=f"{describe_gpus(alike)}: {whole.detail}")
             if whole.status is Status.SKIPPED:
                 emit(WarningEvent(f"{component.name} was not fully checked on {whole.detail}"))
         yield _check(spec, whole, Level.GPU, feed)

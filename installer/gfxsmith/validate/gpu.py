@@ -157,7 +157,7 @@ class GpuRun:
         self._gpu, self._run = gpu, None
         self._deadline = time.monotonic() + TIMEOUT_S
         if gpu.hip_index is not None:
-            device, mask = reach(gpu, subject.detection)
+            device, mask = select_device(gpu, subject.detection)
             self._run = HipRun(subject, device, {**subject.env, **mask}, code, launches)
 
     def __enter__(self) -> Self:
@@ -208,13 +208,16 @@ def check_on_gpus(
         if arch not in kernels:
             outcomes[arch] = failed(f"there is no sound smoke kernel for {arch} to run")
             continue
-        emit(Started("checking", f"split-qkv on {named(gpus)}"))
+        emit(Started("checking", f"split-qkv on {describe_gpus(gpus)}"))
         by_outcome: dict[Outcome, list[Gpu]] = {}
         for gpu, outcome, failure in _try_on(subject, gpus, kernels[arch]):
             by_outcome.setdefault(_with_arch_differences(outcome, gpu, table, emit), []).append(gpu)
             if failure not in _UNUSABLE:
                 usable.append(gpu)
-        parts = [Outcome(o.status, f"{named(some)}: {o.detail}") for o, some in by_outcome.items()]
+        parts = [
+            Outcome(o.status, f"{describe_gpus(some)}: {o.detail}")
+            for o, some in by_outcome.items()
+        ]
         for part in parts:
             if part.status is Status.SKIPPED:
                 emit(WarningEvent(f"nothing was checked on {part.detail}"))
@@ -236,7 +239,8 @@ def _without_gpu(subject: Subject, visible: Sequence[Gpu], emit: Sink) -> dict[s
     archs = sorted({gpu.runs_as for gpu in wanted})
     for arch in archs:
         why = (
-            f"{named([gpu for gpu in wanted if gpu.runs_as == arch])}: nothing was built for "
+            f"{describe_gpus([gpu for gpu in wanted if gpu.runs_as == arch])}: "
+            "nothing was built for "
             f"{arch}, only for {', '.join(subject.archs)}. To fix it, install again with "
             f"--arch {','.join(archs)}"
         )
@@ -277,18 +281,18 @@ def _with_arch_differences(outcome: Outcome, gpu: Gpu, table: ArchTable, emit: S
     """A GPU that contradicts the arch table may still work, so this warns and fails nothing."""
     differences = compare_with_device(table.info(gpu.arch), gpu)
     for difference in differences:
-        emit(WarningEvent(f"{named([gpu])}: {difference}"))
+        emit(WarningEvent(f"{describe_gpus([gpu])}: {difference}"))
     return Outcome(outcome.status, "; ".join([outcome.detail, *differences]))
 
 
-def named(gpus: Sequence[Gpu]) -> str:
+def describe_gpus(gpus: Sequence[Gpu]) -> str:
     """Name GPUs, as in "GPU 0, 1 (MI300X)". One that the driver does not list has no number."""
     numbers = ", ".join(str(gpu.hip_index) for gpu in gpus if gpu.hip_index is not None)
     names = ", ".join(dict.fromkeys(gpu.name for gpu in gpus))
     return f"GPU {numbers} ({names})" if numbers else names
 
 
-def reach(gpu: Gpu, detection: Detection) -> tuple[int, Mapping[str, str]]:
+def select_device(gpu: Gpu, detection: Detection) -> tuple[int, Mapping[str, str]]:
     """Return the GPU's device number in a child, and the variables to start that child with.
 
     An integrated GPU with no code of its own can make HIP fail on the others too. The environment

@@ -190,7 +190,7 @@ def unusable(session: Session) -> Outcome | None:
 
 
 def _crash_outcome(session: Session, when: str) -> Outcome:
-    failure, said = last_words(session.finished.output)
+    failure, said = classify_crash(session.finished.output)
     how = "stopped at the time limit" if session.hung else describe_exit(session.finished.status)
     evidence = f"{how} {when}: {quoted(said)}" if said else f"{how} {when}"
     if session.place.device == "cpu":
@@ -198,7 +198,7 @@ def _crash_outcome(session: Session, when: str) -> Outcome:
     return (GpuFailure.HANG if session.hung else failure).outcome(evidence)
 
 
-def last_words(output: str) -> tuple[GpuFailure, str]:
+def classify_crash(output: str) -> tuple[GpuFailure, str]:
     """Classify a crash from a process's output, and return the line that shows it."""
     lines = output.strip().splitlines()
     for words, failure in _BY_CRASH_OUTPUT.items():

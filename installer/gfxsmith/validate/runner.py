@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from gfxsmith.base import files, proc
 from gfxsmith.base.files import SCRIPTS_DIR
 from gfxsmith.hardware.host import Detection, Gpu
-from gfxsmith.validate.gpu import GPUS_AT_ONCE, reach
+from gfxsmith.validate.gpu import GPUS_AT_ONCE, select_device
 from gfxsmith.validate.ops.base import DTYPES, Op, Tensors
 from gfxsmith.validate.ops.table import ValueOp
 from gfxsmith.validate.simulation import Simulation
@@ -42,7 +42,7 @@ class Place:
 
     @classmethod
     def on(cls, gpu: Gpu, detection: Detection) -> Self:
-        number, mask = reach(gpu, detection)
+        number, mask = select_device(gpu, detection)
         return cls(f"cuda:{number}", gpu.runs_as, mask=mask)
 
 

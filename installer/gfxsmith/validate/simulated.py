@@ -14,7 +14,7 @@ from gfxsmith.validate.checks import Spec, specs_of
 from gfxsmith.validate.components import SEED, batches_of, job_for, script_of
 from gfxsmith.validate.failures import GpuFailure, describe_exit
 from gfxsmith.validate.gpu import HipRun, Ran
-from gfxsmith.validate.judge import Result, failure_of, judge, last_words, quoted, summary
+from gfxsmith.validate.judge import Result, classify_crash, failure_of, judge, quoted, summary
 from gfxsmith.validate.ops.base import Op, split_on_cpu
 from gfxsmith.validate.runner import Place, Runner, Session
 from gfxsmith.validate.simulation import MAX_MEMORY_BYTES, Simulation, is_reliable, known_faults
@@ -279,7 +279,7 @@ def _crash_result(session: Session, component: Component) -> Result:
 
 def _describe_end(session: Session) -> str:
     status = session.finished.status  # what a process printed before a SIGSEGV is not about it
-    said = "" if status == -signal.SIGSEGV else quoted(last_words(session.finished.output)[1])
+    said = "" if status == -signal.SIGSEGV else quoted(classify_crash(session.finished.output)[1])
     return describe_exit(session.finished.status) + (f": {said}" if said else "")
 
 

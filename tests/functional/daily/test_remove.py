@@ -132,7 +132,7 @@ def made(user):
 
 def test_an_environment_goes_only_with_consent_and_takes_its_line_along(user, made):
     rc = user.folder / ".bashrc"
-    activation.put_line(rc, activation.evaluating(["python", "--env", str(made)], "bash"))
+    activation.put_line(rc, activation.eval_line(["python", "--env", str(made)], "bash"))
     activation.put_line(user.folder / ".zshrc", "python --env /another ")
     assert "--all" in user.types("remove", "--yes", status=2).err
     assert "--yes" in user.types("remove", "--all", status=2).err

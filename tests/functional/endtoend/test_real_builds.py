@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from gfxsmith.binaries.extract import kernel_names
 from tests.support.building import real_user, timed, venv_with
+from tests.support.code_objects import kernel_names
 from tests.support.index import index
 from tests.support.user import python_says
 

@@ -36,7 +36,10 @@ def test_a_wheel_that_breaks_off_is_finished_by_a_later_run(user, mirror, tmp_pa
     theirs = venv(tmp_path / "theirs")
     flags = ["--locked"] if locked else ["--into", theirs]
     mirror.fails("cut", WHEEL)
-    assert "download was interrupted" in user.asks("install", *flags, status=4).json["error"]["message"]
+    assert (
+        "download was interrupted"
+        in user.asks("install", *flags, status=4).json["error"]["message"]
+    )
 
     mirror.recovers()
     mirror.asked.clear()

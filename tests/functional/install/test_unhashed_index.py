@@ -51,7 +51,10 @@ def test_a_download_that_breaks_goes_on_in_a_later_run(user, tmp_path, command):
         user.configure(mirrors=user.settings["mirrors"] | {AMD: amd.url})
         user.environ["UV_HTTP_RETRIES"] = "0"
         server.fails("cut", name)
-        assert "download was interrupted" in user.asks(command, "torch", status=4).json["error"]["message"]
+        assert (
+            "download was interrupted"
+            in user.asks(command, "torch", status=4).json["error"]["message"]
+        )
         server.recovers()
         server.asked.clear()
         user.asks(command, "torch")

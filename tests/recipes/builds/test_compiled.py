@@ -7,8 +7,8 @@ from importlib import metadata
 import pytest
 from packaging.utils import canonicalize_name
 
-from gfxsmith.binaries.extract import kernel_names
 from tests.support.building import add_more_libraries, real_user, timed, undefined_in, venv_with
+from tests.support.code_objects import kernel_names
 from tests.support.paths import RECIPES
 from tests.support.user import python_says
 from tests.support.world import venv

@@ -4,9 +4,9 @@ import pytest
 
 from gfxsmith.base.events import discard
 from gfxsmith.base.proc import Limits
-from gfxsmith.binaries.extract import kernel_names
 from gfxsmith.builder.backends import describe
 from tests.support import ck
+from tests.support.code_objects import kernel_names
 from tests.support.toolchains import CLANGS, with_clang
 
 pytestmark = pytest.mark.slow

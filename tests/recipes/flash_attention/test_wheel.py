@@ -12,10 +12,10 @@ from ckbuild.errors import CannotBuild
 
 from gfxsmith.base.events import discard
 from gfxsmith.base.proc import Limits
-from gfxsmith.binaries.extract import kernel_names
 from gfxsmith.builder.backends import build_with_hook, describe
-from gfxsmith.engine.units import Description, identify
+from gfxsmith.engine.units import Description, key_units
 from tests.support import ck
+from tests.support.code_objects import kernel_names
 from tests.support.toolchains import CLANGS, with_clang
 
 pytestmark = pytest.mark.rig
@@ -126,7 +126,7 @@ def test_ignored_arguments_raise_only_where_they_would_change_the_result(built):
 
 
 def unit_keys(description, job):
-    return {g.command.name: {s.key for s in g.sources} for g in identify(description, job)}
+    return {g.command.name: {s.key for s in g.sources} for g in key_units(description, job)}
 
 
 def changed_groups(before, after):

@@ -102,7 +102,7 @@ def prune(
 ) -> None:
     """Delete cached files, by age or size."""
     from gfxsmith.cache.prune import PruneRule
-    from gfxsmith.operations.cache import amounts, prune
+    from gfxsmith.operations.cache import prune, usage_by_kind
 
     if not (older_than or max_size or everything):
         raise UsageError(
@@ -118,7 +118,10 @@ def prune(
         if count and not call.output.confirm(f"Delete {what}, for all who share it?"):
             raise UsageError(f"{what} would be deleted, for all who share it", hint="add --yes")
     pruned = prune(settings, rule, shared=shared, emit=emit)
-    removed, freed = amounts(pruned.removed), sum(entry.size_bytes for entry in pruned.removed)
+    removed, freed = (
+        usage_by_kind(pruned.removed),
+        sum(entry.size_bytes for entry in pruned.removed),
+    )
     done = f"{'Would free' if dry_run else 'Freed'} {_size(freed)}:"
     lines = [done, *_usage_lines(removed)] if removed else ["Nothing was deleted."]
     if pruned.spared:

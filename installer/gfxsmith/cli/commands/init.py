@@ -33,7 +33,7 @@ def main(
     if os.path.lexists(path) and not force:
         force = not settings.yes and output.confirm(f"{path} exists. Change its components?")
         if not force:
-            raise init.already_there(path)
+            raise init.manifest_exists_error(path)
     offers = ComponentOffers(settings, output.event)
     if not names and _may_ask(call):
         from gfxsmith.cli.checklist import ask

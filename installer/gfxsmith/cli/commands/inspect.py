@@ -11,7 +11,7 @@ from gfxsmith.cli.options import Call, command
 from gfxsmith.cli.text import paint, table, wrapped
 
 if TYPE_CHECKING:
-    from gfxsmith.binaries.result import DeviceFile, Inspection, KernelFolder
+    from gfxsmith.binaries.result import DeviceFile, Inspection, KernelDirectory
     from gfxsmith.operations.inspect import InspectResult
 
 
@@ -42,9 +42,9 @@ def main(
 
 
 def _document(found: "InspectResult") -> dict[str, Any]:
-    from gfxsmith.binaries.result import KernelFolder
+    from gfxsmith.binaries.result import KernelDirectory
 
-    def runs_on(subject: "DeviceFile | KernelFolder | Inspection") -> dict[str, Any]:
+    def runs_on(subject: "DeviceFile | KernelDirectory | Inspection") -> dict[str, Any]:
         verdicts = {arch: subject.verdict(arch) for arch in found.archs}
         return {arch: {"fit": v.fit, "evidence": v.evidence} for arch, v in verdicts.items()}
 
@@ -69,7 +69,7 @@ def _document(found: "InspectResult") -> dict[str, Any]:
         "folders": [
             {"path": part.path, "targets": part.targets, "runs_on": runs_on(part)}
             for part in inspection.parts
-            if isinstance(part, KernelFolder)
+            if isinstance(part, KernelDirectory)
         ],
         "damaged": [{"path": file.path, "message": file.message} for file in inspection.damaged],
     }
@@ -92,10 +92,10 @@ def _lines(found: "InspectResult") -> Iterator[str]:
         yield from table(rows)
 
 
-def _facts(part: "DeviceFile | KernelFolder") -> Iterator[tuple[str, str]]:
-    from gfxsmith.binaries.result import KernelFolder
+def _facts(part: "DeviceFile | KernelDirectory") -> Iterator[tuple[str, str]]:
+    from gfxsmith.binaries.result import KernelDirectory
 
-    if isinstance(part, KernelFolder):
+    if isinstance(part, KernelDirectory):
         yield f"{len(part.files)} kernel files", " ".join(part.targets)
         return
     if part.reference:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from gfxsmith.catalog.catalog import LEVELS, is_profile, levels_of
+from gfxsmith.catalog.tried import LEVELS, is_profile, levels_of
 from gfxsmith.cli.options import Call, command
 from gfxsmith.cli.text import paint, table
 

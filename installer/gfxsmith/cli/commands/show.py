@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gfxsmith.base.text import format_duration, format_size
-from gfxsmith.catalog.catalog import LEVELS
+from gfxsmith.catalog.tried import LEVELS
 from gfxsmith.cli.options import Call, command
 from gfxsmith.cli.text import paint, table, wrapped
 

@@ -10,7 +10,7 @@ from elftools.elf.sections import Symbol, SymbolTableSection
 
 from gfxsmith.binaries import elf
 from gfxsmith.binaries.bundles import Bundle, ExpansionBudget
-from gfxsmith.binaries.elf import Span, blaming
+from gfxsmith.binaries.elf import Span, errors_naming
 from gfxsmith.binaries.scan import device_code
 from gfxsmith.binaries.targets import TargetId
 
@@ -42,7 +42,7 @@ class CodeObject:
 
 def code_objects(path: Path, arch: str | None = None) -> Iterator[CodeObject]:
     """Yield the code objects in a library, object or bundle, optionally for one `arch` only."""
-    with blaming(path), path.open("rb") as stream:
+    with errors_naming(path), path.open("rb") as stream:
         for bundle in device_code(Span.whole(stream), ExpansionBudget()):
             if not isinstance(bundle, Bundle):
                 continue
