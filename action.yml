@@ -7,11 +7,11 @@ inputs:
   arch:
     description: What to build for, such as gfx942. A runner with no GPU needs this, or locks.
   out:
-    description: A folder for wheels and their index. With it, nothing is installed.
+    description: A directory for wheels and their index. With it, nothing is installed.
   locked:
     description: true or false. By default true where there is a gfxsmith.lock.
   cache:
-    description: A shared cache, which is a folder, or an http(s) or s3 URL.
+    description: A shared cache, which is a directory, or an http(s) or s3 URL.
   time-limit:
     description: Such as 5h. The build then stops with status 7, and the next run goes on.
   github-cache:
@@ -21,7 +21,7 @@ inputs:
     description: The Python that runs gfxsmith, and that an environment gets if it fits.
     default: "3.12"
   working-directory:
-    description: The folder of gfxsmith.toml.
+    description: The directory of gfxsmith.toml.
     default: .
 
 outputs:
@@ -29,7 +29,7 @@ outputs:
     description: gfxsmith's exit status.
     value: ${{ steps.run.outputs.status }}
   environment:
-    description: The environment's folder, after an install.
+    description: The environment's directory, after an install.
     value: ${{ steps.run.outputs.environment }}
 
 runs:

@@ -55,7 +55,7 @@ def short_lines(rng: random.Random) -> str:
 
 def hostile(rng: random.Random) -> str:
     """The openings of the rules' own patterns, at random, and runs that upset backtracking."""
-    from gfxsmith.diagnose.rules import load_rules
+    from gfxsmith.diagnose.search import load_rules
 
     patterns = (pattern for rule in load_rules().causes for pattern in rule.match)
     words = sorted({word for text in patterns for word in re.findall(r"[A-Za-z_/]{4,}", text)})

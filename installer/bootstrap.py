@@ -1,4 +1,4 @@
-"""usage: bootstrap.py FOLDER
+"""usage: bootstrap.py DIRECTORY
 
 Makes a venv that holds pip and uv, with nothing but Python. Debian's Python has no ensurepip unless
 root installs it, so pip then comes from the package index, checked by its hash.

@@ -2,11 +2,7 @@
 
 import torch
 import torch.distributed as dist
-from megatron.core import (  # type: ignore[import-not-found]
-    ModelParallelConfig,
-    parallel_state,
-    tensor_parallel,
-)
+from megatron.core import ModelParallelConfig, parallel_state, tensor_parallel  # type: ignore[import-not-found]
 from torch import Tensor
 
 

@@ -4,16 +4,22 @@ from pathlib import Path
 
 import pytest
 
-from gfxsmith.diagnose import diagnosis
 from gfxsmith.diagnose.diagnosis import diagnose_text
 from gfxsmith.diagnose.findings import load_causes
-from gfxsmith.diagnose.rules import load_rules
-from gfxsmith.diagnose.search import Sieve, fits
+from gfxsmith.diagnose.search import Sieve, fits, load_rules
 from gfxsmith.hardware.arch import load_archs
 from gfxsmith.operations.diagnose import diagnose
 from tests.support.paths import CHECKOUT
 
 # Each log follows its answer: a cause, "unknown" for a failure without one, or "harmless".
+FACTS = (
+    "igpu-beside-card",
+    "igpu-in-use",
+    "override-malformed",
+    "override-suspect",
+    "override-foreign",
+    "override-unfit",
+)
 WORDINGS = [
     tuple(case.split("\n", 1))
     for case in Path(__file__).with_name("wordings.txt").read_text("utf-8").split("=== ")[1:]
@@ -64,7 +70,7 @@ def test_every_cause_with_a_rule_has_a_row_and_a_wording():
 
 
 def test_rules_name_only_facts_that_exist():
-    facts = {"", *diagnosis.FACTS, *(fact.name for fact in load_rules().facts)}
+    facts = {"", *FACTS, *(fact.name for fact in load_rules().facts)}
     for rule in load_rules().causes:
         assert bool(rule.match) != bool(rule.words)
         assert {*rule.needs, *rule.without, rule.until} <= facts, rule.name

@@ -120,7 +120,7 @@ def test_a_device_that_really_does_not_open():
         root.chmod(0o755)
         (root / "dev/dri/renderD128").chmod(0o666)
         os.chown(root / "dev/kfd", 0, 54321)
-        case = doctor(replace(load_settings({}), sysroot=root, environ={})).case
+        case = doctor(replace(load_settings({}), sysroot=root, environ={})).context
         case = replace(case, machine=replace(case.machine, recorded=False, container="docker"))
         seen = {}
         for mode in (0o660, 0o666):

@@ -13,7 +13,7 @@ from wheel.wheelfile import WheelFile
 
 from gfxsmith.base.errors import BuildError
 from gfxsmith.builder import wheel as builder
-from gfxsmith.builder.wheelfile import labelled
+from gfxsmith.builder.backends import labelled
 from gfxsmith.cli import progress
 from gfxsmith.operations.build import write_index
 from tests.support.index import serving, sha256, wheel

@@ -26,11 +26,11 @@ CANNOT_RUN = {
     r"s3://|--scheduler|meta-llama/": "a server elsewhere; tests/cache and tests/engine start one",
     r"gfxsmith bench|--stack NAME": "a GPU",
     r"gfxsmith (system(?! --script)|install (amdgpu-driver|rocm-system))": "root; see tests/system",
-    r"--require simulated": "AMD's simulator; tests/simulator has it, or a stand-in",
-    r"--gfx-override": "a card; tests/stacks has one",
-    r"gfxsmith rollback": "earlier installs; tests/safety makes them",
+    r"--require simulated": "AMD's simulator; tests/functional/simulator has it, or a stand-in",
+    r"--gfx-override": "a card; tests/functional/stacks has one",
+    r"gfxsmith rollback": "earlier installs; tests/functional/safety makes them",
     r"gfxsmith install my-ext": "hipcc; tests/catalog builds such a recipe in the rig",
-    r"gfxsmith run comfyui": "a server that does not end; tests/components starts it",
+    r"gfxsmith run comfyui": "a server that does not end; tests/functional/apps starts it",
 }
 # What a page takes to be there already.
 BEFORE = {"ci.md": "gfxsmith init torch --arch gfx942 && gfxsmith install"}

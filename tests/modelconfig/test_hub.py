@@ -5,7 +5,7 @@ import pytest
 
 from gfxsmith.base.errors import FetchError, UsageError
 from gfxsmith.base.http import Net
-from gfxsmith.modelconfig.hub import fetch_config
+from gfxsmith.modelconfig.read import fetch_config
 
 
 class Hub(BaseHTTPRequestHandler):

@@ -4,8 +4,8 @@ import os
 from functools import cache
 
 from gfxsmith.base.events import discard
+from gfxsmith.toolchain.downloaded import embedded_archive, provide_embedded
 from gfxsmith.toolchain.installed import find_trees, open_tree, tree_at
-from gfxsmith.toolchain.packaged import embedded_archive, provide_embedded
 from tests.support.downloads import downloads
 from tests.support.paths import DOWNLOADS, RIG_DATA
 

@@ -17,7 +17,7 @@ from gfxsmith.hardware.arch import load_archs
 from gfxsmith.scripts.hip import SIGNATURES
 from gfxsmith.validate.failures import BY_HIP_ERROR, GpuFailure
 from gfxsmith.validate.gpu import check_on_gpus, split_qkv
-from gfxsmith.validate.require import unmet
+from gfxsmith.validate.run import unmet
 from gfxsmith.validate.static import load_kernel
 from tests.support.hip import CXX, REAL, with_hip_double
 from tests.support.smoke import checked, gpu, make_subject

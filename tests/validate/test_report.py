@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from gfxsmith.environment.report import Check, FusedOpCaps, Level, Report, Status
 from gfxsmith.validate.formats import junit, markdown
 from gfxsmith.validate.judge import Result, summary
-from gfxsmith.validate.require import unmet
+from gfxsmith.validate.run import unmet
 
 
 def check(level, status="passed", name="split_qkv", arch="gfx942", detail="why", **marks):

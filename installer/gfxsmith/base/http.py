@@ -51,9 +51,6 @@ _SYSTEM_BUNDLES = (
 STALL_S = 60
 
 
-# One set of proxies and certificates for our requests, uv and git, which each read their own.
-
-
 @dataclass(frozen=True, slots=True)
 class Tls:
     """pip's TLS settings: extra certificate authorities, a client certificate, trusted hosts."""
@@ -132,9 +129,6 @@ def _named_bundle(environ: Mapping[str, str]) -> str | None:
 def _absolute(path: str) -> str:
     """uv and git run in other directories than the user's."""
     return os.path.abspath(path)  # noqa: PTH100
-
-
-# Requests, through mirrors and with retries.
 
 
 class Net:
@@ -304,9 +298,6 @@ class Net:
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
-
-
-# What a failed request means, whether ours, uv's or git's.
 
 
 def hint_for(output: str, *, otherwise: str = NETWORK_HINT) -> str:

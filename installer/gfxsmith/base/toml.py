@@ -38,8 +38,7 @@ PLACEHOLDER = re.compile(r"\{([a-z][a-z_.-]*)\}")
 PLACEHOLDERS = ("archs", "archs_comma", "jobs", "label", "rocm", "clang")
 OptionValue = bool | int | str | tuple[int | str, ...]
 Name = Annotated[
-    str,
-    StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[A-Za-z0-9][\w.-]*$"),
+    str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[A-Za-z0-9][\w.-]*$")
 ]
 Sha256 = Annotated[
     str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[0-9a-fA-F]{64}$")
@@ -151,9 +150,6 @@ def assignment(key: str, value: object) -> str:
     text = tomli_w.dumps({key: value}).rstrip()
     line = re.sub(r",\n\]", "]", text).replace("[\n    ", "[").replace(",\n    ", ", ")
     return line if len(line) <= _LINE_CHARS else text
-
-
-# The building blocks of every strict TOML file: recipes, stacks and settings.
 
 
 class Table(BaseModel):

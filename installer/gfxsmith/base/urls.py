@@ -192,9 +192,6 @@ def name_and_url(text: str) -> tuple[str, str]:
     return (name, url) if equals and "/" not in name else ("", text)
 
 
-# URLs as a lock records them, and as this machine requests them.
-
-
 def host_of(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
 

@@ -150,9 +150,6 @@ def _index(start: Span, room: int) -> tuple[tuple[BundleEntry, ...], int]:
     return tuple(entries), end
 
 
-# Compressed offload bundles (`CCOB`), in format versions 1 to 3.
-
-
 @dataclass(slots=True)
 class CompressedBundle:
     """The header and payload of a compressed bundle.
@@ -224,9 +221,6 @@ def _decoding() -> Iterator[None]:
         yield
     except (zlib.error, ZstdError) as error:
         raise Malformed(f"a compressed bundle does not expand ({error})") from error
-
-
-# kpack: device code that was split off its libraries, into archives for each arch.
 
 
 @dataclass(frozen=True, slots=True)

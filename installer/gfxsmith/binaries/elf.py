@@ -34,9 +34,6 @@ CHUNK_BYTES = 2**16
 T = TypeVar("T")
 
 
-# Bounded reads from a file whose offsets and sizes cannot be trusted.
-
-
 @dataclass(frozen=True, slots=True)
 class Span:
     """A range of a seekable stream: `size` bytes from `start`."""

@@ -140,10 +140,7 @@ class _Reader:
             for member in sorted(wheel.infolist(), key=lambda member: member.filename):
                 if member.filename.endswith(("/", *_SOURCE_SUFFIXES)):
                     continue
-                with (
-                    errors_naming(f"{member.filename} in {path}"),
-                    unpacked(wheel, member) as data,
-                ):
+                with errors_naming(f"{member.filename} in {path}"), unpacked(wheel, member) as data:
                     if file := self._describe(prefix + member.filename, data):
                         files.append(file)
                         if file.kind is Kind.KPACK:
@@ -193,9 +190,6 @@ def _joined_in_wheel(file: DeviceFile, indexes: Mapping[str, bundles.Index]) -> 
         for name in fnmatch.filter(indexes, posixpath.normpath(posixpath.join(directory, pattern)))
     }
     return _joined(file, file.reference, near)
-
-
-# The device code in one file, whose format is told by its first bytes.
 
 
 def may_hold_code(head: bytes) -> bool:
@@ -279,9 +273,6 @@ def _members(archive: Span) -> Iterator[Span]:
         size = int(digits)
         yield rest.part(60, size, "a member")
         rest = rest.after(60 + size + size % 2)
-
-
-# The members of a wheel that may hold device code.
 
 
 @contextmanager

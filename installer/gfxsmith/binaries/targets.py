@@ -74,9 +74,6 @@ def _opposite(mode: str) -> str:
     return mode[:-1] + ("-" if mode.endswith("+") else "+")
 
 
-# Will this code run on that GPU, and how do we know?
-
-
 class CodeFit(StrEnum):
     """How far a binary's device code covers an arch."""
 
@@ -160,4 +157,4 @@ def _match_notes(fitting: Collection[TargetId], device: TargetId) -> list[str]:
 
 
 class Malformed(Exception):
-    """The bytes violate their format, or exceed a limit. `blaming` adds the file's name."""
+    """The bytes violate their format, or exceed a limit. `errors_naming` adds the file's name."""

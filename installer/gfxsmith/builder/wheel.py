@@ -15,25 +15,10 @@ from gfxsmith.base.errors import BuildError, FetchError, GfxsmithError
 from gfxsmith.base.events import Note, Sink, Started
 from gfxsmith.base.files import file_digest, json_digest
 from gfxsmith.base.urls import redact_file
-from gfxsmith.builder import workspace
-from gfxsmith.builder.backends import (
-    batch_layout,
-    build_application,
-    build_with_backend,
-    build_with_hook,
-)
+from gfxsmith.builder import backends, workspace
+from gfxsmith.builder.backends import has_host_code, labelled
 from gfxsmith.builder.source import Sources
-from gfxsmith.builder.wheelfile import has_host_code, labelled
-from gfxsmith.builder.workspace import (
-    BuildOptions,
-    build_directory,
-    build_python,
-    build_variables,
-    ccache_variables,
-    describe_estimate,
-    jobs_for,
-    with_recipe_variables,
-)
+from gfxsmith.builder.workspace import BuildOptions
 from gfxsmith.cache.manifest import WheelManifest
 from gfxsmith.cache.wheels import WheelCache
 from gfxsmith.catalog.recipe import fill
@@ -42,7 +27,7 @@ from gfxsmith.packages import interpreter
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.pins import Pins
 from gfxsmith.packages.pylock import Pin
-from gfxsmith.packages.spec import InstallSpec
+from gfxsmith.packages.uv import InstallSpec
 from gfxsmith.planner import key as keys
 from gfxsmith.planner.plan import Plan, Step
 from gfxsmith.toolchain.toolchain import (
@@ -182,7 +167,9 @@ class WheelBuilder:
                 self.emit(Note(f"No cached wheel of {step.name} fits: {why}."))
             self._announce(step)
             parent, keep = options.cache_dir / "builds", options.keep_failed
-            with build_directory(parent, name, keep_failed=keep, emit=self.emit) as directory:
+            with workspace.build_directory(
+                parent, name, keep_failed=keep, emit=self.emit
+            ) as directory:
                 workspace.check_room_to_build(step, directory, options, self.emit)
                 log = options.cache_dir / "logs" / f"{name}.log"
                 log.unlink(missing_ok=True)
@@ -195,7 +182,7 @@ class WheelBuilder:
                 first, *others = key.candidates(bool(key.native) and has_host_code(made))
                 inputs = others[0] if others and self.cache.get(json_digest(first)) else first
                 digest = json_digest(inputs)
-                path = self.cache.put(digest, made, inputs, batch_layout(job), key.tools())
+                path = self.cache.put(digest, made, inputs, backends.batch_layout(job), key.tools())
                 return Wheel(path, digest, was_cached=False)
 
     def _announce(self, step: Step) -> None:
@@ -203,15 +190,15 @@ class WheelBuilder:
         archs = f" for {', '.join(self.plan.build_for)}" if build.compiler != "none" else ""
         self.emit(Started("building", f"{step.title} {step.version}{archs}"))
         if step.estimate and step.estimate.cpu_s >= _WORTH_AN_ESTIMATE_S:
-            self.emit(Note(f"It takes {describe_estimate(step, self.options)}."))
+            self.emit(Note(f"It takes {workspace.describe_estimate(step, self.options)}."))
 
     def _job(
         self, step: Step, toolchain: Toolchain | None, key: WheelKey, directory: Path, log: Path
     ) -> BuildJob:
         build, archs = step.variant.build, self.plan.build_for
-        jobs = jobs_for(step, self.options.limits)
+        jobs = workspace.jobs_for(step, self.options.limits)
         label = keys.label(step, self.plan, self.target)
-        env = build_variables(self.options.environ, toolchain, directory / "venv", jobs)
+        env = workspace.build_variables(self.options.environ, toolchain, directory / "venv", jobs)
         if build.network:
             env |= {k: v for k, v in self.options.environ.items() if _NETWORK.fullmatch(k)}
         with ThreadPoolExecutor(1) as executor:  # both halves take seconds, on a core each
@@ -227,7 +214,7 @@ class WheelBuilder:
             if build.hook:
                 env = interpreter.with_bytecode_cache(env, self.target, self.options.cache_dir)
             else:
-                env |= ccache_variables(
+                env |= workspace.ccache_variables(
                     env, toolchain, directory, self.options.cache_dir / "ccache"
                 )
         own = fill(
@@ -239,7 +226,7 @@ class WheelBuilder:
             rocm=str(toolchain.prefix or "") if toolchain else "",
             clang=toolchain.clang[0] if toolchain else "",
         )
-        env = with_recipe_variables(env, own)
+        env = workspace.with_recipe_variables(env, own)
         for name in ("work", "out"):
             (directory / name).mkdir()
         return BuildJob(
@@ -278,18 +265,20 @@ class WheelBuilder:
             return self.target.executable
         exact = [f"{name}=={version}" for name, version in key.tools().items()]
         venv, requires = directory / "venv", replace(self.requirements(step), constraints=exact)
-        return build_python(self.pins.uv, venv, requires, self.target, always_link=not build.hook)
+        return workspace.build_python(
+            self.pins.uv, venv, requires, self.target, always_link=not build.hook
+        )
 
     def _build(self, step: Step, job: BuildJob) -> Path:
         limits = self.options.limits
         if step.variant.app:
-            return build_application(
+            return backends.build_application(
                 job, step.variant.app, step.variant.distribution, limits.deadline
             )
         if not job.hook:
-            return build_with_backend(job, self.pins.uv, limits)
+            return backends.build_with_backend(job, self.pins.uv, limits)
         objects = self.options.cache_dir / "objects"
-        return build_with_hook(
+        return backends.build_with_hook(
             job, limits=limits, objects_dir=objects, emit=self.emit, shared=self.cache.shared
         )
 

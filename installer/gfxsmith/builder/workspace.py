@@ -21,8 +21,7 @@ from gfxsmith.base.proc import Limits
 from gfxsmith.base.text import format_duration, format_size
 from gfxsmith.engine.resources import SHARE_OF_FREE_MEMORY, measure_resources
 from gfxsmith.packages.interpreter import Interpreter
-from gfxsmith.packages.spec import InstallSpec
-from gfxsmith.packages.uv import Uv
+from gfxsmith.packages.uv import InstallSpec, Uv
 from gfxsmith.planner.key import build_flag_variables
 from gfxsmith.planner.plan import Action, Plan, Step
 from gfxsmith.toolchain.toolchain import Toolchain
@@ -155,9 +154,6 @@ def ccache_variables(
     }
 
 
-# Checks disk and memory before the work that would run out of them an hour later.
-
-
 def check_room_to_install(plan: Plan, environment: Path, options: BuildOptions, emit: Sink) -> None:
     """Check the disk space for the components whose recipes give their size."""
     cache = Path(options.environ.get("UV_CACHE_DIR", options.cache_dir / "uv"))
@@ -237,9 +233,6 @@ def _is_unpacked(step: Step, uv_cache: Path) -> bool:
 
 def _nearest_existing(path: Path) -> Path:
     return next(filter(Path.exists, (path, *path.parents)))
-
-
-# How long a step takes on this machine.
 
 
 def jobs_for(step: Step, limits: Limits) -> int:

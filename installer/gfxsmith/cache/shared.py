@@ -387,9 +387,6 @@ def _process_space() -> str:
         return ""
 
 
-# Opening a store from a path or URL.
-
-
 def needs_network(url: str) -> bool:
     return "://" in url and not url.lower().startswith("file:")
 

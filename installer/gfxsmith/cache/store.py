@@ -154,9 +154,6 @@ def _inherit_permissions(path: Path, most: int) -> None:
         path.chmod(path.stat().st_mode & 0o7777 | path.parent.stat().st_mode & most)
 
 
-# A store on a web server: GET to read, PUT to write, and DELETE where it is offered.
-
-
 class HttpStore:
     """A store on a web server."""
 

@@ -189,9 +189,6 @@ class _NotFetched(Exception):
     """Leaves `publishing` with nothing published."""
 
 
-# Explaining a cache miss.
-
-
 # The parts of a key, by their path in it. The first that fits names a difference.
 _WORDS = {
     "torch": "torch",

@@ -96,9 +96,6 @@ def _texts(value: Any, parts: list[str], above: Key) -> Iterator[tuple[Key, str]
         yield above, value
 
 
-# The line of each key in a TOML text, which tomllib does not report.
-
-
 class Lines:
     """The line number of each key in a valid TOML text.
 

@@ -9,20 +9,11 @@ from typing import Literal
 
 from pydantic import Field, ValidationError
 
+from gfxsmith.base import toml
 from gfxsmith.base.errors import UsageError, did_you_mean
 from gfxsmith.base.files import file_digest, read_text, recipe_files
 from gfxsmith.base.text import key_name
-from gfxsmith.base.toml import (
-    MAX_PROBLEMS,
-    PLACEHOLDER,
-    Name,
-    Problem,
-    Specifier,
-    Table,
-    problems_of,
-    read_toml,
-    validate_toml,
-)
+from gfxsmith.base.toml import Name, Problem, Specifier, Table
 from gfxsmith.catalog.catalog import Catalog, Recipes
 from gfxsmith.catalog.draft import Draft, no_such
 from gfxsmith.catalog.recipe import Heading, Recipe, Variant
@@ -66,7 +57,7 @@ def load_catalog(
     shipped = {path.name: path for path in recipe_directories(BUNDLED)}
     found_stacks = dict(stacks or {})
     paths = filter(Path.is_file, (directory / STACKS_FILE for directory in (*directories, BUNDLED)))
-    files = [validate_toml(StacksFile, read_toml(path), path) for path in paths]
+    files = [toml.validate_toml(StacksFile, toml.read_toml(path), path) for path in paths]
     for name, stack in (pair for file in files for pair in file.stacks.items()):
         found_stacks.setdefault(name, stack)
     named = {name: stack.model_copy(update={"name": name}) for name, stack in found_stacks.items()}
@@ -153,9 +144,6 @@ class LazyRecipes(Recipes):
         return {name: key_name(read_text(path)) for name, path in files.items()}
 
 
-# Reading one recipe directory.
-
-
 @dataclass(frozen=True, slots=True)
 class RecipeReading:
     """The result of parsing a recipe. `recipe` is set if its keys and types are valid."""
@@ -189,21 +177,21 @@ def read_recipe(
     reading = parse_recipe(directory, archs, bundled=bundled)
     if reading.recipe and (lacks_source or not reading.problems):
         return reading.recipe
-    faults = locate_problems(directory / RECIPE_FILE, reading.problems)[:MAX_PROBLEMS]
+    faults = locate_problems(directory / RECIPE_FILE, reading.problems)[: toml.MAX_PROBLEMS]
     hint = next((f.hint for f in faults if f.hint), "gfxsmith recipe check lists all that is wrong")
     raise UsageError("\n".join(map(str, faults)), hint=hint)
 
 
 def parse_recipe(directory: Path, archs: ArchTable, *, bundled: bool = False) -> RecipeReading:
     """Parse a recipe and collect all its problems. Only a file that is not TOML raises."""
-    top = read_toml(directory / RECIPE_FILE)
+    top = toml.read_toml(directory / RECIPE_FILE)
     head = Draft({key: top.pop(key) for key in list(top) if key_name(key) in HEADING_KEYS}, {})
     problems: list[Problem] = []
     try:
         heading = Heading.model_validate(head.top)
     except ValidationError as error:
         heading = None
-        problems += map(head.placed, problems_of(Heading, error))
+        problems += map(head.placed, toml.problems_of(Heading, error))
     tables = top.pop(next((key for key in top if key_name(key) == "variant"), "variant"), [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         problems.append(Problem(("variant",), "expected a list of tables", "write [[variant]]"))
@@ -216,7 +204,9 @@ def parse_recipe(directory: Path, archs: ArchTable, *, bundled: bool = False) ->
         try:
             variants.append(Variant.model_validate(draft.merged))
         except ValidationError as error:
-            problems += (draft.placed(_with_heading_hint(p)) for p in problems_of(Variant, error))
+            problems += (
+                draft.placed(_with_heading_hint(p)) for p in toml.problems_of(Variant, error)
+            )
         problems += map(
             draft.placed, (*_unknown_names(draft, archs), *_missing_files(draft, directory))
         )
@@ -279,7 +269,9 @@ def _unknown_names(draft: Draft, archs: ArchTable) -> Iterator[Problem]:
         yield from draft.unknown_names(f"{when}.features", "feature", FEATURE_NAMES)
     options = [name for _, name in draft.texts("options.?")]
     for key, text in (*draft.texts("build.env.*"), *draft.texts("run.env.*")):
-        used = (n.partition(".")[2] for n in PLACEHOLDER.findall(text) if n.startswith("options."))
+        used = (
+            n.partition(".")[2] for n in toml.PLACEHOLDER.findall(text) if n.startswith("options.")
+        )
         yield from (no_such(key, "option", name, options) for name in used if name not in options)
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from gfxsmith.catalog.recipe import Recipe, Variant
 
+
 # level: its word, and what it claims
 LEVELS = {
     "untried": ("untried", "nobody has installed or built it this way"),

@@ -161,9 +161,6 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
-# Suggestions for a command line that typer rejected.
-
-
 # Other tools' commands. Matching by spelling would mislead: uninstall is nearest to install.
 _SYNONYMS = {
     **dict.fromkeys(("uninstall", "rm", "delete"), "remove"),

@@ -55,11 +55,7 @@ _OPTIONS: dict[str, tuple[object, str | None, str]] = {
     "recipes": (Texts, "DIR", "More recipes; they override the bundled ones."),
     "jobs": (Text, "N", "The maximum number of compilers to run at once."),
     "memory": (Text, "SIZE", "The memory limit of a build, such as 16G."),
-    "time_limit": (
-        Text,
-        "DURATION",
-        "Stop work or waiting after a time such as 50m (status 7).",
-    ),
+    "time_limit": (Text, "DURATION", "Stop work or waiting after a time such as 50m (status 7)."),
     "scheduler": (Text, "ADDRESS", "Compile on the workers of this Dask scheduler."),
     "require": (Text, "LEVEL", "Fail unless checks reach compiled, emulated, simulated or gpu."),
     "simulator": (Text, "PATH", "AMD's GPU simulator, librocjitsu.so, or none. Default: ROCm's."),

@@ -56,7 +56,7 @@ def plan_json(planned: "InstallPlan") -> dict[str, Any]:
         "python": plan.python,
         "python_why": plan.python_why,
         "compiler": compiler and {"provider": compiler.provider, "why": compiler.why},
-        "environment": planned.target.path,
+        "environment": planned.environment.path,
         "steps": [_step_json(step) for step in plan.steps],
     }
 
@@ -74,7 +74,7 @@ def plan_lines(planned: "InstallPlan", *, place: str | None = "Environment") -> 
         facts.append(("Compiler", plan.compiler.why))
     if place:
         python = "; ".join(filter(None, (plan.python, plan.python_why)))
-        facts.append((place, f"{planned.target.path} (Python {python})"))
+        facts.append((place, f"{planned.environment.path} (Python {python})"))
     yield from table([(paint(name, bold=True), text) for name, text in facts], indent="")
     yield ""
     rows = []

@@ -6,21 +6,12 @@ from dataclasses import dataclass
 
 from gfxsmith.diagnose.errors import is_probe, printable
 from gfxsmith.diagnose.findings import Finding, load_causes
-from gfxsmith.diagnose.rules import LogRule, load_rules
-from gfxsmith.diagnose.search import Hit, Matches, match_rules
+from gfxsmith.diagnose.search import Hit, LogRule, Matches, load_rules, match_rules
 from gfxsmith.hardware.arch import ArchTable
 
 # The facts whose lines are shown beside a rule's own, by the name that the rule needs.
 _SUPPORT = {"igpu": "device", "override": "override", "cuda": "cuda-torch", "wsl": "wsl"}
 _SAME_FAILURE_LINES = 6
-FACTS = (
-    "igpu-beside-card",
-    "igpu-in-use",
-    "override-malformed",
-    "override-suspect",
-    "override-foreign",
-    "override-unfit",
-)
 _ARCH = re.compile(r"\bgfx[0-9]{1,2}[0-9a-f]{2}\b")
 _INDEX = re.compile(
     r"(?i)(?:\b(?:device|dev|gpu|cuda|id|ROCm)[ :=#\[]{0,3}|^\W{0,9})(\d{1,2})\b(?![.:]\d)"
@@ -36,9 +27,6 @@ _INTEGRATED = re.compile(
 _UNNAMED = re.compile(r"(?i)Radeon(?: ?\(TM\))? (?:Graphics|Vega)")
 _PROCESSOR = re.compile(r"(?i)Ryzen|Athlon|\[AMD/ATI\]")
 _OVERRIDE = re.compile(r"(\d{1,2})\.(\d{1,3})\.(\d{1,3})")
-
-
-# Reads the lines in which programs list their GPUs.
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,9 +84,6 @@ def implied_override(lines: Sequence[str], archs: ArchTable) -> str | None:
     return None
 
 
-# What a log shows of the GPUs: which one was in use, and whether an override fits it.
-
-
 @dataclass(frozen=True, slots=True)
 class Hardware:
     """The GPUs and the override that a log shows.
@@ -113,7 +98,7 @@ class Hardware:
     override: str | None
 
     def facts(self) -> Iterator[str]:
-        """Yield the names from `FACTS` that hold, which rules can require."""
+        """Yield the names of the facts that hold, which rules can require."""
         cards = [device for device in self.devices if not device.integrated]
         if cards and len(cards) < len(self.devices):
             yield "igpu-beside-card"

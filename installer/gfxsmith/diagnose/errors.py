@@ -116,9 +116,6 @@ def first_error(text: str) -> str:
     )
 
 
-# One line of a log, as the tool wrote it: without what terminals, CI and launchers add.
-
-
 _PREFIX = re.compile(
     r"""(?:\s*(?:
         (?:[^\t]{1,80}\t){0,2}\ufeff?\[?\d{4}-\d\d-\d\d[T ][\d:.,]{8,18}(?:Z|[+-][\d:]{4,5})?\]?

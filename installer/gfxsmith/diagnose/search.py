@@ -1,8 +1,9 @@
-"""Searches a log of any size for the lines that match the rules."""
+"""The rules for logs, and the search of a log of any size for the lines that match them."""
 
 import lzma
 import re
 import sys
+import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -14,16 +15,8 @@ import webencodings
 from xopen import xopen
 
 from gfxsmith.base.errors import UsageError
-from gfxsmith.diagnose.errors import (
-    COLOUR_BYTES,
-    ERROR,
-    is_echo,
-    is_error,
-    is_quoted,
-    is_warning,
-    strip_prefix,
-)
-from gfxsmith.diagnose.rules import LogRule, LogRules
+from gfxsmith.diagnose import errors
+from gfxsmith.diagnose.findings import DATA, frozen
 
 # The facts of which more than the first line matters.
 _MANY = {"built": 64, "device": 16, "package": 16, "override": 4, "device-in-use": 16}
@@ -35,6 +28,80 @@ Lines = Callable[[], Sequence[str]]
 _TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]\\])*\]|\.\*\??|\)[?*+]?|.", re.DOTALL)
 CHUNK_BYTES = 2**20
 MARGIN_BYTES = 2**13
+_WORD = re.compile(r"\{([a-z][a-z-]*)\}")
+_CONDITIONS = {"needs", "weak", "near"}
+_BORROWED = re.compile(r"\{@([a-z-]+)\}")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LogRule:
+    """A pattern that finds a cause or a fact in a log.
+
+    `name` is what a line shows if it matches `match` and not `unless`. The facts in `needs` must be
+    in the log too, none of `without`, and `until` not after the line. `near` must fit one of the
+    lines around it, and `unless_near` none. With `warning`, a line counts even if it is worded as
+    one. A `weak` rule counts only where no other does.
+
+    A rule with `words` in place of `match` is for wordings that nobody has listed. It is weak, and
+    is matched only against the log's first errors, which must have all the words, in any order.
+    """
+
+    name: str
+    match: tuple[str, ...] = ()
+    words: tuple[str, ...] = ()
+    unless: str = ""
+    near: str = ""
+    unless_near: str = ""
+    needs: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()
+    until: str = ""
+    warning: bool = False
+    weak: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class LogRules:
+    causes: tuple[LogRule, ...]
+    facts: tuple[LogRule, ...]
+
+
+@cache
+def load_rules() -> LogRules:
+    files = {
+        path.stem: tomllib.loads(path.read_text(encoding="utf-8"))
+        for path in sorted((DATA / "log-rules").glob("*.toml"))
+    }
+    shared = files.pop("facts")
+    facts = list(shared["facts"].items())
+    causes = [(name, row) for file in files.values() for name in file for row in file[name]]
+    # {@name} stands for the patterns of that fact, or of that cause's rules that need nothing.
+    plain = [(name, row) for name, row in facts + causes if _CONDITIONS.isdisjoint(row)]
+
+    def patterns(row: Mapping[str, Any]) -> Iterator[str]:
+        for pattern in row.get("match", ()):
+            if borrowed := _BORROWED.fullmatch(pattern):
+                lenders = [other for name, other in plain if name == borrowed[1]]
+                yield from (lent for other in lenders for lent in patterns(other))
+            else:
+                yield _expanded(pattern, shared["words"])
+
+    def rule(name: str, row: Mapping[str, Any]) -> LogRule:
+        fields = {key.replace("-", "_"): value for key, value in row.items()}
+        for key in {"unless", "near", "unless_near"} & set(fields):
+            fields[key] = _expanded(fields[key], shared["words"])
+        if words := [_expanded(word, shared["words"]) for word in row.get("words", ())]:
+            fields |= {"words": words, "weak": True}
+        return LogRule(name, **frozen({**fields, "match": list(patterns(row))}))
+
+    return LogRules(tuple(rule(*cause) for cause in causes), tuple(rule(*fact) for fact in facts))
+
+
+def _expanded(pattern: str, words: Mapping[str, str]) -> str:
+    """A space is any white space, since CMake and uv fold their messages. Gaps are short."""
+    while _WORD.search(pattern):
+        pattern = _WORD.sub(lambda word: words[word[1]], pattern)
+    pattern = re.sub(r"(?<!\\)\.\*(?!\?)", ".*?", pattern)
+    return pattern.replace(" ?", r"\s*").replace(" +", " ").replace(" ", r"\s+")
 
 
 # A log of any size, as overlapping windows of plain text.
@@ -99,7 +166,7 @@ def windows(pieces: Iterable[str]) -> Iterator[Window]:
         return Window(saved, text, start, end, offset, ended[ending] + 1, ending)
 
     for piece in pieces:
-        saved = COLOUR_BYTES.sub(b"", saved + piece.encode(errors="replace"))
+        saved = errors.COLOUR_BYTES.sub(b"", saved + piece.encode(errors="replace"))
         if (passed := len(saved) - 2 * MARGIN_BYTES) > 0:
             yield window(len(saved) - MARGIN_BYTES)
             for ending in [b"\n"] if ended[b"\n"] else ended:
@@ -267,7 +334,7 @@ def _whole(text: bytes, start: int, end: int) -> bytes:
 
 
 def _lines(data: bytes) -> Iterator[str]:
-    return filter(None, map(strip_prefix, _text(data).split("\n")))
+    return filter(None, map(errors.strip_prefix, _text(data).split("\n")))
 
 
 def _text(data: bytes | str) -> str:
@@ -280,9 +347,6 @@ def _compiled(pattern: str) -> Any:
 
 
 _sieve = cache(Sieve)
-
-
-# Matching every rule against a log.
 
 
 @dataclass(frozen=True, slots=True)
@@ -305,8 +369,8 @@ def match_rules(pieces: Iterable[str], rules: LogRules) -> Matches:
 
     causes = {rule: watching(rule, _shows_cause) for rule in rules.causes}
     facts = {rule: watching(rule, _shows_fact) for rule in rules.facts}
-    real = Watch(f"(?-i:{ERROR})", _is_real_error, _FIRST_ERRORS)
-    echo = Watch(real.pattern, lambda line, *_: is_error(line))
+    real = Watch(f"(?-i:{errors.ERROR})", _is_real_error, _FIRST_ERRORS)
+    echo = Watch(real.pattern, lambda line, *_: errors.is_error(line))
     watches = [watch for group in (causes | facts).values() for watch in group]
     search(windows(pieces), [*watches, real, echo])
     return Matches(
@@ -325,7 +389,7 @@ def _hits(watches: Iterable[Watch]) -> list[Hit]:
 
 
 def _is_real_error(line: str, above: Lines, below: Lines) -> bool:
-    return is_error(line) and not is_echo(line)
+    return errors.is_error(line) and not errors.is_echo(line)
 
 
 def _has_words(rule: LogRule, error: Hit) -> bool:
@@ -348,6 +412,8 @@ def _shows_fact(rule: LogRule, line: str, above: Lines, below: Lines) -> bool:
 
 
 def _shows_cause(rule: LogRule, line: str, above: Lines, below: Lines) -> bool:
-    if is_quoted(line.rpartition("\n")[2]) or (not rule.warning and is_warning(line)):
+    if errors.is_quoted(line.rpartition("\n")[2]) or (not rule.warning and errors.is_warning(line)):
         return False
-    return _shows_fact(rule, line, above, below) and (rule.warning or not is_warning(line, above()))
+    return _shows_fact(rule, line, above, below) and (
+        rule.warning or not errors.is_warning(line, above())
+    )

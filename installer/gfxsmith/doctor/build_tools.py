@@ -14,7 +14,7 @@ from gfxsmith.diagnose.errors import first_error
 from gfxsmith.diagnose.findings import Finding
 from gfxsmith.doctor.context import PREFIX_VARIABLES, DoctorContext, EnvironmentFacts, finding
 from gfxsmith.doctor.runtime import format_variables
-from gfxsmith.doctor.triton import NAMES
+from gfxsmith.doctor.torch import NAMES
 from gfxsmith.hardware.arch import load_archs
 from gfxsmith.toolchain.installed import DISTRIBUTION
 

@@ -130,9 +130,6 @@ def _libraries(top: Path) -> Iterator[Path]:
     return filter(os.path.isfile, sorted(path for path in paths if _NAME.fullmatch(path.name)))
 
 
-# The ROCm installations that a program or a build would find, including those without a compiler.
-
-
 @dataclass(frozen=True, slots=True)
 class Rocm:
     """A ROCm installation. `entry` is its directory as written in `source`, a variable or file."""

@@ -160,9 +160,6 @@ def check_bus(context: DoctorContext) -> Iterator[Finding]:
             )
 
 
-# The device files: whether they are there, and whether this user may open them.
-
-
 def check_access(context: DoctorContext) -> Iterator[Finding]:
     """Check that /dev/kfd and the render nodes exist, and that this user may open them."""
     served = [gpu for gpu in context.detection.gpus if gpu.reported]
@@ -265,9 +262,6 @@ def _permission_finding(context: DoctorContext, paths: Sequence[Path]) -> Findin
         fix = "The groups are right, so a cgroup or SELinux denies it. "
         fix += "In a batch job, ask for a GPU."
     return finding("kfd-permission", evidence, fix, *commands)
-
-
-# WSL, where the GPU is behind /dev/dxg and needs a runtime that knows it.
 
 
 def check_wsl(context: DoctorContext) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""`doctor`: gathers what the checks need, and runs them. It changes nothing."""
+"""`doctor`: runs the checks, applies their fixes, and undoes those."""
 
 import json
 import tempfile
@@ -8,55 +8,65 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gfxsmith.base import proc
-from gfxsmith.base.errors import GfxsmithError, UsageError
+from gfxsmith.base.errors import GfxsmithError, InstallError, UsageError
 from gfxsmith.base.events import Sink, WarningEvent, discard
-from gfxsmith.base.files import SCRIPTS_DIR
+from gfxsmith.base.files import SCRIPTS_DIR, read_text_or_empty, remove_empty_parents
 from gfxsmith.catalog.catalog import TORCH
 from gfxsmith.config.settings import Settings
-from gfxsmith.diagnose.findings import Finding, Severity
+from gfxsmith.diagnose.findings import Finding, Repair, Severity
 from gfxsmith.doctor import build_tools, driver, runtime, torch
 from gfxsmith.doctor.context import DoctorContext, EnvironmentFacts, UnusedCards, finding
 from gfxsmith.doctor.driver import check_wsl
 from gfxsmith.doctor.report import facts, report, scrubber
-from gfxsmith.doctor.triton import check_tritons
+from gfxsmith.doctor.torch import check_tritons
 from gfxsmith.environment import external, managed, torch_guard
-from gfxsmith.environment.environment import Environment, ManagedEnvironment
+from gfxsmith.environment.activation import variables_pth
+from gfxsmith.environment.environment import ChangeOptions, Environment, ManagedEnvironment
+from gfxsmith.environment.transaction import Transaction
 from gfxsmith.hardware.host import MASKS
 from gfxsmith.hardware.sysfs import NVIDIA_VENDOR, read_cards, read_topology
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.detect import detect, driver_of
-from gfxsmith.operations.environments import active_environment, find_environment
+from gfxsmith.operations.environments import active_environment, changing, find_environment
 from gfxsmith.operations.plan import plan_for
+from gfxsmith.operations.services import Services
 from gfxsmith.operations.system import cards_of, prerequisites, site_for
+from gfxsmith.packages.interpreter import inspect_python
+from gfxsmith.packages.uv import Changes, InstallSpec
+from gfxsmith.scripts.journal import Journal
 from gfxsmith.system.driver import DRIVER, driver_need
 from gfxsmith.system.machine import Site
 from gfxsmith.system.needs import NeedStatus
 
 _TIMEOUT_S = 60
+VARIABLES_FILE = "gfxsmith-doctor.pth"
+# The journal of the last fix, with the files that it replaced, and a digest of what it left.
+UNDO = ".gfxsmith-undo"
+_DIGEST_FILE = "left"
 
 
 @dataclass(frozen=True, slots=True)
 class Examination:
     """Doctor's findings, likeliest first. `target` is None if only the machine was examined."""
 
-    case: DoctorContext
-    target: Environment | None
+    context: DoctorContext
+    environment: Environment | None
     findings: tuple[Finding, ...]
 
     @property
     def facts(self) -> dict[str, str]:
-        return dict(facts(self.case))
+        return dict(facts(self.context))
 
     def anonymous(self) -> tuple[str, list[Finding]]:
         """Return a report and the findings, without user names, host names or tokens."""
-        scrub = scrubber(self.case)
+        scrub = scrubber(self.context)
         findings = [
             replace(
                 f, evidence=scrub(f.evidence), fix=scrub(f.fix), commands=(*map(scrub, f.commands),)
             )
             for f in self.findings
         ]
-        return scrub(report(self.case, self.findings)), findings
+        return scrub(report(self.context, self.findings)), findings
 
 
 def doctor(settings: Settings, emit: Sink = discard) -> Examination:
@@ -226,3 +236,68 @@ def _findings(context: DoctorContext) -> Iterator[Finding]:
     yield from driver.check_fit(context)
     yield from build_tools.check_compiler(context)
     yield from build_tools.check_disks(context)
+
+
+def fix(
+    target: Environment, repairs: Sequence[Repair], settings: Settings, emit: Sink = discard
+) -> str:
+    """Apply the repairs, all or none, and return the command that undoes them."""
+    seen = target.python
+    with changing(replace(settings, into=seen.executable), emit, target) as now:
+        if now.python.distributions != seen.distributions:
+            raise InstallError(
+                f"{target.path} changed while it was examined", hint="run gfxsmith doctor again"
+            )
+        uv = Services(settings, emit).uv
+        if target.managed:
+            with now.transaction(uv, emit, ChangeOptions()) as transaction:
+                _apply(repairs, transaction, target)
+            return f"gfxsmith rollback{flag_for(target)}"
+        undo_dir = seen.prefix / UNDO
+        with external.journalled(seen, uv, while_in_use=True, keep_at=undo_dir) as transaction:
+            _apply(repairs, transaction, target)
+        (undo_dir / _DIGEST_FILE).write_text(external.packages_digest(seen))
+    return f"gfxsmith doctor --undo{flag_for(target)}"
+
+
+def undo(settings: Settings, emit: Sink = discard) -> Path:
+    """Restore what the last fix replaced, in an environment that has no generations."""
+    if not (target := select_environment(settings, emit)):
+        raise UsageError("there is no environment to undo a fix in", hint="name one with --into")
+    if target.managed:
+        message = f"--undo does not apply to {target.path}, where each fix is a new generation"
+        raise UsageError(message, hint=f"run gfxsmith rollback{flag_for(target)}")
+    undo_dir = target.path / UNDO
+    with external.locked_environment(target.python, emit, settings.limits.deadline):
+        if not Journal(undo_dir).is_open:
+            hint = "only the last gfxsmith doctor --fix is kept"
+            raise UsageError(f"there is no fix to undo in {target.path}", hint=hint)
+        if read_text_or_empty(undo_dir / _DIGEST_FILE) != external.packages_digest(target.python):
+            raise UsageError(
+                f"the packages in {target.path} have changed since the fix",
+                hint=f"undoing it could damage them; delete {undo_dir} to free its space",
+            )
+        external.undo(target.python, undo_dir)
+    return target.path
+
+
+def _apply(repairs: Sequence[Repair], transaction: Transaction, target: Environment) -> None:
+    python, staged = target.python, inspect_python(transaction.python, target.environ)
+
+    def in_staging(path: Path) -> Path:
+        for real, place in ((python.purelib, staged.purelib), (python.scripts, staged.scripts)):
+            if path.is_relative_to(real):
+                return place / path.relative_to(real)
+        return staged.prefix / path.relative_to(python.prefix)
+
+    for repair in repairs:
+        files = [in_staging(python.prefix / path) for path in repair.delete]
+        transaction.delete([path for path in files if path.is_symlink() or path.exists()])
+        remove_empty_parents(files, staged.purelib)
+        if repair.variables:
+            path = staged.purelib / VARIABLES_FILE
+            earlier = path.read_text() if path.exists() else ""
+            transaction.write(path, earlier + variables_pth(repair.variables))
+        if wanted := repair.download:
+            spec = InstallSpec([str(wanted)], wanted.index, owned=frozenset([wanted.name]))
+            transaction.install(spec, Changes({wanted.name: wanted.version}, {}))

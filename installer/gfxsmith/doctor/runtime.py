@@ -115,9 +115,6 @@ def _device_list(context: DoctorContext) -> str:
     return ", ".join(f"{g.hip_index} ({'integrated ' * g.integrated}{g.arch})" for g in gpus)
 
 
-# What the dynamic loader would pick: libraries of two ROCm releases, or conda's libstdc++.
-
-
 def check_releases(context: DoctorContext) -> Iterator[Finding]:
     """Report different ROCm releases that are mixed in variables or the loader's files."""
     rocms = context.rocms
@@ -226,9 +223,6 @@ def _system_files(context: DoctorContext, pattern: str) -> list[Path]:
     return [
         path for directory in _SYSTEM_LIB_DIRS for path in (context.root / directory).glob(pattern)
     ]
-
-
-# Whether the installed libraries have code for this card, and a HIP runtime to load it with.
 
 
 def check_code(context: DoctorContext, environment: EnvironmentFacts) -> Iterator[Finding]:

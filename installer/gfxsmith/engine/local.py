@@ -210,9 +210,6 @@ class _LocalTask(Compilation):
         return self._machine.load_of(self)
 
 
-# What the scheduler needs of the machines that compile for it.
-
-
 class Task(Protocol):
     """A batch that is being compiled."""
 

@@ -197,9 +197,6 @@ def _largest_first(manifests: Iterable[ObjectManifest]) -> list[ObjectManifest]:
     return sorted(manifests, key=lambda manifest: (-len(manifest.units), manifest.batch))
 
 
-# Objects in a shared cache: `objects/COMMAND/BATCH/` holds `SHA256.o` and `manifest.json`.
-
-
 class SharedObjects:
     def __init__(self, shared: SharedCache) -> None:
         self.shared = shared

@@ -91,9 +91,6 @@ class Assembly(HookReply):
     wheel: Path | None = None
 
 
-# The engine's values: sources and commands known by their content, and batches of them.
-
-
 @dataclass(frozen=True, slots=True)
 class SourceFile:
     """A unit with its content key, which covers its name and text, and its command's key."""

@@ -130,9 +130,6 @@ class ExternalEnvironment(Environment):
         return external.journalled(self.python, uv, while_in_use=change.while_in_use)
 
 
-# The components that an environment records, and how they depend on each other.
-
-
 @dataclass(frozen=True, slots=True)
 class InstalledComponent:
     """A component that an environment records.
@@ -141,7 +138,7 @@ class InstalledComponent:
     """
 
     name: str
-    kept: Installed
+    installed: Installed
     variant: Variant | None
     needs: tuple[str, ...]
     wants: tuple[str, ...]
@@ -152,7 +149,7 @@ class InstalledComponent:
 
     @property
     def title(self) -> str:
-        return f"{self.name}[{self.kept.variant}]" if self.kept.variant else self.name
+        return f"{self.name}[{self.installed.variant}]" if self.installed.variant else self.name
 
 
 def installed_components(

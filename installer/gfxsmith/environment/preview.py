@@ -20,8 +20,7 @@ from gfxsmith.base.files import remove, remove_empty_parents
 from gfxsmith.environment import transaction
 from gfxsmith.environment.transaction import write_like
 from gfxsmith.packages.interpreter import Interpreter, distributions_in
-from gfxsmith.packages.spec import Changes, InstallSpec
-from gfxsmith.packages.uv import Uv
+from gfxsmith.packages.uv import Changes, InstallSpec, Uv
 
 
 class Preview:

@@ -142,9 +142,6 @@ def _with_newline(text: str) -> str:
     return text if text.endswith("\n") or not text else f"{text}\n"
 
 
-# Whether an installed torchvision, torchaudio, Triton or file matches ROCm torch.
-
-
 def names_of(recipe: Recipe) -> list[str]:
     """List every distribution name under which a recipe may be installed."""
     names = (name for variant in recipe.variants for name in variant.distributions)

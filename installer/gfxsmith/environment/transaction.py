@@ -17,8 +17,7 @@ from packaging.utils import canonicalize_name
 from gfxsmith.base.errors import InstallError, ResolveError
 from gfxsmith.base.files import publishing, read_text_or_empty
 from gfxsmith.packages.interpreter import Interpreter, distributions_in
-from gfxsmith.packages.spec import Changes, InstallSpec
-from gfxsmith.packages.uv import Uv
+from gfxsmith.packages.uv import Changes, InstallSpec, Uv
 
 
 class ConcurrentChange(InstallError):

@@ -13,7 +13,7 @@ from gfxsmith.base.errors import UsageError
 from gfxsmith.base.events import Note, Sink, WarningEvent, discard
 from gfxsmith.base.files import publishing, read_text
 from gfxsmith.base.urls import redact, without_login
-from gfxsmith.builder.wheelfile import writing_wheel
+from gfxsmith.builder.backends import writing_wheel
 from gfxsmith.catalog.load import BUNDLED
 from gfxsmith.catalog.recipe import option_text
 from gfxsmith.config.load import MANIFEST, load_settings
@@ -22,7 +22,7 @@ from gfxsmith.lockfile.files import LOCK, PYLOCK
 from gfxsmith.operations.plan import InstallPlan
 from gfxsmith.operations.replay import settings_of_lock
 from gfxsmith.packages.requirements import read_requirements
-from gfxsmith.toolchain.tarball import is_archive
+from gfxsmith.toolchain.downloaded import is_archive
 
 # All that is read of a model's directory. Its weights stay behind.
 _MODEL_FILES = ("*config.json", "params.json", "model_index.json", "*/config.json")

@@ -28,7 +28,7 @@ from gfxsmith.operations.detect import archs_for
 from gfxsmith.operations.plan import InstallPlan, plan_for
 from gfxsmith.planner.plan import Plan
 from gfxsmith.system.needs import packages_of
-from gfxsmith.toolchain.tarball import is_archive
+from gfxsmith.toolchain.downloaded import is_archive
 
 # image: its own Python, and its glibc
 _BASES = {"debian:12-slim": ("3.11", "2.36"), "debian:13-slim": ("3.13", "2.41")}

@@ -264,9 +264,6 @@ def _facts(target: Environment, record: Record) -> Iterator[tuple[str, str]]:
         yield "hip", target.python.torch.hip
 
 
-# Where an installed package came from, by what its installer or a lock noted.
-
-
 def noted_by_installer(installed: PathDistribution) -> Origin:
     """Read the origin from direct_url.json, which packages from an index do not have."""
     try:

@@ -161,9 +161,6 @@ def _configs(configs: Iterable[MmaConfig]) -> list[dict[str, int | str]]:
     return sorted(rows, key=lambda row: tuple(row.values()))
 
 
-# The archs that gfxsmith knows, found by gfx name or by what is written on the box.
-
-
 @dataclass(frozen=True, slots=True)
 class ArchTable:
     """The archs that gfxsmith knows.
@@ -212,9 +209,6 @@ class ArchTable:
                 raise UsageError("the list of archs is empty", hint=reader.HOW)
             archs += [arch for words in items for arch in reader.read(words)]
         return tuple(sorted(dict.fromkeys(archs), key=lambda arch: arch.as_str()))
-
-
-# Reads the words that people use for a GPU.
 
 
 @lru_cache(maxsize=1024)
@@ -295,9 +289,6 @@ class ArchWords:
             for row in self._rows.values()
             if row.family == _key(text) or (stem and row.name.startswith(stem[0].replace("-", "")))
         ]
-
-
-# Loads the arch table, data/archs.toml.
 
 
 @cache

@@ -14,16 +14,7 @@ from gfxsmith.hardware.arch import ArchTable, Known
 from gfxsmith.hardware.host import MASKS, OVERRIDE, Detection, Found, Survey, uuid_of
 from gfxsmith.hardware.selection import BUILD_VARIABLES, choose
 from gfxsmith.hardware.simulator import preloaded_simulator, simulated_arch
-from gfxsmith.hardware.sysfs import (
-    AMD_VENDOR,
-    NVIDIA_VENDOR,
-    PciCard,
-    Topology,
-    chip_of_id,
-    read_cards,
-    read_topology,
-    unknown_id_warning,
-)
+from gfxsmith.hardware.sysfs import PciCard, Topology
 from gfxsmith.hardware.tool_output import read_output
 
 _PASS_DEVICES = "a container needs --device /dev/kfd --device /dev/dri"
@@ -63,9 +54,9 @@ def _under_simulator(table: ArchTable, environ: Mapping[str, str]) -> Detection:
 
 def survey_machine(root: Path, table: ArchTable, tool_env: Mapping[str, str] | None) -> Survey:
     """Find the GPUs under `root`. Vendor tools run in `tool_env`, and not at all without one."""
-    topology = read_topology(root)
-    cards = read_cards(root)
-    amd_cards = [card for card in cards if card.vendor == AMD_VENDOR]
+    topology = sysfs.read_topology(root)
+    cards = sysfs.read_cards(root)
+    amd_cards = [card for card in cards if card.vendor == sysfs.AMD_VENDOR]
     if topology.gpus:
         warnings = (
             *topology.warnings,
@@ -86,11 +77,11 @@ def survey_machine(root: Path, table: ArchTable, tool_env: Mapping[str, str] | N
 def _survey_bus(topology: Topology, cards: Sequence[PciCard]) -> Survey:
     gpus, warnings = [], []
     for card in cards:
-        if chip := chip_of_id(card.device_id):
+        if chip := sysfs.chip_of_id(card.device_id):
             gpus.append(Found(chip.arch, chip.name, uuid_of(card.unique_id)))
             warnings.append(f"{chip.name} is known only by its PCI id: {_unusable(card, topology)}")
         else:
-            warnings.append(unknown_id_warning(card.device_id))
+            warnings.append(sysfs.unknown_id_warning(card.device_id))
     why_none = "the AMD GPUs on the PCI bus are not in gfxsmith's table"
     return Survey("the PCI bus", tuple(gpus), tuple(warnings), why_none, runnable=False)
 
@@ -122,7 +113,7 @@ def _ignored_cards(topology: Topology, cards: Sequence[PciCard]) -> Iterator[str
     driven = {gpu.arch for gpu in topology.gpus}
     ids = {gpu.reported.get("device_id") for gpu in topology.gpus}
     for card in cards:
-        chip = chip_of_id(card.device_id)
+        chip = sysfs.chip_of_id(card.device_id)
         if chip and chip.arch not in driven and card.device_id not in ids:
             cause = _unusable(card, topology)
             yield f"{chip.name} ({chip.arch}) at {card.address} is ignored: {cause}"
@@ -134,14 +125,11 @@ def _why_none(root: Path, topology: Topology, cards: Sequence[PciCard], *, wsl: 
     if topology.withheld:
         return f"this process may not read the driver's GPU nodes; {_PASS_DEVICES}"
     driver = "the amdgpu driver " + ("lists none" if topology.present else "is not loaded")
-    if any(card.vendor == NVIDIA_VENDOR for card in cards):
+    if any(card.vendor == sysfs.NVIDIA_VENDOR for card in cards):
         return f"{driver}, and the GPU on the PCI bus is NVIDIA's"
     if not sysfs.names_in(root / "sys/bus/pci/devices"):
         return f"{driver}, and no PCI bus can be seen"
     return f"{driver}, and there is none on the PCI bus"
-
-
-# Detection from the saved output of a tool.
 
 
 def detect_from(table: ArchTable, path: Path, *, environ: Mapping[str, str]) -> Detection:
@@ -160,9 +148,6 @@ def detect_from(table: ArchTable, path: Path, *, environ: Mapping[str, str]) -> 
         note = f"not applied to saved output: this shell's {', '.join(unused)}"
         survey = replace(survey, warnings=(*survey.warnings, note))
     return choose(survey, table, {k: environ[k] for k in BUILD_VARIABLES if k in environ})
-
-
-# Asks the vendor tools, on machines whose sysfs shows no GPU: WSL and some sandboxes.
 
 
 def ask_tools(root: Path, table: ArchTable, environ: Mapping[str, str], *, wsl: bool) -> Survey:

@@ -75,9 +75,6 @@ class Detection:
         return replace(self, gpus=gpus, build_for=(override,), arch=Known(override), why=why)
 
 
-# The amdgpu driver and the kernel of a machine.
-
-
 @dataclass(frozen=True, slots=True)
 class Driver:
     """A machine's amdgpu driver, kernel and firmware.
@@ -111,9 +108,6 @@ class DriverMismatch:
     fit: DriverFit
     why: str
     fix: str = ""
-
-
-# What one source of evidence saw, before the user's variables are applied.
 
 
 @dataclass(frozen=True, slots=True)

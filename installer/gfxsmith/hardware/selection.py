@@ -5,17 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gfxsmith.base.errors import UsageError
+from gfxsmith.hardware import host
 from gfxsmith.hardware.arch import ArchTable, Default, GpuArch, Known, arch_of_version
-from gfxsmith.hardware.host import (
-    HIP_MASKS,
-    MASKS,
-    OVERRIDE,
-    ROCR_MASK,
-    Detection,
-    Found,
-    Gpu,
-    Survey,
-)
+from gfxsmith.hardware.host import Detection, Found, Gpu, Survey
 
 BUILD_VARIABLES = ("GPU_ARCHS", "PYTORCH_ROCM_ARCH")
 # What build scripts take for "ask the GPU", which is no help where there is none.
@@ -43,9 +35,9 @@ def apply_masks(uuids: Uuids, environ: Mapping[str, str]) -> Visible:
     ROCr filters first, and HIP counts within what is left. An empty mask hides every GPU.
     """
     order = list(range(len(uuids)))
-    hip_masks = [name for name in HIP_MASKS if name in environ]
+    hip_masks = [name for name in host.HIP_MASKS if name in environ]
     readers: dict[str, Callable[[str, Uuids], tuple[list[int], str | None]]] = {
-        ROCR_MASK: _read_rocr,
+        host.ROCR_MASK: _read_rocr,
         **dict.fromkeys(hip_masks[:1], _read_hip),
     }
     in_force, warnings = [], []
@@ -62,7 +54,7 @@ def apply_masks(uuids: Uuids, environ: Mapping[str, str]) -> Visible:
         order = [order[index] for index in chosen]
         in_force.append(setting)
     if len({environ[name] for name in hip_masks}) > 1:
-        warnings.append(f"{' and '.join(HIP_MASKS)} differ; HIP follows the first")
+        warnings.append(f"{' and '.join(host.HIP_MASKS)} differ; HIP follows the first")
     return Visible(tuple(order), tuple(in_force), tuple(warnings))
 
 
@@ -139,8 +131,8 @@ def choose(survey: Survey, table: ArchTable, environ: Mapping[str, str]) -> Dete
     else:
         choice = _for_none(survey.why_none, table, environ)
         warnings.append(choice.why)
-        if OVERRIDE in environ:
-            warnings.append(f"{OVERRIDE} is not used, as there is no GPU for it to change")
+        if host.OVERRIDE in environ:
+            warnings.append(f"{host.OVERRIDE} is not used, as there is no GPU for it to change")
     build_for = tuple(sorted({arch.as_str() for arch in choice.archs}))
     warnings += [
         f"{name} is new to gfxsmith, so recipes that need a family or a feature will refuse it"
@@ -153,7 +145,7 @@ def choose(survey: Survey, table: ArchTable, environ: Mapping[str, str]) -> Dete
         arch=choice.archs[0],
         why=choice.why,
         warnings=tuple(dict.fromkeys(filter(None, warnings))),
-        masked=any(name in environ for name in MASKS),
+        masked=any(name in environ for name in host.MASKS),
     )
 
 
@@ -214,15 +206,14 @@ def _listed(gpus: Sequence[Gpu]) -> str:
     return ", ".join(f"{count} x {arch}" if count > 1 else arch for arch, count in counts.items())
 
 
-# HSA_OVERRIDE_GFX_VERSION: the arch that the runtime presents in place of a GPU's own.
-
-
 def runs_as(gpu: Found, table: ArchTable, environ: Mapping[str, str]) -> tuple[str, str | None]:
     """Return the arch that programs see, and a warning if an override is involved."""
     if gpu.shown_as:
-        cause = f"{OVERRIDE} was probably set"
+        cause = f"{host.OVERRIDE} was probably set"
         return gpu.shown_as, f"{gpu.name} is a {gpu.arch} but is shown as {gpu.shown_as}: {cause}"
-    name = next((name for name in (f"{OVERRIDE}_{gpu.node}", OVERRIDE) if name in environ), None)
+    name = next(
+        (name for name in (f"{host.OVERRIDE}_{gpu.node}", host.OVERRIDE) if name in environ), None
+    )
     if name is None:
         return gpu.arch, None
     setting = f"{name}={environ[name]!r}"

@@ -113,9 +113,6 @@ def names_in(directory: Path) -> list[str]:
         return []
 
 
-# The GPUs on the PCI bus, which shows them even where no driver is loaded.
-
-
 @dataclass(frozen=True, slots=True)
 class PciCard:
     """A GPU on the PCI bus. `unique_id` is 0 unless amdgpu drives the card and gives it one."""
@@ -149,9 +146,6 @@ def _driver(device: Path) -> str | None:
         return (device / "driver").readlink().name
     except OSError:
         return None
-
-
-# The arch of a PCI device id or of a chip's code name, from data/pci.toml.
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,9 +184,6 @@ def _tables() -> tuple[dict[int, Chip], dict[str, str]]:
             for text in ids.split():
                 by_id[int(text, 16)] = Chip(arch, f"AMD {data['names'].get(text, names[0])}")
     return by_id, by_code_name
-
-
-# The loaded amdgpu module, the kernel and the firmware, from their files.
 
 
 def read_driver(root: Path) -> Driver:

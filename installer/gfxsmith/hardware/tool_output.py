@@ -7,15 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gfxsmith.base.errors import UsageError
+from gfxsmith.hardware import sysfs
 from gfxsmith.hardware.arch import ArchTable, arch_name, arch_of_version
 from gfxsmith.hardware.host import Found, Survey
-from gfxsmith.hardware.sysfs import (
-    AMD_VENDOR,
-    GPU_CLASSES,
-    arch_of_code_name,
-    chip_of_id,
-    unknown_id_warning,
-)
 
 MAX_GPUS = 1024
 MAX_LINES = 100_000
@@ -39,7 +33,8 @@ _ANSWERED = re.compile(
 MAX_NAME_CHARS = 120
 SLOT = re.compile(r"(?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]\s+(.+)", re.I)
 _GPU_CLASS = re.compile(
-    "|".join(rf"{name}|(?:class |.*\[)?{code:04x}\b" for code, name in GPU_CLASSES.items()), re.I
+    "|".join(rf"{name}|(?:class |.*\[)?{code:04x}\b" for code, name in sysfs.GPU_CLASSES.items()),
+    re.I,
 )
 _AMD_NAME = r"(?:Advanced Micro Devices.{0,20}\[AMD/ATI\]|ATI Technologies Inc|AMD/ATI)"
 _ID = "([0-9a-f]{4})"
@@ -89,9 +84,6 @@ def field_name(key: str) -> str:
     return key.strip(' \t"').lower().replace("_", " ")
 
 
-# Lists of PCI devices: lspci in its several layouts, and Windows' device ids.
-
-
 def lspci(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse lspci. Only a device's own line counts: its `Subsystem` may have vendor 1002 too."""
     for kind, description in _devices(lines):
@@ -133,9 +125,6 @@ def windows_adapters(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     for line in lines:
         if match := re.search(rf"PCI\\VEN_1002&DEV_{_ID}", line, re.I):
             yield ReportedGpu(device_id=int(match[1], 16))
-
-
-# Tools that ask the runtime: rocminfo, hipInfo, clinfo, and those that print a list of archs.
 
 
 def rocminfo(lines: Sequence[str]) -> Iterator[ReportedGpu]:
@@ -217,9 +206,6 @@ def arch_list(lines: Sequence[str]) -> Iterator[ReportedGpu]:
             yield ReportedGpu(gfx_in(words[0]), int(pci_id[1], 16) if pci_id else None)
 
 
-# amd-smi and rocm-smi, as text, JSON, CSV or a table.
-
-
 def smi_json(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse the JSON of amd-smi or rocm-smi. Warnings may come before the JSON, and after it."""
     start = next((n for n, line in enumerate(lines) if re.match(r"\{|\[\s*(\{|$)", line)), None)
@@ -299,7 +285,7 @@ def smi_tables(lines: Sequence[str]) -> Iterator[ReportedGpu]:
 def _mentions(records: Iterable[Mapping[str, str]]) -> Iterator[ReportedGpu]:
     for record in records:
         vendor = record.get("vendor id", "")
-        if _HEX_ID.fullmatch(vendor) and int(vendor, 16) != AMD_VENDOR:
+        if _HEX_ID.fullmatch(vendor) and int(vendor, 16) != sysfs.AMD_VENDOR:
             continue  # amd-smi lists network cards too
         gfx = next((gfx_in(record[key]) for key in _ARCH_KEYS if key in record), "")
         ids = [int(record[key], 16) for key in _ID_KEYS if _HEX_ID.fullmatch(record.get(key, ""))]
@@ -353,7 +339,7 @@ def read_output(text: str, table: ArchTable, *, source: str) -> Survey | None:
 
 def _unnamed(mention: ReportedGpu) -> str:
     if mention.device_id is not None:
-        return unknown_id_warning(mention.device_id)
+        return sysfs.unknown_id_warning(mention.device_id)
     label = (mention.name or mention.gfx)[:80]
     return f"{label!r} is ignored, as its name identifies no arch; `lspci -nn` gives its PCI id"
 
@@ -371,7 +357,7 @@ def _why_none(lines: Sequence[str], source: str) -> str | None:
 
 def identify(mention: ReportedGpu, table: ArchTable) -> Found | None:
     """Determine a GPU's arch from its target, PCI id, chip name or product name."""
-    chip = chip_of_id(mention.device_id)
+    chip = sysfs.chip_of_id(mention.device_id)
     label = mention.name[:MAX_NAME_CHARS]
     printed = _printed_arch(mention.gfx, table)
     shown_as = None
@@ -398,4 +384,4 @@ def _arch_of_name(name: str, table: ArchTable) -> str | None:
     """pci.ids writes "Chip [Product/Product]"; the SMI tools give that, or the product alone."""
     bracketed = re.search(r"\[([^\]/]+)", name)
     archs = table.archs_of_product(bracketed[1] if bracketed else name)
-    return arch_of_code_name(name) or (archs[0] if len(archs) == 1 else None)
+    return sysfs.arch_of_code_name(name) or (archs[0] if len(archs) == 1 else None)

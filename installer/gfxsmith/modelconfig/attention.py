@@ -45,9 +45,6 @@ _NAMES = {"float16": "fp16", "half": "fp16", "fp16": "fp16", "bfloat16": "bf16",
 _FP16_QUANTIZERS = ("awq", "gptq", "bitsandbytes", "exl2", "eetq", "aqlm")
 
 
-# What families.toml knows of a model family that its configs leave unsaid.
-
-
 @dataclass(frozen=True, slots=True)
 class Family:
     """A row of families.toml, which explains the fields. An unknown family has no `defaults`."""
@@ -71,9 +68,6 @@ def _families() -> dict[str, Family]:
     for name, row in rows.items():
         table |= dict.fromkeys([name, *row.pop("also", [])], Family(**row))
     return {name.lower(): family for name, family in table.items()}
-
-
-# A config as its parts: the language model, a vision tower, an audio encoder and so on.
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,9 +169,6 @@ def _flat(value: object) -> list[object]:
     return [leaf for item in items for leaf in (item if isinstance(item, list) else [item])]
 
 
-# The sizes of one part's attention heads, as they reach the kernel.
-
-
 def mentions_heads(part: Part) -> bool:
     keys = [stack + key for stack in _stacks(part) for key in _COUNT]
     # Around a text_config, a head size on its own serves something else, such as position codes.
@@ -227,9 +218,6 @@ def _stacks(part: Part) -> set[str]:
     """The prefixes under which this table describes stacks of layers."""
     found = filter(None, map(_STACK.fullmatch, part.stated))
     return {"", "encoder_", "decoder_", *(match[1] for match in found)}
-
-
-# Whether one part's attention has a sliding window, a soft cap, ALiBi or dropout.
 
 
 def window(part: Part) -> bool:

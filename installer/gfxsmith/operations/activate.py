@@ -25,7 +25,7 @@ from gfxsmith.operations.environments import open_environment, open_for_use, ref
 class Activation:
     """An environment, and the variables that activate it."""
 
-    target: Environment
+    environment: Environment
     detection: Detection
     variables: dict[str, str]
 
@@ -48,11 +48,11 @@ def run(settings: Settings, argv: Sequence[str], emit: Sink = discard) -> NoRetu
     env.pop("PYTHONHOME", None)
     if not (program := shutil.which(argv[0], path=env["PATH"])):
         raise UsageError(
-            f"there is no command {argv[0]!r} in {active.target.path}, or on the PATH",
+            f"there is no command {argv[0]!r} in {active.environment.path}, or on the PATH",
             hint="install it with gfxsmith run -- pip install PACKAGE",
         )
     if "/" not in argv[0] and argv[0] != "gfxsmith":
-        _refuse_another_python(Path(program), active.target)
+        _refuse_another_python(Path(program), active.environment)
     try:
         proc.exec_program(program, argv, env=env)
     except OSError as error:
@@ -87,9 +87,6 @@ def _behind_shim(program: Path) -> list[Path]:
         for directory in directories
         if (script := directory / "bin" / program.name).is_file()
     ]
-
-
-# Activating an environment in every new shell.
 
 
 @dataclass(frozen=True, slots=True)

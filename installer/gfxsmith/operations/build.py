@@ -17,22 +17,15 @@ from gfxsmith.base.events import Confirm, Sink, WarningEvent, decline, discard
 from gfxsmith.base.filelocks import locked
 from gfxsmith.base.files import file_digest, publishing
 from gfxsmith.builder import workspace
-from gfxsmith.builder.wheelfile import labelled
+from gfxsmith.builder.backends import labelled
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment.environment import Environment, ExternalEnvironment, ManagedEnvironment
 from gfxsmith.environment.record import Record
 from gfxsmith.environment.transaction import temporary_venv
 from gfxsmith.lockfile.schema import Locks
-from gfxsmith.operations import system
+from gfxsmith.operations import install, system
 from gfxsmith.operations.environments import find_environment
-from gfxsmith.operations.install import (
-    InstallResult,
-    add_wheels,
-    base_python,
-    plan_install,
-    record_changes,
-    validate_changes,
-)
+from gfxsmith.operations.install import InstallResult
 from gfxsmith.operations.replay import locks_for
 from gfxsmith.operations.services import Services, using_cache
 from gfxsmith.operations.sync import sync_packages
@@ -94,22 +87,22 @@ def _build_and_validate(
             settings = replace(settings, arch=named.record.archs)
         environment = _with_torch_libraries(named)
     services = Services(settings, emit, locks)
-    planned = plan_install(environment, services, emit)
+    planned = install.plan_install(environment, services, emit)
     system.install_prerequisites(
         system.missing_prerequisites(planned, settings), settings, emit, confirm
     )
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    python = base_python(planned, settings)
+    python = install.base_python(planned, settings)
     with temporary_venv(
         services.uv, settings.cache_dir / "builds", python, environment.interpreter
     ) as venv:
         planned = replace(planned, plan=services.with_sources(planned.plan))
         synced = sync_packages(planned, venv, (), services, emit)
         toolchain = services.toolchain_for(planned.plan, synced.python)
-        wheels = add_wheels(planned, venv, synced.python, toolchain, services, emit)
-        staged = record_changes(planned, venv, synced, wheels, toolchain)
-        outcome = validate_changes(planned, staged, wheels, toolchain, services, emit)
+        wheels = install.add_wheels(planned, venv, synced.python, toolchain, services, emit)
+        staged = install.record_changes(planned, venv, synced, wheels, toolchain)
+        outcome = install.validate_changes(planned, staged, wheels, toolchain, services, emit)
     raise_on_failure(outcome.report, planned.plan.build_for, settings, replace(outcome, wheels={}))
     return outcome, staged
 
@@ -137,9 +130,6 @@ def _with_torch_libraries(environment: Environment) -> Environment:
     ]
     environ = {**environment.environ, "LD_LIBRARY_PATH": ":".join(filter(None, directories))}
     return ExternalEnvironment(environment.path, environ, environment.interpreter)
-
-
-# A static package index (PEP 503) of the wheels in a directory, in its subdirectory `simple`.
 
 
 def write_index(directory: Path, emit: Sink) -> Path | None:

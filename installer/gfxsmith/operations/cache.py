@@ -161,9 +161,6 @@ def _recipes(settings: Settings, names: Iterable[str]) -> set[str]:
     return {catalog(settings).wanted(name).name for name in names}
 
 
-# A key for a CI system's own cache.
-
-
 @dataclass(frozen=True, slots=True)
 class CiKey:
     """A CI cache key. Any cache whose key starts with `prefix` is worth restoring, to `paths`."""

@@ -12,17 +12,8 @@ from gfxsmith.base.events import Note, Sink, discard
 from gfxsmith.base.filelocks import locked
 from gfxsmith.builder.workspace import explaining_full_disk
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment import external
+from gfxsmith.environment import external, managed
 from gfxsmith.environment.environment import Environment, ExternalEnvironment, ManagedEnvironment
-from gfxsmith.environment.managed import (
-    check_is_free,
-    claim,
-    current,
-    is_managed,
-    needs_repair,
-    repair,
-    root_of,
-)
 from gfxsmith.environment.record import read_record
 from gfxsmith.packages.interpreter import inspect_python, python_in, read_venv
 
@@ -30,14 +21,14 @@ from gfxsmith.packages.interpreter import inspect_python, python_in, read_venv
 def find_environment(settings: Settings) -> Environment:
     """Return the environment of --into, or else the managed one, which need not exist."""
     if not settings.into:
-        check_is_free(settings.env)
+        managed.check_is_free(settings.env)
         return _managed(settings.env, settings)
     return _existing(settings.into, settings)
 
 
 def open_environment(settings: Settings, emit: Sink = discard) -> Environment:
     """Open an existing environment for a command that changes nothing. --env may name any."""
-    is_ours = is_managed(settings.env) and current(settings.env)
+    is_ours = managed.is_managed(settings.env) and managed.current(settings.env)
     is_named = settings.env_was_named and (settings.env / "bin/python").exists()
     if settings.into or is_ours or is_named:
         return _open_after_recovery(settings.into or settings.env, settings, emit)
@@ -55,11 +46,13 @@ def open_for_use(settings: Settings, emit: Sink, *, trusting: bool) -> Environme
     The caller is `trusting` if it is going to run the environment's programs.
     """
     environment = open_environment(settings, emit)
-    if not (environment.managed and needs_repair(environment.path, trusting=trusting)):
+    if not (environment.managed and managed.needs_repair(environment.path, trusting=trusting)):
         return environment
     try:
-        with locked(claim(environment.path), str(environment.path), emit, settings.limits.deadline):
-            repair(environment.path, trusting=trusting)
+        with locked(
+            managed.claim(environment.path), str(environment.path), emit, settings.limits.deadline
+        ):
+            managed.repair(environment.path, trusting=trusting)
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT):
             raise
@@ -90,10 +83,10 @@ def _open_after_recovery(path: Path, settings: Settings, emit: Sink) -> Environm
 
 
 def _existing(path: Path, settings: Settings) -> Environment:
-    if is_managed(path):
+    if managed.is_managed(path):
         return _managed(path, settings)
     python = python_in(path)
-    if root := root_of(python.parent.parent):
+    if root := managed.root_of(python.parent.parent):
         return _managed(root, settings)
     interpreter = inspect_python(python, settings.environ)
     prefix = interpreter.prefix
@@ -102,7 +95,7 @@ def _existing(path: Path, settings: Settings) -> Environment:
 
 def _managed(root: Path, settings: Settings) -> Environment:
     environ = {k: v for k, v in settings.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
-    if not (directory := current(root)):
+    if not (directory := managed.current(root)):
         return ManagedEnvironment(root, environ)
     if not (directory / "bin/python").exists():
         raise UsageError(

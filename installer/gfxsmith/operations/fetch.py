@@ -12,7 +12,7 @@ from gfxsmith.builder import workspace
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment.transaction import Venv, temporary_venv
 from gfxsmith.lockfile import files
-from gfxsmith.lockfile.recipes import add_to_bundle
+from gfxsmith.lockfile.files import add_to_bundle
 from gfxsmith.lockfile.schema import Locks
 from gfxsmith.operations.environments import find_environment
 from gfxsmith.operations.install import base_python
@@ -95,7 +95,7 @@ def _with_recorded_settings(settings: Settings) -> Settings:
 
 @contextmanager
 def _scratch_venv(planned: InstallPlan, services: Services) -> Iterator[tuple[Venv, Interpreter]]:
-    settings, environment = services.settings, planned.target
+    settings, environment = services.settings, planned.environment
     base = base_python(planned, settings)
     with temporary_venv(
         services.uv, settings.cache_dir / "builds", base, environment.interpreter

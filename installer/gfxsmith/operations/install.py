@@ -102,11 +102,11 @@ def execute_plan(planned: InstallPlan, services: Services, emit: Sink) -> Instal
     settings, packages = services.settings, requested_packages(planned)
     if _has_nothing_to_do(planned, packages, settings):
         return _result_without_changes(planned, settings, emit)
-    check_room_to_install(planned.plan, planned.target.path, build_options(settings), emit)
+    check_room_to_install(planned.plan, planned.environment.path, build_options(settings), emit)
     planned = replace(planned, plan=services.with_sources(planned.plan))
     python = base_python(planned, settings)
     change = ChangeOptions(python, planned.plan.python, settings.keep_failed, settings.yes)
-    with planned.target.transaction(services.uv, emit, change) as transaction:
+    with planned.environment.transaction(services.uv, emit, change) as transaction:
         further = carry_over(planned, transaction, services.uv)
         synced = sync_packages(planned, transaction, [*packages, *further], services, emit)
         toolchain = services.toolchain_for(planned.plan, synced.python)
@@ -135,7 +135,7 @@ def add_wheels(
 ) -> dict[str, Wheel]:
     """Take each step's wheel from a cache or build it, and install it."""
     plan, builder, is_torch_tried = planned.plan, services.builder(planned.plan, python), False
-    earlier = planned.target.record.components if planned.target.record else {}
+    earlier = planned.environment.record.components if planned.environment.record else {}
     keys = {name: installed.key for name, installed in earlier.items() if installed.key}
     wheels: dict[str, Wheel] = {}
     for step in plan.steps:
@@ -166,7 +166,7 @@ def record_changes(
     toolchain: Toolchain | None,
 ) -> Environment:
     """Check the versions, remove what is no longer needed, and describe the staged environment."""
-    plan, environment = planned.plan, planned.target
+    plan, environment = planned.plan, planned.environment
     python = inspect_python(transaction.python, environment.environ)
     refuse_unmet(plan, planned.requirements, python)
     dependencies.refuse_new_conflicts(synced.known_conflicts, python, ignored_by(plan))
@@ -210,8 +210,8 @@ def validate_changes(
 
 def base_python(planned: InstallPlan, settings: Settings) -> str | Path:
     """Return the version or path of the Python to ask uv for."""
-    version, current = planned.plan.python, planned.target.interpreter
-    if settings.python and planned.target.managed:
+    version, current = planned.plan.python, planned.environment.interpreter
+    if settings.python and planned.environment.managed:
         if "/" in settings.python:
             return settings.python
         version = settings.python.strip().lower()
@@ -238,7 +238,7 @@ def _write_guard_and_record(
 
 
 def _has_nothing_to_do(planned: InstallPlan, packages: Sequence[str], settings: Settings) -> bool:
-    environment, plan = planned.target, planned.plan
+    environment, plan = planned.environment, planned.plan
     if settings.upgrade is not None or _wants_another_python(environment, settings):
         return False
     record, python = environment.record, environment.interpreter
@@ -276,13 +276,15 @@ def _wants_another_python(environment: Environment, settings: Settings) -> bool:
 
 def _result_without_changes(planned: InstallPlan, settings: Settings, emit: Sink) -> InstallResult:
     """Reuse the stored checks, or run them again after a failure, --require or a change of GPUs."""
-    record = planned.target.record
+    record = planned.environment.record
     assert record is not None
     failed = Report(record.checks).failures
     if not (settings.require or failed) and record.gpus == gpus_of(planned.detection):
         stored = tuple(replace(each, stored=True) for each in record.checks)
         return InstallResult(planned, Report(stored, record.caps), {})
-    report = check_environment(planned.target, planned.detection, planned.catalog, settings, emit)
+    report = check_environment(
+        planned.environment, planned.detection, planned.catalog, settings, emit
+    )
     outcome = InstallResult(planned, report, {})
     raise_on_failure(report, planned.plan.build_for, settings, outcome)
     return outcome

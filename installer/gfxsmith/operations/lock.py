@@ -15,16 +15,8 @@ from gfxsmith.catalog.stack import LOCAL, Stack, for_archs
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment.environment import Environment, ExternalEnvironment, ManagedEnvironment
 from gfxsmith.environment.transaction import temporary_venv
-from gfxsmith.lockfile import files
-from gfxsmith.lockfile.diff import (
-    all_changes,
-    allowed_hashes,
-    plan_changes,
-    platform_is_same,
-    step_is_same,
-    violations,
-)
-from gfxsmith.lockfile.recipes import embedded_recipe, embedded_stack
+from gfxsmith.lockfile import diff, files
+from gfxsmith.lockfile.files import embedded_recipe, embedded_stack
 from gfxsmith.lockfile.schema import Lock, LockedStep, LockedToolchain, Locks
 from gfxsmith.operations import locked_plan
 from gfxsmith.operations.build import validated_wheels
@@ -35,19 +27,11 @@ from gfxsmith.operations.plan import InstallPlan, finish_plan
 from gfxsmith.operations.replay import LockRequest, describe_as_lock, lock_request, stack_part_of
 from gfxsmith.operations.services import Services, using_cache, wheel_cache
 from gfxsmith.operations.sync import install_spec_for, not_hosted_by_stack
+from gfxsmith.packages import pylock
 from gfxsmith.packages.interpreter import Interpreter, inspect_python
-from gfxsmith.packages.pylock import (
-    Pin,
-    files_of,
-    identity_of,
-    is_direct,
-    is_source,
-    sha256_of,
-    source_key,
-)
-from gfxsmith.packages.spec import InstallSpec
-from gfxsmith.packages.stack_index import tie_to_stack
-from gfxsmith.packages.unhashed import DownloadedWheel, fetch_closure
+from gfxsmith.packages.pylock import Pin
+from gfxsmith.packages.stack_index import DownloadedWheel, fetch_closure, tie_to_stack
+from gfxsmith.packages.uv import InstallSpec
 from gfxsmith.planner.installed import InstalledState, apply_state, runs_here
 from gfxsmith.planner.plan import PinnedWheel, Plan, Step
 from gfxsmith.planner.solver import resolve
@@ -78,7 +62,9 @@ def lock(
         if build:
             locks = with_wheels(locks, settings, emit, confirm)
     written = files.write_locks(settings.project, locks)
-    return LockResult(locks, tuple(all_changes(earlier, locks)) if earlier else (), tuple(written))
+    return LockResult(
+        locks, tuple(diff.all_changes(earlier, locks)) if earlier else (), tuple(written)
+    )
 
 
 def check_locks(settings: Settings, emit: Sink = discard) -> LockResult:
@@ -174,9 +160,6 @@ def _to_upgrade(
     return frozenset(found)
 
 
-# Asks indexes and repositories for the exact files and commits of a plan.
-
-
 @dataclass(slots=True)
 class _Locking:
     """Resolves an InstallSpec to pins. `fetched` has the files of an index that lists no hashes."""
@@ -235,16 +218,17 @@ class Pinner:
         steps = tuple(map(self._with_source, self.planned.plan.steps))
         pins = self._packages(replace(self.planned, plan=replace(self.planned.plan, steps=steps)))
         lock = self.bare.model_copy(update={"toolchain": self._toolchain()})
-        same_platform = self.earlier and platform_is_same(self.earlier, Locks(lock, pins))
+        same_platform = self.earlier and diff.platform_is_same(self.earlier, Locks(lock, pins))
         done: dict[str, LockedStep] = {}
         for step in steps:  # each after those that it needs
             locked = self._step(step)
             done[step.name] = self._with_its_wheel(step, locked, done) if same_platform else locked
         ordered = tuple(done[step.name] for step in lock.steps)
         every = (*pins, *lock.toolchain.packages, *(p for s in ordered for p in s.build_requires))
-        sources = sorted(filter(is_source, every), key=source_key)
+        sources = sorted(filter(pylock.is_source, every), key=pylock.source_key)
         tools_of = {
-            source_key(pin): self.services.pins.pin_tools(pin, self.python) for pin in sources
+            pylock.source_key(pin): self.services.pins.pin_tools(pin, self.python)
+            for pin in sources
         }
         return Locks(lock.model_copy(update={"steps": ordered, "build_tools": tools_of}), pins)
 
@@ -267,13 +251,13 @@ class Pinner:
         return self.services.sources.pinned(step)
 
     def _packages(self, planned: InstallPlan) -> tuple[Pin, ...]:
-        environment, earlier = planned.target, self.earlier.pins if self.earlier else ()
+        environment, earlier = planned.environment, self.earlier.pins if self.earlier else ()
         listed = all(
             (was := self._earlier_step(s.name)) and was.listed == s.listed
             for s in planned.plan.steps
         )
         stack, wanted = planned.plan.stack, planned.requirements
-        is_met = self.earlier and not any(violations(self.earlier, wanted, stack))
+        is_met = self.earlier and not any(diff.violations(self.earlier, wanted, stack))
         if listed and is_met and (unchanged := self._unchanged(earlier)):
             return unchanged
         seen = environment.interpreter.distributions if environment.interpreter else {}
@@ -282,7 +266,7 @@ class Pinner:
         spec = install_spec_for(planned, python, extra, self.services, self.emit)
         unowned = not_hosted_by_stack(planned, extra, self.services)
         pins = self._pins(spec, earlier, stack, unowned)
-        allowed = allowed_hashes(wanted, stack, self.python.version)
+        allowed = diff.allowed_hashes(wanted, stack, self.python.version)
         return tuple(_with_allowed_files(pin, allowed.get(pin["name"])) for pin in pins)
 
     def _step(self, step: Step) -> LockedStep:
@@ -301,11 +285,11 @@ class Pinner:
     ) -> LockedStep:
         """Keep the earlier wheel pinned while nothing that went into it has changed."""
         was = self._earlier_step(step.name)
-        if not (was and step_is_same(was, locked)):
+        if not (was and diff.step_is_same(was, locked)):
             return locked
         for need in (done[name] for name in step.variant.needs if name in done):
             old = self._earlier_step(need.name)
-            if not (old and step_is_same(old, need) and old.wheel == need.wheel):
+            if not (old and diff.step_is_same(old, need) and old.wheel == need.wheel):
                 return locked
         return locked.model_copy(update={"wheel": was.wheel})
 
@@ -342,7 +326,7 @@ class Pinner:
         """Return the earlier pins if nothing has changed that led to them. No file is fetched."""
         if not self.earlier or self.upgrade is not None or any("archive" in pin for pin in pins):
             return ()
-        if any(plan_changes(self.earlier.lock, self.bare)):
+        if any(diff.plan_changes(self.earlier.lock, self.bare)):
             return ()
         tied = self.services.indexes.tied
         holds = all(
@@ -380,9 +364,11 @@ class Pinner:
 
 
 def _kept_if_it_fits(old: Pin | None, new: Pin) -> Pin:
-    if not old or is_direct(new):  # its address is what the user asked for
+    if not old or pylock.is_direct(new):  # its address is what the user asked for
         return new
-    is_listed = set(identity_of(old)) <= set(identity_of(new))  # a release may gain files
+    is_listed = set(pylock.identity_of(old)) <= set(
+        pylock.identity_of(new)
+    )  # a release may gain files
     is_same = all(old.get(key) == new.get(key) for key in ("version", "index"))
     return old if is_listed and is_same else new
 
@@ -391,17 +377,14 @@ def _with_allowed_files(pin: Pin, allowed: frozenset[str] | None) -> Pin:
     """Keep the files whose hashes the user's requirements list."""
     if allowed is None:
         return pin
-    if not any(sha256_of(file) in allowed for file in files_of(pin)):
+    if not any(pylock.sha256_of(file) in allowed for file in pylock.files_of(pin)):
         raise ResolveError(
             f"no file of {pin['name']} {pin.get('version', '')} has a sha256 that is listed for it",
             hint="check the --hash in the requirements file, and the index",
         )
-    kept = {k: v for k, v in pin.items() if k != "sdist" or sha256_of(v) in allowed}
-    kept["wheels"] = [file for file in pin.get("wheels", ()) if sha256_of(file) in allowed]
+    kept = {k: v for k, v in pin.items() if k != "sdist" or pylock.sha256_of(v) in allowed}
+    kept["wheels"] = [file for file in pin.get("wheels", ()) if pylock.sha256_of(file) in allowed]
     return {key: value for key, value in kept.items() if value != []}
-
-
-# Pinned wheels, for `lock --build`.
 
 
 def with_wheels(locks: Locks, settings: Settings, emit: Sink, confirm: Confirm) -> Locks:

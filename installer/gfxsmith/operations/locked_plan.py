@@ -13,24 +13,13 @@ from gfxsmith.catalog.stack import LOCAL, Stack
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment.environment import Environment
 from gfxsmith.environment.record import Record
-from gfxsmith.lockfile.diff import (
-    StaleLock,
-    plan_changes,
-    refuse_stale,
-    request_changes,
-    violations,
-)
-from gfxsmith.lockfile.files import LOCK
-from gfxsmith.lockfile.recipes import is_embedded_unchanged, unpack_recipe
+from gfxsmith.lockfile import diff
+from gfxsmith.lockfile.diff import StaleLock
+from gfxsmith.lockfile.files import LOCK, is_embedded_unchanged, unpack_recipe
 from gfxsmith.lockfile.schema import Lock, LockedStep, Locks
+from gfxsmith.operations import replay
 from gfxsmith.operations.catalog import catalog
-from gfxsmith.operations.replay import (
-    LockRequest,
-    components_of,
-    describe_as_lock,
-    lock_request,
-    packages_of,
-)
+from gfxsmith.operations.replay import LockRequest
 from gfxsmith.operations.services import Services
 from gfxsmith.planner.installed import InstalledState, StepPin
 from gfxsmith.planner.plan import Action, PinnedWheel, Plan, Request, Step
@@ -101,17 +90,17 @@ def _checked_plan(
         return request, plan
 
     known, own = catalog_of_lock(lock, given, environment.record)
-    asked = lock_request(given, lock, environment, emit, known)
+    asked = replay.lock_request(given, lock, environment, emit, known)
     try:
         return asked, *attempt(asked, ()), ()
     except (ResolveError, UsageError) as refusal:
         known, excused = fitted_to_lock(known, lock, own)
-        asked = lock_request(given, lock, environment, emit, known)
+        asked = replay.lock_request(given, lock, environment, emit, known)
         try:
             request, plan = attempt(asked, excused)
         except (ResolveError, UsageError) as other:
             raise (other if isinstance(other, StaleLock) else refusal) from None
-    digests = {step.name: step.recipe for step in describe_as_lock(plan, asked).steps}
+    digests = {step.name: step.recipe for step in replay.describe_as_lock(plan, asked).steps}
     changed = {s.name for s in lock.steps if digests.get(s.name, s.recipe) != s.recipe}
     return asked, request, plan, changed
 
@@ -130,7 +119,9 @@ def _stand_in_rocm(lock: Lock) -> tuple[RocmTree, ...]:
 def _constrain_to_lock(lock: Lock, asked: LockRequest) -> Request:
     """Constrain the request to the lock, ignoring all that the environment records."""
     request = asked.request
-    refuse_stale(request_changes(lock, components_of(asked), packages_of(asked)))
+    diff.refuse_stale(
+        diff.request_changes(lock, replay.components_of(asked), replay.packages_of(asked))
+    )
     if lock.kept and not request.existing:
         raise ResolveError(
             f"{LOCK} was made for an environment that has torch {lock.kept.get(TORCH)}",
@@ -151,7 +142,7 @@ def _refuse_differences(
     plan: Plan, locks: Locks, asked: LockRequest, excused: Collection[str]
 ) -> None:
     """Refuse a plan that is not the lock's. Of what is `excused`, only the user's choices count."""
-    lock, now = locks.lock, describe_as_lock(plan, asked)
+    lock, now = locks.lock, replay.describe_as_lock(plan, asked)
 
     def as_compared(step: LockedStep) -> LockedStep:
         if step.name not in excused or not (was := lock.step(step.name)):
@@ -161,7 +152,9 @@ def _refuse_differences(
 
     same = {"stack_digest": lock.stack_digest, "index": lock.index} if STACK in excused else {}
     now = now.model_copy(update={"steps": tuple(map(as_compared, now.steps)), **same})
-    refuse_stale([*plan_changes(lock, now), *violations(locks, asked.requirements, plan.stack)])
+    diff.refuse_stale(
+        [*diff.plan_changes(lock, now), *diff.violations(locks, asked.requirements, plan.stack)]
+    )
     for step in plan.steps:
         _refuse_an_unpinned_source(step, lock)
 
@@ -172,16 +165,16 @@ def _refuse_an_unpinned_source(step: Step, lock: Lock) -> None:
     if locked.wheel or not source:
         return
     if source.git and not (locked.commit and locked.commit.startswith(source.commit or "")):
-        refuse_stale([f"{step.name}'s commit is not the recipe's"])
+        diff.refuse_stale([f"{step.name}'s commit is not the recipe's"])
     if step.variant.run.requires_from and locked.listed is None:
-        refuse_stale([f"{step.name}'s requirements are not pinned"])
+        diff.refuse_stale([f"{step.name}'s requirements are not pinned"])
 
 
 def _refuse_an_unpinned_compiler(compiler: Compiler | None, lock: Lock) -> None:
     if compiler and compiler.provider == "pip" and not lock.toolchain.packages:
-        refuse_stale(["the compiler is now AMD's development packages, which it does not pin"])
+        diff.refuse_stale(["the compiler is now AMD's development packages, which it does not pin"])
     if compiler and compiler.tarball and not (compiler.tarball.sha256 or lock.toolchain.sha256):
-        refuse_stale([f"the compiler is now {compiler.tarball.name}, which it does not pin"])
+        diff.refuse_stale([f"the compiler is now {compiler.tarball.name}, which it does not pin"])
 
 
 def _gpu_mismatch_warnings(plan: Plan, asked: LockRequest) -> list[str]:
@@ -193,9 +186,6 @@ def _gpu_mismatch_warnings(plan: Plan, asked: LockRequest) -> list[str]:
         f"the lock is for {', '.join(plan.build_for)}, and this machine has {here}; "
         f"gfxsmith lock --arch {here} locks for it"
     ]
-
-
-# The recipes and the stack under which a lock is followed.
 
 
 def catalog_of_lock(

@@ -40,7 +40,7 @@ class InstallPlan:
     """
 
     plan: Plan
-    target: Environment
+    environment: Environment
     detection: Detection
     catalog: Catalog
     times: Mapping[str, str]
@@ -60,7 +60,7 @@ def plan(settings: Settings, emit: Sink = discard) -> InstallPlan:
     from gfxsmith.operations.system import missing_prerequisites
 
     environment = find_environment(settings)
-    if settings.locked:
+    if settings.locked:  # only to spare other plans this import
         from gfxsmith.operations.replay import locks_for
 
         planned = plan_for(environment, settings, emit, locks_for(settings))

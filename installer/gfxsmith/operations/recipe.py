@@ -16,19 +16,9 @@ from gfxsmith.base.files import publishing
 from gfxsmith.base.text import key_name
 from gfxsmith.base.toml import Problem, assignment, problems_of, read_toml, validate_toml
 from gfxsmith.base.urls import redact
+from gfxsmith.catalog import load
 from gfxsmith.catalog.draft import Draft, no_such
-from gfxsmith.catalog.load import (
-    BUNDLED,
-    RECIPE_FILE,
-    STACKS_FILE,
-    RecipeError,
-    RecipeReading,
-    StacksFile,
-    load_catalog,
-    locate_problems,
-    parse_recipe,
-    recipe_directories,
-)
+from gfxsmith.catalog.load import RecipeError, RecipeReading, StacksFile
 from gfxsmith.catalog.recipe import Recipe, Source, Validate
 from gfxsmith.config.settings import Settings
 from gfxsmith.hardware.arch import ArchTable, load_archs
@@ -65,36 +55,40 @@ def check_recipes(
     directories = {directory.resolve(): directory for directory in named}
     readings, faults = {}, []
     others = (
-        directory for path in (*settings.recipes, BUNDLED) for directory in recipe_directories(path)
+        directory
+        for path in (*settings.recipes, load.BUNDLED)
+        for directory in load.recipe_directories(path)
     )
     for directory in (
         *directories.values(),
         *(f for f in others if f.resolve() not in directories),
     ):
         try:
-            readings[directory.resolve()] = parse_recipe(directory, archs)
+            readings[directory.resolve()] = load.parse_recipe(directory, archs)
         except UsageError as error:
-            faults.append(_unreadable(directory / RECIPE_FILE, error))
+            faults.append(_unreadable(directory / load.RECIPE_FILE, error))
     known = _by_spelling(readings, faults)
-    beside = [f for f in (*directories.values(), *paths) if f.is_dir() and f.resolve() != BUNDLED]
+    beside = [
+        f for f in (*directories.values(), *paths) if f.is_dir() and f.resolve() != load.BUNDLED
+    ]
     beside = list({directory.resolve(): directory for directory in beside}.values())
-    stack_files = [file for directory in beside if (file := directory / STACKS_FILE).is_file()]
+    stack_files = [file for directory in beside if (file := directory / load.STACKS_FILE).is_file()]
     faults += (fault for file in stack_files for fault in _stack_errors(file))
     system = system_names(settings, beside)
     for real, directory in directories.items():
         if reading := readings.get(real):
-            file = directory / RECIPE_FILE
+            file = directory / load.RECIPE_FILE
             more = _reference_problems(reading, directory, known, system)
-            faults += locate_problems(file, [*reading.problems, *more])
-            for warning in locate_problems(file, _unknown_archs(reading.drafts, archs)):
+            faults += load.locate_problems(file, [*reading.problems, *more])
+            for warning in load.locate_problems(file, _unknown_archs(reading.drafts, archs)):
                 emit(WarningEvent(f"{warning}; {warning.hint}"))
-    files = (*(directory / RECIPE_FILE for directory in directories.values()), *stack_files)
+    files = (*(directory / load.RECIPE_FILE for directory in directories.values()), *stack_files)
     return RecipeCheckResult(files, tuple(sorted(set(faults))))
 
 
 def _default_directory() -> Path:
     """Where `recipe new` writes, if it has done so here."""
-    return _NEW if any(_NEW.glob(f"*/{RECIPE_FILE}")) else Path()
+    return _NEW if any(_NEW.glob(f"*/{load.RECIPE_FILE}")) else Path()
 
 
 def _stack_errors(file: Path) -> list[RecipeError]:
@@ -103,14 +97,14 @@ def _stack_errors(file: Path) -> list[RecipeError]:
     except UsageError as error:
         return [_unreadable(file, error)]
     except ValidationError as error:
-        return locate_problems(file, problems_of(StacksFile, error))
+        return load.locate_problems(file, problems_of(StacksFile, error))
     return []
 
 
 def _recipe_directories(path: Path) -> Iterator[Path]:
     if not os.path.exists(path):  # noqa: PTH110 - never raises
         raise UsageError(f"there is no {path}", hint="name a recipe's directory")
-    return iter([path.parent]) if path.name == RECIPE_FILE else recipe_directories(path)
+    return iter([path.parent]) if path.name == load.RECIPE_FILE else load.recipe_directories(path)
 
 
 def _unreadable(file: Path, error: UsageError) -> RecipeError:
@@ -175,9 +169,6 @@ def _unknown_archs(drafts: Sequence[Draft], table: ArchTable) -> Iterator[Proble
             yield from map(draft.placed, draft.unknown_names(dotted, "known arch", archs))
 
 
-# What validation would refuse in a recipe's `[validate]` table, found before any build.
-
-
 def params_problems(draft: Draft, directory: Path, options: Collection[str]) -> Iterator[Problem]:
     """Check a `[validate]` table. `options` are any variant's, as variants share their checks."""
     for dotted in ("validate.params.*.needs", "validate.params.*.from-options.*"):
@@ -220,9 +211,6 @@ def _op_problems(component: Component) -> Iterator[Problem]:
         yield Problem((), re.sub(place, "", error.message, count=1), error.hint)
 
 
-# Writes the first draft of a recipe for a torch extension.
-
-
 @dataclass(frozen=True, slots=True)
 class DraftResult:
     """A new recipe. `guessed` names the keys with a placeholder, for the author to replace."""
@@ -245,10 +233,10 @@ def new_recipe(
     """Write a draft recipe in a new directory of `parent`. `text` is NAME or NAME==VERSION."""
     wanted = _requirement(text)
     name = canonicalize_name(wanted.name)
-    file = parent / name / RECIPE_FILE
+    file = parent / name / load.RECIPE_FILE
     if os.path.lexists(file):
         raise UsageError(f"{file} exists", hint="edit it, or name another directory with --out")
-    if shipped := load_catalog().recipes.named(name):
+    if shipped := load.load_catalog().recipes.named(name):
         emit(WarningEvent(f"gfxsmith ships {shipped.name}; yours overrides it where it is used"))
     if pypi and (git or ref):
         raise UsageError("--pypi and --git name two sources", hint="give one of them")

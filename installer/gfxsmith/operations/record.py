@@ -42,7 +42,7 @@ def record_of(
     toolchain: Toolchain | None,
 ) -> Record:
     """Make the record of an environment that was `before`, and is now `python`."""
-    plan, earlier = planned.plan, planned.target.record or Record(archs=planned.plan.build_for)
+    plan, earlier = planned.plan, planned.environment.record or Record(archs=planned.plan.build_for)
     components = {} if planned.locks else dict(earlier.components)
     for step in plan.steps:
         kept = earlier.components.get(step.name)
@@ -52,7 +52,9 @@ def record_of(
             was, now = (each.find([kept.distribution]) for each in (before, python))
             if was and now and was.version == kept.version:
                 components[step.name] = kept.model_copy(update={"version": now.version})
-    users = {d.name: d.version for d in dependencies.user_packages(before, planned.target.ours)}
+    users = {
+        d.name: d.version for d in dependencies.user_packages(before, planned.environment.ours)
+    }
     pins = planned.locks.pins if planned.locks else ()
     own = (d for d in python.distributions.values() if d.own)
     replaced = {kept.distribution for kept in components.values() if kept.key}
@@ -118,7 +120,7 @@ def _installed(
         options=step.options,
         made_for=json_digest(made_for(step, plan.build_for, python)) if built else "",
         made_from=json_digest(made_from(step)) if built else "",
-        made_with=made_with(step, planned.target.environ) if built else "",
+        made_with=made_with(step, planned.environment.environ) if built else "",
         key=kept.key,
         sha256=kept.sha256,
         built_with=kept.built_with,
@@ -130,9 +132,6 @@ def _installed(
         paths=variant.run.paths,
         requires=variant.run.requires,
     )
-
-
-# Lets components that link ROCm find it, with no activation and no LD_LIBRARY_PATH.
 
 
 def rocm_pth_path(component: str, python: Interpreter) -> Path:

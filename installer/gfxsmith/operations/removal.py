@@ -37,9 +37,9 @@ class Removal:
 
 def removal_of(names: Sequence[str], installed: Components, environment: Environment) -> Removal:
     """Plan the removal of the named components, and of whatever was installed only for them."""
-    unneeded = {name for name in _used_by(names, installed) if not installed[name].kept.asked} - {
-        SMOKE
-    }
+    unneeded = {
+        name for name in _used_by(names, installed) if not installed[name].installed.asked
+    } - {SMOKE}
     roots = installed.keys() - unneeded - set(names)
     spared: dict[str, str] = {}
     while True:
@@ -48,7 +48,7 @@ def removal_of(names: Sequence[str], installed: Components, environment: Environ
         leaving = tuple(each for each in installed.values() if each.name not in stay)
         _refuse_if_needed(names, staying)
         ours, needed = _packages(leaving, staying, environment)
-        own = {each.name: each.kept.distribution or "" for each in leaving}
+        own = {each.name: each.installed.distribution or "" for each in leaving}
         in_use = {
             name: needed[own[name]] for name in own if own[name] in ours and own[name] in needed
         }
@@ -74,11 +74,11 @@ def removal_of_former_variants(
     """Find what only a variant that `after` has replaced needed."""
     installed, former = installed_components(after, catalog), {}
     for name, was in installed_components(before, catalog).items():
-        if name in installed and installed[name].kept.variant != was.kept.variant:
-            found = before.python.find([was.kept.distribution])
+        if name in installed and installed[name].installed.variant != was.installed.variant:
+            found = before.python.find([was.installed.distribution])
             own = [str(need) for _, need in needs_of(before.python, found)] if found else []
             own += was.variant.run.requires if was.variant else ()
-            kept = Installed(listed=(*(was.kept.listed or ()), *was.kept.requires, *own))
+            kept = Installed(listed=(*(was.installed.listed or ()), *was.installed.requires, *own))
             uses = tuple(other for other in was.uses if other in installed)
             former[was.title + " before"] = InstalledComponent(
                 was.title + " before", kept, None, uses, ()
@@ -143,17 +143,21 @@ def _packages(
         theirs += [(Dependency(name), "") for name in stacks]
     brought = set(dependency_owners(python, theirs, ignored={}, every_extra=python.distributions))
     if not all(each.variant for each in staying):  # nothing says what that one needs
-        brought &= {each.kept.distribution for each in leaving}
+        brought &= {each.installed.distribution for each in leaving}
     own = {name: found for name, found in python.distributions.items() if found.own}
     ours = {n for n in brought if n in own and dependencies.is_ours(own[n], environment.ours)} - {
         "pip"
     }
-    ours -= set(record.upgraded) - {each.kept.distribution for each in leaving if each.kept.asked}
+    ours -= set(record.upgraded) - {
+        each.installed.distribution for each in leaving if each.installed.asked
+    }
 
     roots = [(need, each.name) for each in staying for need in _needs(each, stacks)]
     users = [*map(_need, record.packages), *(Dependency(name) for name in own if name not in ours)]
     roots += [(need, f"your package {need.name}") for need in users]
-    described = [(each.kept.distribution or "", each.variant) for each in staying if each.variant]
+    described = [
+        (each.installed.distribution or "", each.variant) for each in staying if each.variant
+    ]
     return ours, dependency_owners(
         python,
         roots,
@@ -164,7 +168,7 @@ def _packages(
 
 def _needs(component: InstalledComponent, stacks: Collection[str]) -> Iterator[Dependency]:
     """What it ignores of the stack's packages, it gets in the stack's version."""
-    kept, variant = component.kept, component.variant
+    kept, variant = component.installed, component.variant
     if kept.distribution:
         yield Dependency(kept.distribution)
     yield from map(_need, (*(kept.listed or ()), *kept.requires))
@@ -190,12 +194,12 @@ def _record_after(removal: Removal, record: Record, known: Catalog) -> Record:
     variables = {name: value for name, value in record.variables.items() if name not in unset}
     for each in removal.staying:
         own = {k: v for k, v in each.variant.run.env.items() if k in unset} if each.variant else {}
-        variables |= fill(own, archs=record.archs, options=each.kept.options)
+        variables |= fill(own, archs=record.archs, options=each.installed.options)
     unchecked = _check_names(removal.leaving) - _check_names(removal.staying)
     checks = tuple(check for check in record.checks if check.name not in unchecked)
     ours = {name: version for name, version in record.ours.items() if name not in removal.packages}
     changes = {
-        "components": {each.name: each.kept for each in removal.staying},
+        "components": {each.name: each.installed for each in removal.staying},
         "stack": record.stack if has_stack else None,
         "stack_distributions": tuple(name for name in record.stack_distributions if name in ours),
         "ours": ours,

@@ -67,9 +67,6 @@ def _plan_removal(
     return removal_of(names, installed, environment), known
 
 
-# Removes a whole environment.
-
-
 @dataclass(frozen=True, slots=True)
 class EnvironmentRemoval:
     """An environment to be deleted.

@@ -16,15 +16,13 @@ from gfxsmith.config.settings import Settings
 from gfxsmith.environment.environment import Environment
 from gfxsmith.hardware.drivers import load_drivers
 from gfxsmith.hardware.host import Detection, overridden_arch
-from gfxsmith.modelconfig.hub import fetch_config
 from gfxsmith.modelconfig.needs import ModelNeeds
-from gfxsmith.modelconfig.read import read_needs
+from gfxsmith.modelconfig.read import fetch_config, read_needs
 from gfxsmith.operations.detect import driver_of
 from gfxsmith.packages.interpreter import inspect_python, installed_pythons, python_in
 from gfxsmith.planner.plan import Request
+from gfxsmith.toolchain.downloaded import DEVEL, Tarballs, is_archive, trees_in
 from gfxsmith.toolchain.installed import find_trees, tree_at
-from gfxsmith.toolchain.packaged import DEVEL, trees_in
-from gfxsmith.toolchain.tarball import Tarballs, is_archive
 from gfxsmith.toolchain.toolchain import RocmTree
 
 OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

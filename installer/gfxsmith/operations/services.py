@@ -19,12 +19,8 @@ from gfxsmith.cache.shared import SharedCache, needs_network, open_store
 from gfxsmith.cache.wheels import WheelCache
 from gfxsmith.config.load import NO_SIMULATOR
 from gfxsmith.config.settings import Settings
-from gfxsmith.hardware.simulator import (
-    Simulator,
-    find_simulator,
-    named_simulator,
-    preloaded_simulator,
-)
+from gfxsmith.hardware import simulator
+from gfxsmith.hardware.simulator import Simulator
 from gfxsmith.lockfile.schema import Locks
 from gfxsmith.operations.replay import settings_of_lock
 from gfxsmith.operations.request import build_options
@@ -164,9 +160,9 @@ def chosen_simulator(settings: Settings) -> Simulator | None:
     """Open the copy that the user named or preloaded. A path with none is an error."""
     if settings.simulator:
         wanted = settings.simulator != NO_SIMULATOR
-        return named_simulator(Path(settings.simulator)) if wanted else None
-    library = preloaded_simulator()
-    return find_simulator([library.parent]) if library else None
+        return simulator.named_simulator(Path(settings.simulator)) if wanted else None
+    library = simulator.preloaded_simulator()
+    return simulator.find_simulator([library.parent]) if library else None
 
 
 def wheel_cache(settings: Settings, emit: Sink) -> WheelCache:

@@ -1,12 +1,18 @@
-"""Reports what is installed in an environment."""
+"""`status` and `rollback`: what an environment has, and going back to an earlier generation."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
+from gfxsmith.base.errors import UsageError
 from gfxsmith.base.events import Sink, discard
+from gfxsmith.base.filelocks import locked
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.catalog.catalog import SMOKE, Catalog
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment import managed
+from gfxsmith.environment import carrying, managed
 from gfxsmith.environment.environment import (
     Environment,
     InstalledComponent,
@@ -14,18 +20,20 @@ from gfxsmith.environment.environment import (
     installed_components,
     listed_packages,
 )
+from gfxsmith.environment.record import Record, read_record
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.detect import archs_for
 from gfxsmith.operations.environments import active_environment, open_environment
 from gfxsmith.packages import dependencies
-from gfxsmith.packages.interpreter import Distribution
+from gfxsmith.packages.dependencies import Dependency, dependency_owners
+from gfxsmith.packages.interpreter import Distribution, distributions_in, read_venv
 
 
 @dataclass(frozen=True, slots=True)
 class ComponentStatus:
     """A component, and what has become of it. `version` is the one that is there now."""
 
-    holding: InstalledComponent
+    component: InstalledComponent
     version: str | None
     state: Literal["installed", "replaced", "missing"]
     needed_by: tuple[str, ...]
@@ -38,7 +46,7 @@ class EnvironmentStatus:
     `packages` are the user's own, and `lacking` is what gfxsmith.toml lists that is not installed.
     """
 
-    target: Environment
+    environment: Environment
     generation: int | None = None
     components: tuple[ComponentStatus, ...] = ()
     packages: tuple[Distribution, ...] = ()
@@ -60,7 +68,7 @@ def status(settings: Settings, emit: Sink = discard) -> EnvironmentStatus:
     components = tuple(
         _component_status(each, installed, environment) for each in installed.values()
     )
-    named = {each.holding.kept.distribution for each in components}
+    named = {each.component.installed.distribution for each in components}
     own = [
         d
         for d in dependencies.user_packages(environment.python, environment.ours)
@@ -71,7 +79,7 @@ def status(settings: Settings, emit: Sink = discard) -> EnvironmentStatus:
     return EnvironmentStatus(
         environment,
         int(current.name) if current else None,
-        tuple(sorted(components, key=lambda each: each.holding.name == SMOKE)),
+        tuple(sorted(components, key=lambda each: each.component.name == SMOKE)),
         tuple(sorted(set(own), key=lambda distribution: distribution.name)),
         tuple(text for text in settings.components if not _is_installed(text, components, known)),
     )
@@ -80,7 +88,7 @@ def status(settings: Settings, emit: Sink = discard) -> EnvironmentStatus:
 def _component_status(
     holding: InstalledComponent, installed: dict[str, InstalledComponent], environment: Environment
 ) -> ComponentStatus:
-    kept = holding.kept
+    kept = holding.installed
     users = tuple(name for name, other in installed.items() if holding.name in other.uses)
     if not kept.distribution:
         return ComponentStatus(holding, None, "installed", users)
@@ -94,9 +102,130 @@ def _component_status(
 def _is_installed(text: str, components: tuple[ComponentStatus, ...], known: Catalog) -> bool:
     wanted = known.wanted(text)
     return any(
-        each.holding.name == wanted.name
+        each.component.name == wanted.name
         and each.state != "missing"
-        and wanted.variant in (None, each.holding.kept.variant)
+        and wanted.variant in (None, each.component.installed.variant)
         and (not each.version or wanted.allows(each.version))
         for each in components
     )
+
+
+@dataclass(frozen=True, slots=True)
+class RollbackResult:
+    """The two generations, and each changed package's version in both, or None if it is absent."""
+
+    environment: Path
+    before: int
+    now: int
+    changes: Mapping[str, tuple[str | None, str | None]]
+
+
+def rollback(settings: Settings, emit: Sink = discard, *, to: int | None = None) -> RollbackResult:
+    """Switch to an earlier generation. Nothing in it is run, so the current one may be broken."""
+    root = _root(settings)
+    with locked(managed.claim(root), str(root), emit, settings.limits.deadline):
+        if not (before := managed.current(root)):
+            raise _no_environment(root)
+        wanted = _choose(managed.kept(root), before, to)
+        if not (wanted / "bin/python").exists():
+            raise UsageError(
+                f"the Python that generation {wanted.name} was made with is gone",
+                hint=f"install {(wanted / 'bin/python').resolve()} again",
+            )
+        with suppress(OSError):  # on a full disk, which is one reason to roll back
+            managed.repair(root, trusting=False)
+        managed.gather(root)
+        if wanted != before:
+            _copy_user_files_and_packages(before, wanted, agreed=settings.yes)
+        old, new = _versions(before), _versions(wanted)
+        managed.switch(root, wanted)
+    pairs = {name: (old.get(name), new.get(name)) for name in sorted({*old, *new})}
+    changes = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+    return RollbackResult(root, int(before.name), int(wanted.name), changes)
+
+
+def _root(settings: Settings) -> Path:
+    path = settings.into or settings.env
+    if root := managed.root_of(path.parent.parent if path.parent.name == "bin" else path):
+        return root
+    if settings.into or (path / "bin/python").exists():
+        raise UsageError(
+            f"{path} has no generations, since gfxsmith did not make it",
+            hint="an install there that fails is undone automatically; to undo one that "
+            "succeeded, install the earlier versions",
+        )
+    raise _no_environment(path)
+
+
+def _no_environment(path: Path) -> UsageError:
+    return UsageError(f"there is no environment at {path}", hint="name one with --env")
+
+
+def _choose(kept: Sequence[Path], current: Path, to: int | None) -> Path:
+    if to is None:
+        earlier = kept[: kept.index(current)]
+        fitting = [directory for directory in earlier if not managed.is_rolled_back(directory)]
+    else:
+        fitting = [directory for directory in kept if int(directory.name) == to]
+    if fitting:
+        return fitting[-1]
+    others = ", ".join(directory.name for directory in kept if directory != current)
+    raise UsageError(
+        f"there is no generation before {current.name} to go back to"
+        if to is None
+        else f"generation {to} is not kept",
+        hint=f"name one of these with --to: {others}"
+        if others
+        else "each install that changes the environment keeps the one before it",
+    )
+
+
+def _copy_user_files_and_packages(before: Path, wanted: Path, *, agreed: bool) -> None:
+    """Copy the user's files and packages to the generation, except for its own components."""
+    environment, record = read_venv(wanted), _record(wanted)
+    source = replace(environment, distributions=_installed(before))
+    components = {kept.distribution for kept in record.components.values()}
+    users = dependencies.user_packages(source, _record(before).ours)
+    roots = [
+        (Dependency(d.name), "")
+        for d in users
+        if d.name not in {*components, *record.stack_distributions}
+    ]
+    names = {need.name for need, _ in roots}
+    names |= dependency_owners(source, roots, ignored={}).keys() - environment.distributions.keys()
+    moving = [
+        found
+        for found in map(source.distributions.__getitem__, sorted(names))
+        if read_text_or_empty(found.metadata / "RECORD")
+        != read_text_or_empty(environment.purelib / found.metadata.name / "RECORD")
+        or carrying.differs(found.metadata, before, wanted)
+    ]
+    is_same_python = (before / environment.purelib.relative_to(wanted)).is_dir()
+    incompatible = [d for d in moving if not (is_same_python or dependencies.is_portable(d))]
+    if incompatible and not agreed:
+        raise UsageError(
+            f"generation {wanted.name} has another Python, and would lack your packages "
+            f"{', '.join(d.name for d in incompatible)}",
+            hint="add --yes, and install them again afterwards",
+        )
+    moving = [found for found in moving if found not in incompatible]
+    for replaced in filter(None, (environment.distributions.get(found.name) for found in moving)):
+        carrying.uninstall(replaced.metadata, wanted)
+    carrying.carry_packages(before, wanted, [found.metadata for found in moving])
+    carrying.carry_users_files(before, wanted)
+
+
+def _record(venv: Path) -> Record:
+    with suppress(UsageError):
+        if record := read_record(venv):
+            return record
+    return Record(archs=())
+
+
+def _installed(venv: Path) -> dict[str, Distribution]:
+    site = list(venv.glob("lib/*/site-packages"))
+    return distributions_in(site, own=site)
+
+
+def _versions(venv: Path) -> dict[str, str]:
+    return {name: distribution.version for name, distribution in _installed(venv).items()}

@@ -26,9 +26,8 @@ from gfxsmith.packages.dependencies import (
 )
 from gfxsmith.packages.interpreter import Distribution, Interpreter, inspect_python, read_venv
 from gfxsmith.packages.pylock import Pin, is_source
-from gfxsmith.packages.spec import Changes, InstallSpec
 from gfxsmith.packages.stack_index import name_of, not_hosted
-from gfxsmith.packages.uv import Uv
+from gfxsmith.packages.uv import Changes, InstallSpec, Uv
 from gfxsmith.planner.installed import has_pin, is_broken, keeps_torch
 from gfxsmith.planner.plan import Action, Plan
 
@@ -52,7 +51,7 @@ def sync_packages(
     emit: Sink,
 ) -> SyncResult:
     """Install the packages that are not built: those that a lock pins, or else what uv resolves."""
-    environ = planned.target.environ
+    environ = planned.environment.environ
     before = inspect_python(transaction.python, environ)
     known_conflicts = dependencies.version_conflicts(before)
     if planned.locks:
@@ -69,12 +68,12 @@ def sync_packages(
 
 def requested_packages(planned: InstallPlan) -> tuple[str, ...]:
     """Return the user's own requirements. With none and no lock, an earlier install's hold."""
-    return planned.packages or (() if planned.locks else still_installed(planned.target))
+    return planned.packages or (() if planned.locks else still_installed(planned.environment))
 
 
 def is_in_sync(planned: InstallPlan, packages: Sequence[str]) -> bool:
     """Tell whether `sync_packages` would change nothing."""
-    python, plan, record = planned.target.python, planned.plan, planned.target.record
+    python, plan, record = planned.environment.python, planned.plan, planned.environment.record
     if planned.locks:
         surplus = record and record.components.keys() - {step.name for step in plan.steps}
         if surplus or any(lock_differences(planned, python)):
@@ -86,7 +85,7 @@ def is_in_sync(planned: InstallPlan, packages: Sequence[str]) -> bool:
 
 def carry_over(planned: InstallPlan, transaction: Transaction, uv: Uv) -> list[str]:
     """Give a new Python the user's packages, and return the further requirements that it has."""
-    environment = planned.target
+    environment = planned.environment
     if not environment.managed:
         return []
     # Without a pip of its own, an activated environment's `pip` is the system's.
@@ -113,7 +112,7 @@ def install_resolved(
     """
     if displaced := displaced_by(planned, *conflicting_distributions(planned)):
         transaction.uninstall(displaced)
-        python = inspect_python(transaction.python, planned.target.environ)
+        python = inspect_python(transaction.python, planned.environment.environ)
     spec, changes = resolve_packages(planned, python, extra, services, emit)
     if changes.added:
         emit(Started("installing", join_names(list(changes.added))))
@@ -186,7 +185,7 @@ def not_hosted_by_stack(
 
 def to_carry_over(planned: InstallPlan) -> list[Distribution]:
     """List the user's own packages, which a generation with another Python must reinstall."""
-    environment, stack = planned.target, planned.plan.stack
+    environment, stack = planned.environment, planned.plan.stack
     if not environment.interpreter:
         return []
     own = dependencies.user_packages(environment.interpreter, environment.ours)
@@ -219,7 +218,7 @@ def join_names(names: Sequence[str]) -> str:
 def _base_spec(
     planned: InstallPlan, python: Interpreter, extra: Sequence[str], upgrade: Sequence[str] | None
 ) -> InstallSpec:
-    plan, environment, stack = planned.plan, planned.target, planned.plan.stack
+    plan, environment, stack = planned.plan, planned.environment, planned.plan.stack
     stays = keeps_torch(plan, environment)
     conflicting, chosen = conflicting_distributions(planned)
     asked = [*extra, *_step_requirements(plan, python, stays, upgrade is not None)]
@@ -295,12 +294,9 @@ def _distributions(plan: Plan, names: Sequence[str]) -> list[str]:
     return [*names, *(name for step in steps for name in step.variant.distributions)]
 
 
-# Conflicts: what to uninstall or exclude before a plan's packages go in.
-
-
 def conflicting_distributions(planned: InstallPlan) -> tuple[frozenset[str], list[str]]:
     """Among distributions with the same files, name those to exclude and those to install."""
-    plan, environment = planned.plan, planned.target
+    plan, environment = planned.plan, planned.environment
     stack, python = plan.stack, environment.interpreter
     in_plan = {step.name: step for step in plan.steps}
     conflicting: set[str] = set()
@@ -331,7 +327,7 @@ def displaced_by(
 
     That is an old stack's packages, a conflicting one and what it overwrote, and a broken one.
     """
-    environment, plan = planned.target, planned.plan
+    environment, plan = planned.environment, planned.plan
     if not (environment.interpreter and environment.python.version == plan.python):
         return []
     installed = {name for name, found in environment.python.distributions.items() if found.own}
@@ -375,7 +371,7 @@ def displaced_by(
 def lock_differences(planned: InstallPlan, python: Interpreter) -> tuple[list[Pin], list[str]]:
     """Return the pins that `python` lacks, and gfxsmith's packages that the lock does not have."""
     assert planned.locks is not None
-    environment, pins = planned.target, planned.locks.pins
+    environment, pins = planned.environment, planned.locks.pins
     displaced = displaced_by(planned, *conflicting_distributions(planned))
     missing = [p for p in pins if p["name"] in displaced or not has_pin(python, environment, p)]
     wanted = {"pip", *built_by(planned.plan), *planned.locks.lock.kept, *(p["name"] for p in pins)}
@@ -422,10 +418,12 @@ def _report_lock_changes(
 ) -> None:
     assert planned.locks is not None
     locked = {pin["name"] for pin in planned.locks.pins} | built_by(planned.plan)
-    users = {d.name: d.version for d in dependencies.user_packages(python, planned.target.ours)}
+    users = {
+        d.name: d.version for d in dependencies.user_packages(python, planned.environment.ours)
+    }
     if dropped := [name for name in surplus if name not in locked]:
         emit(Note(f"Removing what the lock does not have: {join_names(dropped)}."))
-    if planned.target.managed and (beside := [name for name in users if name not in locked]):
+    if planned.environment.managed and (beside := [name for name in users if name not in locked]):
         emit(
             Note(f"Your own packages stay, though they are not in the lock: {join_names(beside)}.")
         )

@@ -19,20 +19,12 @@ from gfxsmith.hardware.sysfs import AMD_VENDOR, chip_of_id, read_cards, read_top
 from gfxsmith.operations.request import OWN_PYTHON, named_python
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.planner.plan import Action, Plan, Step
+from gfxsmith.system import needs
 from gfxsmith.system.commands import apply, fix_for, format_commands
 from gfxsmith.system.driver import DKMS, DRIVER, Card, driver_need, rocm_need
 from gfxsmith.system.facts import SYSTEM_FILE, Facts, Prerequisite, load_facts
 from gfxsmith.system.machine import Site, exists, read_machine
-from gfxsmith.system.needs import (
-    GROUPS,
-    Need,
-    NeedStatus,
-    SearchPaths,
-    SystemFix,
-    groups_need,
-    packages_of,
-    prerequisite_need,
-)
+from gfxsmith.system.needs import Need, NeedStatus, SearchPaths, SystemFix
 
 if TYPE_CHECKING:
     from gfxsmith.operations.plan import InstallPlan
@@ -41,7 +33,7 @@ if TYPE_CHECKING:
 _BUILT_IN = {
     DRIVER: "the amdgpu kernel driver",
     DKMS: "AMD's own build of the kernel driver",
-    GROUPS: "access to the GPU",
+    needs.GROUPS: "access to the GPU",
     ROCM: "the stack's ROCm, as system packages",
 }
 
@@ -64,8 +56,8 @@ def prerequisites(
     sudo = "" if site.machine.is_root else "sudo "
     found = []
     for name in filter(known.__contains__, site.facts.defaults.basics if names is None else names):
-        status = prerequisite_need(name, site, places).status
-        packages = packages_of(known[name], site.machine.manager, version)
+        status = needs.prerequisite_need(name, site, places).status
+        packages = needs.packages_of(known[name], site.machine.manager, version)
         is_fixable = packages and status is not NeedStatus.BLOCKED
         line = f"{sudo}{site.manager.by_hand} {' '.join(packages)}" if is_fixable else ""
         present = status is NeedStatus.PRESENT
@@ -131,7 +123,7 @@ def prerequisites_of_plan(
         builds = step.action is Action.BUILD if building is None else step.name in building
         for name in dict.fromkeys(_wanted_by(step, site.facts, builds=builds)):
             wanted.setdefault(name, []).append(step.name)
-    places = places_for(settings, plan.python, planned.target.interpreter)
+    places = places_for(settings, plan.python, planned.environment.interpreter)
     if ROCM not in wanted and (rocm := rocm_in_use(plan, settings.environ)):
         places = replace(places, includes={**places.includes, "rocm": rocm / "include"})
     release = plan.stack.rocm if plan.stack else None
@@ -155,15 +147,15 @@ def needs_for(
                 f"{' and '.join(users)} lists {name} under system, which {SYSTEM_FILE} lacks",
                 hint=did_you_mean(name, known, otherwise=f"add it to a {SYSTEM_FILE} beside it"),
             )
-        if name == GROUPS:
-            need = groups_need(site, gpu_expected=bool(cards) or DKMS in wanted)
+        if name == needs.GROUPS:
+            need = needs.groups_need(site, gpu_expected=bool(cards) or DKMS in wanted)
         elif name == ROCM:
             assert site.rocm is not None  # the resolver gives such a plan a stack
             need = replace(rocm_need(site.rocm, site.archs, site), name=f"{ROCM}=={site.rocm}")
         elif name in _BUILT_IN:
             need = driver_need(name, site, cards)
         else:
-            need = prerequisite_need(name, site, places)
+            need = needs.prerequisite_need(name, site, places)
         if not (name == DRIVER and DKMS in wanted):
             yield replace(need, needed_by=tuple(users))
 
@@ -181,9 +173,6 @@ def _wanted_by(step: Step, facts: Facts, *, builds: bool) -> Iterator[str]:
 
 def _names(facts: Facts) -> dict[str, str]:
     return _BUILT_IN | {name: row.summary for name, row in facts.prerequisites.items()}
-
-
-# Gathers what the system layer needs to know, from the settings, detection and a plan.
 
 
 def site_for(settings: Settings, recipe_directories: Iterable[Path] = ()) -> Site:

@@ -13,18 +13,12 @@ from gfxsmith.base.http import Net
 from gfxsmith.base.text import key_name
 from gfxsmith.catalog.stack import ROCM
 from gfxsmith.config.settings import Settings
+from gfxsmith.operations import system
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.detect import archs_for
 from gfxsmith.operations.environments import find_environment
 from gfxsmith.operations.plan import plan_for
 from gfxsmith.operations.request import OWN_PYTHON
-from gfxsmith.operations.system import (
-    needs_for,
-    places_for,
-    prerequisites_of_plan,
-    site_for,
-    system_names,
-)
 from gfxsmith.system.commands import fix_for, format_commands, script
 from gfxsmith.system.driver import rocm_need
 from gfxsmith.system.machine import Site
@@ -38,7 +32,7 @@ def plan_system(
     settings: Settings, what: Sequence[str] = (), emit: Sink = discard, *, for_script: bool = False
 ) -> SystemFix:
     """Plan what the system needs: by default the basics, and the project's components' needs."""
-    known = system_names(settings)
+    known = system.system_names(settings)
     words = [key_name(word) for text in what for word in text.split(",") if word.strip()]
     asked = (match[1] for match in map(_ROCM_WORD.fullmatch, words) if match)
     releases = list(dict.fromkeys(release or _stacks_rocm(settings) for release in asked))
@@ -55,7 +49,7 @@ def plan_system(
         places = replace(places, includes={"rocm": own, **places.includes})
     if releases or settings.stack:
         site = replace(site, rocm=min(releases or [_stacks_rocm(settings)], key=Version))
-    needs = [*needs_for({name: [] for name in named} | wanted, site, places)]
+    needs = [*system.needs_for({name: [] for name in named} | wanted, site, places)]
     if releases:
         archs = archs_for(
             settings, find_environment(settings).record, emit, installing=True
@@ -98,11 +92,11 @@ def _for_components(
     environment = find_environment(settings)
     if components:
         planned = plan_for(environment, replace(settings, components=tuple(components)), emit)
-        return prerequisites_of_plan(planned, settings)
+        return system.prerequisites_of_plan(planned, settings)
     current = environment.interpreter
     asked = re.search(r"3\.\d+", settings.python or "")
     version = asked[0] if asked else current.version if current else OWN_PYTHON
-    return site_for(settings), places_for(settings, version, current), {}
+    return system.site_for(settings), system.places_for(settings, version, current), {}
 
 
 def _recorded(root: Path) -> SearchPaths:

@@ -8,19 +8,13 @@ from gfxsmith.base.events import Confirm, Sink, decline, discard
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment.environment import Environment, bare_name, installed_name
 from gfxsmith.environment.record import Installed
-from gfxsmith.operations import system
+from gfxsmith.operations import sync, system
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.environments import changing, find_environment
 from gfxsmith.operations.install import InstallResult, execute_plan
 from gfxsmith.operations.plan import InstallPlan, plan_for, refuse_without_compiler
 from gfxsmith.operations.record import run_variables
 from gfxsmith.operations.services import Services, using_cache
-from gfxsmith.operations.sync import (
-    conflicting_distributions,
-    displaced_by,
-    resolve_packages,
-    still_installed,
-)
 from gfxsmith.packages.stack_index import name_of
 from gfxsmith.planner.plan import Action, Plan, Step
 
@@ -96,12 +90,12 @@ def _upgrading(texts: Sequence[str], environment: Environment, settings: Setting
 
 def _packages(planned: InstallPlan, services: Services, emit: Sink) -> Iterator[VersionChange]:
     """Ask uv which packages would change. For another Python there is nothing to ask yet."""
-    environment = planned.target
+    environment = planned.environment
     if environment.python.version != planned.plan.python:
         return
-    packages = planned.packages or still_installed(environment)
-    _, changes = resolve_packages(planned, environment.python, packages, services, emit)
-    displaced = displaced_by(planned, *conflicting_distributions(planned))
+    packages = planned.packages or sync.still_installed(environment)
+    _, changes = sync.resolve_packages(planned, environment.python, packages, services, emit)
+    displaced = sync.displaced_by(planned, *sync.conflicting_distributions(planned))
     for name in sorted({*changes.added, *changes.removed, *displaced}):
         old, new = environment.python.find([name]), changes.added.get(name)
         why = "removed, or installed anew" if name in displaced and not new else ""
@@ -119,7 +113,7 @@ def _with_upgraded_steps(plan: Plan, moving: Collection[str]) -> Plan:
 
 
 def _components(planned: InstallPlan) -> Iterator[VersionChange]:
-    plan, environment, record = planned.plan, planned.target, planned.target.record
+    plan, environment, record = planned.plan, planned.environment, planned.environment.record
     assert record is not None
     variables = run_variables(plan)
     facts = [

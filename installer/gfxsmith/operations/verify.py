@@ -31,8 +31,8 @@ from gfxsmith.packages import interpreter
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.planner.plan import Action
 from gfxsmith.planner.solver import resolve
+from gfxsmith.toolchain.downloaded import DEVEL
 from gfxsmith.toolchain.installed import runtime_prefixes
-from gfxsmith.toolchain.packaged import DEVEL
 from gfxsmith.validate import formats
 from gfxsmith.validate.subject import Component, Subject
 
@@ -47,7 +47,7 @@ _OP = "silu_mul"
 class VerifyResult:
     """An environment, its GPUs, and the results of its checks."""
 
-    target: Environment
+    environment: Environment
     detection: Detection
     report: Report
 
@@ -75,9 +75,6 @@ def verify(settings: Settings, emit: Sink = discard) -> VerifyResult:
     verified = VerifyResult(environment, detection, report)
     raise_on_failure(report, detection.build_for, settings, verified)
     return verified
-
-
-# Runs an environment's checks, and raises an error if they fail.
 
 
 def check_environment(
@@ -172,7 +169,7 @@ def raise_on_failure(
     report: Report, archs: tuple[str, ...], settings: Settings, result: object
 ) -> None:
     """Raise if a check failed or --require is not met. The error carries `result`."""
-    from gfxsmith.validate.require import unmet
+    from gfxsmith.validate.run import unmet
 
     if failures := report.failures:
         lines = [f"{c.name} on {c.arch} ({c.level}): {c.detail}" for c in failures]
@@ -185,9 +182,6 @@ def raise_on_failure(
     if settings.require and (reason := unmet(report, Level(settings.require), archs)):
         hint = "run this where that level can be reached, or lower --require"
         raise ValidationError(reason, hint=hint, result=result)
-
-
-# Which of the catalog's components an environment has, as validation needs to know them.
 
 
 def components_in(
@@ -299,9 +293,6 @@ def _component(
     )
 
 
-# The smoke kernel for an environment that does not hold it, built in gfxsmith's cache.
-
-
 def unpack_kernel(
     directory: Path,
     environment: Environment,
@@ -326,9 +317,6 @@ def unpack_kernel(
     return directory / KERNEL_PACKAGE
 
 
-# Saves checks for a CI system.
-
-
 def save(
     report: Report,
     *,
@@ -349,9 +337,6 @@ def save(
             raise UsageError(
                 f"cannot write {path}: {error.strerror}", hint="check the path"
             ) from error
-
-
-# Finds AMD's simulator for a validation, and downloads it when the level is required.
 
 
 def what_to_simulate(
@@ -425,7 +410,7 @@ def preflight_torch(
     from gfxsmith.validate.gpu import split_qkv
 
     record = Record(archs=plan.build_for, variables=variables)
-    staged = replace(planned.target, interpreter=python, record=record)
+    staged = replace(planned.environment, interpreter=python, record=record)
     one_op = step.variant.checks.model_copy(update={"ops": (_OP,)})
     torch = Component(TORCH, step.variant.name, TORCH, step.options, one_op, step.recipe.folder)
     with subject_for(

@@ -78,9 +78,6 @@ def applies(requirement: Requirement, version: str, full_version: str, extra: st
     return not requirement.marker or requirement.marker.evaluate(markers | {"extra": extra})
 
 
-# Following requirements, to tell which installed packages nothing needs.
-
-
 class Dependency(NamedTuple):
     """A required distribution, and the extras that are asked of it."""
 
@@ -120,9 +117,6 @@ def dependency_owners(
                 if name not in skipped
             )
     return owners
-
-
-# Protecting the user's packages: an install works around it, or stops and names the conflict.
 
 
 def user_packages(python: Interpreter, ours: Mapping[str, str]) -> list[Distribution]:

@@ -11,21 +11,13 @@ from urllib.parse import quote
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
+from gfxsmith.base import urls
 from gfxsmith.base.errors import UsageError
 from gfxsmith.base.files import read_text
 from gfxsmith.base.http import Tls
 from gfxsmith.base.text import key_name
 from gfxsmith.base.toml import read_toml
-from gfxsmith.base.urls import (
-    Index,
-    conceal,
-    conceal_tokens,
-    expand_variables,
-    index_at,
-    is_pypi,
-    is_vendor_index,
-    name_and_url,
-)
+from gfxsmith.base.urls import Index
 
 _PIP_INDEX_KEYS = ("index-url", "extra-index-url", "find-links", "no-index")
 _PIP_KEYS = (*_PIP_INDEX_KEYS, "cert", "client-cert", "trusted-host")
@@ -73,9 +65,9 @@ def configured_indexes(
     of_pip = list(_of_options({key: pip[key].split() for key in _PIP_INDEX_KEYS}, Path.cwd()))
     of_files = [replace(index, url=_with_variables(index.url, environ)) for index in listed]
     for index in (*of_variables, *of_uv, *of_pip):
-        conceal(index.url)
+        urls.conceal(index.url)
     for url in (*(index.url for index in (*of_files, *of_project)), *tied.values()):
-        conceal_tokens(url)
+        urls.conceal_tokens(url)
     found = (*of_files, *of_variables, *of_project, *of_uv, *of_pip)
     paths = (re.sub("^~(?=/)", lambda _: str(home), pip[key]) for key in ("cert", "client-cert"))
     cert, client = (path and str(Path(path).absolute()) for path in paths)
@@ -90,21 +82,21 @@ def _in_order(found: Iterable[Index]) -> tuple[str | None, tuple[Index, ...], st
     usable = [
         index
         for index in found
-        if not is_vendor_index(index.url)
+        if not urls.is_vendor_index(index.url)
         and (index.default or not index.path or index.path.exists())
     ]
     default = next((index for index in usable if index.default), None)
-    extra = [index for index in usable if not (index.default or is_pypi(index.url))]
-    if not default or is_pypi(default.url):
+    extra = [index for index in usable if not (index.default or urls.is_pypi(index.url))]
+    if not default or urls.is_pypi(default.url):
         return default.url if default else None, tuple(extra), None
-    if any(is_pypi(index.url) and not index.default for index in usable):
+    if any(urls.is_pypi(index.url) and not index.default for index in usable):
         return None, (*extra, replace(default, default=False)), default.url
     return (None, (*extra, default), None) if default.flat else (default.url, tuple(extra), None)
 
 
 def _with_variables(url: str, environ: Mapping[str, str]) -> str:
     """Expand a URL's variables, whose values are taken to be secret."""
-    conceal(whole := expand_variables(url, environ), but=url.split("/"))
+    urls.conceal(whole := urls.expand_variables(url, environ), but=url.split("/"))
     return whole
 
 
@@ -118,7 +110,7 @@ class _UvSettings:
     def of_variables(self) -> Iterator[Index]:
         for variable in ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"):
             is_default = variable in ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
-            for name, text in map(name_and_url, self._environ.get(variable, "").split()):
+            for name, text in map(urls.name_and_url, self._environ.get(variable, "").split()):
                 if url := self._register(name, text, Path.cwd()):
                     yield Index(url, default=is_default)
 
@@ -155,7 +147,7 @@ class _UvSettings:
                 for source in sources if isinstance(sources, list) else [sources]:
                     url = self._named.get(source.get("index", ""))
                     holds = "marker" not in source or Marker(source["marker"]).evaluate()
-                    if url and holds and not is_vendor_index(url):
+                    if url and holds and not urls.is_vendor_index(url):
                         tied.setdefault(canonicalize_name(name), url)
         except (AttributeError, TypeError, ValueError) as error:
             message = f"tool.uv.sources in {path} is not valid for uv"
@@ -164,7 +156,7 @@ class _UvSettings:
 
     def _register(self, name: str, text: str, base: Path) -> str | None:
         """Return an index's URL with its login, or None if its name is taken."""
-        url = index_at(text, base).url
+        url = urls.index_at(text, base).url
         if not name:
             return url
         if name in self._named:
@@ -203,7 +195,9 @@ def _of_options(options: Mapping[str, Any], base: Path) -> Iterator[Index]:
     )
     links = list(options.get("find-links", ()))
     for number, text in enumerate(links, 1):
-        yield index_at(text, base, flat=True, default=no_index and number == len(links))
+        yield urls.index_at(text, base, flat=True, default=no_index and number == len(links))
     if not no_index:
-        yield from (index_at(text, base) for text in options.get("extra-index-url", ()))
-        yield from (index_at(text, base, default=True) for text in options.get("index-url", ()))
+        yield from (urls.index_at(text, base) for text in options.get("extra-index-url", ()))
+        yield from (
+            urls.index_at(text, base, default=True) for text in options.get("index-url", ())
+        )

@@ -39,8 +39,7 @@ from gfxsmith.packages.pylock import (
     sha256_of,
     source_key,
 )
-from gfxsmith.packages.spec import InstallSpec
-from gfxsmith.packages.uv import Uv
+from gfxsmith.packages.uv import InstallSpec, Uv
 from gfxsmith.sources.archives import unpack
 from gfxsmith.sources.git import Git
 
@@ -288,9 +287,6 @@ def _is_local(pin: Pin) -> bool:
 
 def _path(file: dict[str, Any]) -> Path:
     return Path("/", file.get("path") or Index(file["url"]).path or "")
-
-
-# Building a pinned source.
 
 
 def build_requirements(

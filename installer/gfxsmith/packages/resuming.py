@@ -16,10 +16,8 @@ from gfxsmith.packages import uv
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.pins import Pins, local_pin
 from gfxsmith.packages.pylock import Pin, file_name, files_of, sha256_of
-from gfxsmith.packages.spec import Changes, InstallSpec
-from gfxsmith.packages.stack_index import DryRun, name_of, tie_to_stack
-from gfxsmith.packages.unhashed import best_files, fetch_closure
-from gfxsmith.packages.uv import Uv
+from gfxsmith.packages.stack_index import DryRun, best_files, fetch_closure, name_of, tie_to_stack
+from gfxsmith.packages.uv import Changes, InstallSpec, Uv
 
 
 @dataclass(slots=True)
@@ -98,11 +96,7 @@ class ResumingInstaller:
         return replace(spec, files=own.files), own.dry.changes
 
     def install(
-        self,
-        installer: Installer,
-        spec: InstallSpec,
-        changes: Changes,
-        python: Interpreter,
+        self, installer: Installer, spec: InstallSpec, changes: Changes, python: Interpreter
     ) -> None:
         """Make the changes, and take over each download that is interrupted."""
         versions = changes.added

@@ -130,7 +130,7 @@ def _without_torch(request: Request, catalog: Catalog, named: Stack | None) -> l
 
 
 def _listed(request: Request, catalog: Catalog) -> list[tuple[Stack, str]]:
-    why = f"the best attested that covers {', '.join(request.archs)} and the components"
+    why = f"the first stack that covers {', '.join(request.archs)} and the components"
     return [(stack, why) for stack in catalog.stacks.values()]
 
 
@@ -199,9 +199,6 @@ def _release(text: str) -> str:
     return match[0] if match else ""
 
 
-# Whether a stack fits the machine.
-
-
 class StackMismatch(Refusal):
     """The stack does not suit the machine, whatever the components."""
 
@@ -256,9 +253,6 @@ def check_fit(stack: Stack | None, request: Request) -> tuple[str, list[str]]:
     if unknown:
         return f"; {unknown[0]}", warnings
     return f"; it fits {driver}" if str(driver) and not found else "", warnings
-
-
-# Stacks of nothing but a ROCm on this machine or in a tarball, for plans that have no torch.
 
 
 def local_stacks(request: Request, catalog: Catalog) -> Iterator[tuple[Stack, str]]:
@@ -328,9 +322,6 @@ def _local_stack(
     own = {"name": LOCAL + minor, "rocm": rocm, "hip": minor, "packages": {ROCM: f"{ROCM}=={rocm}"}}
     lent = ("index", "archs", "tarball", "tarball_sha256", "driver", "kernel") if similar else ()
     return Stack(rocm=rocm).model_copy(update={key: getattr(similar, key) for key in lent} | own)
-
-
-# The customary HSA_OVERRIDE_GFX_VERSION, with which a card runs the code of a related arch.
 
 
 def with_override(request: Request, table: ArchTable) -> Request | None:

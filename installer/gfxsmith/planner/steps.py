@@ -124,7 +124,11 @@ class StepMaker:
         self.warnings += warnings
         if variant.tried == "untried" and recipe.bundled:
             self.warnings.append(f"{wanted} is {': '.join(LEVELS[variant.tried])}")
-        cause = f"{needed_by[-1]} {verb} it" if needed_by else "every plan ends with it"
+        cause = (
+            f"{needed_by[-1]} {verb} it"
+            if needed_by
+            else "a small test kernel, part of every install"
+        )
         self._steps[name] = Step(
             recipe=recipe,
             variant=variant,
@@ -159,12 +163,7 @@ class StepMaker:
         return str(requirement)
 
     def _reasons(
-        self,
-        recipe: Recipe,
-        variant: Variant,
-        named: bool,
-        cause: str,
-        rejected: list[str],
+        self, recipe: Recipe, variant: Variant, named: bool, cause: str, rejected: list[str]
     ) -> list[str]:
         asked, stack = self._asked.get(recipe.name), self._platform.stack
         reasons = [cause if not asked else "asked for" if named else "installed earlier"]
@@ -177,9 +176,6 @@ class StepMaker:
         if not recipe.bundled:
             reasons.append(f"recipe from {recipe.folder}")
         return reasons
-
-
-# The Pythons to try under a stack, and which of them serves the components best.
 
 
 def with_best_python(
@@ -236,9 +232,6 @@ def _loss(plan: Plan) -> tuple[int, int]:
         sum(len(set(step.variant.wants) - planned) for step in plan.steps),
         sum(step.recipe.variants.index(step.variant) for step in plan.steps),
     )
-
-
-# Components that cannot share an environment.
 
 
 class Conflict(Refusal):

@@ -154,9 +154,6 @@ def unmet(
             yield f"it needs {key} {wanted}, not {version or 'none'}"
 
 
-# A recipe's options: its defaults, then what the models need, then what the user set.
-
-
 def choose_options(
     recipe: Recipe, variant: Variant, given: Mapping[str, object], models: Sequence[ModelNeeds]
 ) -> tuple[dict[str, OptionValue], list[str]]:

@@ -8,6 +8,7 @@ from gfxsmith.base import proc
 from gfxsmith.base.errors import InstallError
 from gfxsmith.base.events import Note, Sink
 from gfxsmith.base.http import Net
+from gfxsmith.system import repositories
 from gfxsmith.system.machine import Site, admin_environ, exists
 from gfxsmith.system.needs import (
     Need,
@@ -18,15 +19,6 @@ from gfxsmith.system.needs import (
     SystemCommand,
     SystemFix,
     prerequisite_need,
-)
-from gfxsmith.system.repositories import (
-    QUIETLY,
-    REWRITE,
-    SHOW,
-    checked_key,
-    file_commands,
-    key_commands,
-    without_credentials,
 )
 
 Mirrored = Callable[[str], str]
@@ -63,8 +55,8 @@ def _install(
 def _add(sources: Sequence[PackageSource], site: Site) -> Iterator[SystemCommand]:
     """A repository that cannot be read is removed again, or every later update would fail."""
     for key in dict.fromkeys(source.key for source in sources):
-        yield from key_commands(key, site)
-    files = [command for source in sources for command in file_commands(source, site)]
+        yield from repositories.key_commands(key, site)
+    files = [command for source in sources for command in repositories.file_commands(source, site)]
     yield from files
     paths = (command.argv[-1] for command in files)
     new = [path for path in paths if not exists(site.root / path.lstrip("/"))]
@@ -89,7 +81,7 @@ def apply(fix: SystemFix, net: Net, environ: Mapping[str, str], emit: Sink) -> N
     for command in fix.commands:
         if command.key and not keys:  # all of them before the first is trusted; gpg is there now
             wanted = (each.key for each in fix.commands if each.key)
-            keys = {key: checked_key(key, net, env) for key in wanted}
+            keys = {key: repositories.checked_key(key, net, env) for key in wanted}
         argv = (*sudo, *command.argv)
         emit(Note(f"$ {shlex.join(argv)}"))
         given = keys[command.key] if command.key else command.text
@@ -101,18 +93,15 @@ def apply(fix: SystemFix, net: Net, environ: Mapping[str, str], emit: Sink) -> N
             raise InstallError(message, hint="; ".join(filter(None, [command.advice, again])))
 
 
-# Commands as shell text: for the user to read, and as a script for an administrator to run.
-
-
 _CHECKED_KEY = f"""\
 # checked_key URL FINGERPRINTS: prints the key, if every primary key in it has one of them.
 checked_key() (
     home=$(mktemp -d)
     trap 'rm -rf "$home"' EXIT
-    gpg_() {{ gpg --homedir "$home" {shlex.join(QUIETLY)} "$@"; }}
+    gpg_() {{ gpg --homedir "$home" {shlex.join(repositories.QUIETLY)} "$@"; }}
     curl -fsSL -o "$home/served" --url "$1" || exit
-    gpg_ --output "$home/clean" {shlex.join(REWRITE)} "$home/served" || true
-    found=$(gpg_ {shlex.join(SHOW)} "$home/clean" |
+    gpg_ --output "$home/clean" {shlex.join(repositories.REWRITE)} "$home/served" || true
+    found=$(gpg_ {shlex.join(repositories.SHOW)} "$home/clean" |
         sed -n '/^pub:/{{n;s/^fpr::*//;s/:.*//;p;}}')
     for each in ${{found:-none}}; do
         case " $2 " in
@@ -129,7 +118,7 @@ def format_commands(fix: SystemFix, mirrored: Mirrored) -> Iterator[str]:
     sudo = "" if fix.machine.is_root else "sudo "
     for command in fix.commands:
         if key := command.key:
-            yield f"# KEY is {without_credentials(mirrored(key.url))},"
+            yield f"# KEY is {repositories.without_credentials(mirrored(key.url))},"
             yield f"# and is refused unless its fingerprint is {' or '.join(key.fingerprints)}"
             yield f"{sudo}{shlex.join(command.argv)} <KEY"
         else:
@@ -147,15 +136,12 @@ def script(fix: SystemFix, mirrored: Mirrored) -> str:
     lines += ["", "{"]
     for command in fix.commands:
         if key := command.key:
-            url = without_credentials(mirrored(key.url))
+            url = repositories.without_credentials(mirrored(key.url))
             lines.append(f"key=$(checked_key {shlex.join([url, ' '.join(key.fingerprints)])})")
             lines.append(f"printf '%s\\n' \"$key\" | as_root {shlex.join(command.argv)}")
         else:
             lines += _lines(command, "as_root ", stop="exit 5")
-    messages = [
-        *(f"to fix by hand: {n}" for n in fix.having(NeedStatus.BLOCKED)),
-        *fix.reminders,
-    ]
+    messages = [*(f"to fix by hand: {n}" for n in fix.having(NeedStatus.BLOCKED)), *fix.reminders]
     messages = messages or ["done" if fix.having(NeedStatus.MISSING) else "nothing to do"]
     lines += [shlex.join(["printf", "%s\\n", text]) for text in messages]
     return "\n".join([*lines, "} </dev/null"])

@@ -8,8 +8,8 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from gfxsmith.packages.interpreter import Distribution
+from gfxsmith.toolchain.downloaded import CORE, LIBRARIES
 from gfxsmith.toolchain.installed import DISTRIBUTION
-from gfxsmith.toolchain.packaged import CORE, LIBRARIES
 
 
 def library_directories(site: Iterable[Path], prefix: Path | None) -> list[Path]:

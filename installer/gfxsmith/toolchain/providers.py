@@ -13,10 +13,10 @@ from gfxsmith.catalog.stack import Stack, Tarball, for_archs
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.pylock import Pin
 from gfxsmith.packages.resuming import ResumingInstaller, UvInstaller
-from gfxsmith.packages.spec import Changes, InstallSpec
+from gfxsmith.packages.uv import Changes, InstallSpec
 from gfxsmith.sources.archives import unpack
-from gfxsmith.toolchain import installed, packaged
-from gfxsmith.toolchain.tarball import Tarballs
+from gfxsmith.toolchain import downloaded, installed
+from gfxsmith.toolchain.downloaded import Tarballs
 from gfxsmith.toolchain.toolchain import Compiler, Toolchain
 
 # A tarball with every arch unpacks to more than any source does.
@@ -25,12 +25,12 @@ MAX_TARBALL_BYTES = 128 * 2**30
 
 @dataclass(frozen=True, slots=True)
 class Toolchains:
-    """Downloads and opens compilers, which it keeps in `folder`.
+    """Downloads and opens compilers, which it keeps in `directory`.
 
     `is_automatic` says that the user named none. The last two fields come from a lock.
     """
 
-    folder: Path
+    directory: Path
     environ: Mapping[str, str]
     deadline: float | None
     is_automatic: bool
@@ -53,7 +53,7 @@ class Toolchains:
         if compiler and compiler.tarball:
             return self._tarballs.fetch(self._pinned(compiler.tarball), self.downloads, self.emit)
         is_embedded = compiler is not None and compiler.provider == "embedded"
-        return packaged.embedded_archive(self.downloads) if is_embedded else None
+        return downloaded.embedded_archive(self.downloads) if is_embedded else None
 
     def _open(
         self, compiler: Compiler, stack: Stack | None, archs: Sequence[str], python: Interpreter
@@ -66,13 +66,13 @@ class Toolchains:
             unpacking = partial(unpack, limit_bytes=MAX_TARBALL_BYTES, skips_outer_links=True)
             tarball = self._pinned(compiler.tarball)
             tree = self._tarballs.provide(tarball, self.downloads, unpacking, self.emit)
-            return packaged.open_sdk(tree, environ, "tarball")
+            return downloaded.open_sdk(tree, environ, "tarball")
         if compiler.tree is None:
             return self._embedded()
-        if compiler.tree.prefix.name == packaged.DEVEL:
-            return packaged.open_sdk(compiler.tree, environ)
-        if compiler.tree.prefix.parent == self.folder:  # an earlier install's
-            return packaged.open_sdk(compiler.tree, environ, "tarball")
+        if compiler.tree.prefix.name == downloaded.DEVEL:
+            return downloaded.open_sdk(compiler.tree, environ)
+        if compiler.tree.prefix.parent == self.directory:  # an earlier install's
+            return downloaded.open_sdk(compiler.tree, environ, "tarball")
         found = installed.open_tree(compiler.tree, environ)
         if compiler.whole or not self.is_automatic:
             return found
@@ -87,20 +87,20 @@ class Toolchains:
 
     @property
     def _tarballs(self) -> Tarballs:
-        return Tarballs(self.folder, self.deadline)
+        return Tarballs(self.directory, self.deadline)
 
     def _pinned(self, tarball: Tarball) -> Tarball:
         return replace(tarball, sha256=self.pinned_sha256 or tarball.sha256)
 
     def _embedded(self) -> Toolchain:
-        return packaged.provide_embedded(self.folder, self.downloads, self.emit)
+        return downloaded.provide_embedded(self.directory, self.downloads, self.emit)
 
     def from_index(self, stack: Stack, archs: Sequence[str], python: Interpreter) -> Toolchain:
         """Provide the stack's development packages."""
         assert stack.toolchain is not None
         requirement = str(for_archs(stack.toolchain, archs))
-        return packaged.provide_sdk(
-            self.folder,
+        return downloaded.provide_sdk(
+            self.directory,
             requirement,
             lambda directory: self._make_venv(directory, requirement, stack, archs, python),
             self.environ,

@@ -72,9 +72,6 @@ class Toolchain:
         return self.clang_version.startswith("AMD ")
 
 
-# The compilers for the CPU's side of a build.
-
-
 def host_compiler(variable: str, environ: Mapping[str, str]) -> list[str]:
     """Return the argv prefix that CC or CXX names."""
     try:

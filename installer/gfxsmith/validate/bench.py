@@ -30,9 +30,6 @@ MAX_SAVED_BYTES = 2**20
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-# A benchmark run, as it is shown and saved.
-
-
 class _Record(BaseModel):
     """Unknown keys are ignored, so that the output of --json reads as a saved run."""
 
@@ -106,9 +103,6 @@ def load(path: Path) -> BenchRun:
             f"{path} is not a saved benchmark run: {f'{key}: ' if key else ''}{first['msg']}",
             hint="make one with gfxsmith bench --save FILE",
         ) from error
-
-
-# What is timed: the sizes for each op, and how much work one call does.
 
 
 @dataclass(frozen=True, slots=True)
@@ -230,9 +224,6 @@ def _row(spec: Spec, load: Workload, session: Session, number: int) -> Row:
         return row.model_copy(update={"detail": fallback})
     rate = Rate.of([load.amount / seconds for seconds in reply.seconds])
     return row.model_copy(update={"status": "measured", "rate": rate, "backend": reply.backend})
-
-
-# How a run differs from a saved one.
 
 
 @dataclass(frozen=True, slots=True)

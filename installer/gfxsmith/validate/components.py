@@ -152,9 +152,6 @@ def _check(spec: Spec, result: Result, level: Level, feed: Feed) -> Check:
     return Check(spec.name, feed.arch, level, result.status, detail, waived=result.waived)
 
 
-# Runs checks in as few children as their recipe allows, and judges each case.
-
-
 def script_of(component: Component) -> Path:
     assert component.checks.script
     return component.folder / component.checks.script

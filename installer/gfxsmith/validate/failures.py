@@ -46,7 +46,7 @@ class GpuFailure(Enum):
     )
     UNSEEN = (
         Status.FAILED,
-        "it does not see this GPU, so programs would fall to the CPU",
+        "it does not see this GPU, so programs would fall back to the CPU",
         "run `gfxsmith doctor`, or keep other ROCm releases off LD_LIBRARY_PATH and set only one "
         "device mask",
     )

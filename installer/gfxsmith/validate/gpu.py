@@ -305,9 +305,6 @@ def select_device(gpu: Gpu, detection: Detection) -> tuple[int, Mapping[str, str
     return 0, {"HIP_VISIBLE_DEVICES": str(index)}
 
 
-# The smoke kernel as a function, for checks that feed on its Q, K and V.
-
-
 def split_qkv(
     subject: Subject, qkv: NDArray[Any], q_dim: int, kv_dim: int, gpu: Gpu | None, arch: str
 ) -> tuple[NDArray[Any], ...]:

@@ -140,9 +140,6 @@ def _listed(words: Iterable[str | None]) -> str:
     return ", ".join(dict.fromkeys(word for word in words if word))
 
 
-# Why a call gave no result, from what torch raised or from how its process ended.
-
-
 def stop_of(session: Session, number: int) -> Outcome | None:
     """Say why the call of this number gave no result, or return None if it returned."""
     if stop := unusable(session):

@@ -108,9 +108,6 @@ class Trial:
         return np.frombuffer(data, dtype).reshape(self.op.tokens, -1)
 
 
-# The level `emulated`: the smoke kernel's instructions run on the CPU.
-
-
 def check_emulated(kernel: Kernel) -> Outcome:
     """Run the smoke kernel's instructions on the CPU, and compare the results bit for bit."""
     for trial in map(Trial.of, OPS):

@@ -15,7 +15,7 @@ from gfxsmith.base.files import SCRIPTS_DIR, decode
 from gfxsmith.binaries.scan import scan, scan_files
 from gfxsmith.binaries.targets import CodeFit, Verdict
 from gfxsmith.diagnose.errors import first_error
-from gfxsmith.diagnose.rules import load_rules
+from gfxsmith.diagnose.search import load_rules
 from gfxsmith.emulator.assembly import KernelFault
 from gfxsmith.emulator.machine import symbol_bytes
 from gfxsmith.validate.failures import describe_exit
@@ -95,9 +95,6 @@ def _read(path: Path) -> bytes:
         raise KernelFault(f"cannot read {path}: {error.strerror}") from error
 
 
-# Imports the components' modules in the environment's own Python.
-
-
 def check_imports(subject: Subject, modules: Iterable[str]) -> dict[str, Outcome]:
     """Import the modules in order, in one child. If one ends it, another child does the rest."""
     outcomes: dict[str, Outcome] = {}
@@ -144,9 +141,6 @@ def _try_imports(subject: Subject, modules: list[str]) -> list[str | None]:
         *errors,
         f"Python ended ({describe_exit(finished.status)}): {first_error(finished.output)}",
     ]
-
-
-# Checks that a component's libraries hold code for each arch.
 
 
 def check_code(

@@ -14,7 +14,7 @@ from gfxsmith.base.events import discard
 from gfxsmith.base.http import Net
 from gfxsmith.config.load import load_settings
 from gfxsmith.operations.services import Services
-from gfxsmith.packages.spec import InstallSpec
+from gfxsmith.packages.uv import InstallSpec
 from gfxsmith.sources.git import Git
 from tests.support.index import Index, sha256
 from tests.support.servers import basic, company_certificate, file_server, proxy_to

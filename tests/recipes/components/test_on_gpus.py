@@ -105,8 +105,8 @@ def test_one_wrong_gpu_fails_the_arch_and_leaves_the_flag_false(check, monkeypat
         ({}, "passed", "NMSE"),
         ({"STAND_IN_HIP": ""}, "failed", "is not a ROCm build"),
         ({"STAND_IN_ARCH": "gfx1036"}, "failed", "cuda:0 is a gfx1036, not this gfx942"),
-        ({"STAND_IN_ERROR": "No HIP GPUs are available"}, "failed", "would fall to the CPU"),
-        ({"STAND_IN_ERROR": "No CUDA GPUs are available"}, "failed", "would fall to the CPU"),
+        ({"STAND_IN_ERROR": "No HIP GPUs are available"}, "failed", "would fall back to the CPU"),
+        ({"STAND_IN_ERROR": "No CUDA GPUs are available"}, "failed", "would fall back to the CPU"),
         ({"STAND_IN_ERROR": "HIP error: out of memory"}, "skipped", "is out of memory"),
     ],
 )

@@ -6,17 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gfxsmith.cli import render
 from gfxsmith.cli.options import BUILD, REQUEST, Call, command
-from gfxsmith.cli.render import (
-    Junit,
-    Markdown,
-    plan_json,
-    plan_lines,
-    report_json,
-    report_lines,
-    save_reports,
-    show_even_on_failure,
-)
+from gfxsmith.cli.render import Junit, Markdown
 
 if TYPE_CHECKING:
     from gfxsmith.operations.build import BuildResult
@@ -39,21 +31,21 @@ def main(
         built = result if isinstance(result, BuildResult) else BuildResult(result, None)
         outcome = built.outcome
         wheels = list(outcome.wheels.values())
-        document = plan_json(outcome.planned) | report_json(outcome.report)
+        document = render.plan_json(outcome.planned) | render.report_json(outcome.report)
         lines = [
             "",
-            *plan_lines(outcome.planned, place=None),
+            *render.plan_lines(outcome.planned, place=None),
             "",
-            *report_lines(outcome.report),
+            *render.report_lines(outcome.report),
             "",
         ]
         lines += [f"Wrote {wheel}" for wheel in wheels] if passed else ["No wheel was written."]
         lines += _for_pip(built)
         document |= {"environment": None, "wheels": wheels, "index": built.index}
         call.output.result(document, lines)
-        save_reports(call, outcome.report, junit, markdown)
+        render.save_reports(call, outcome.report, junit, markdown)
 
-    show_even_on_failure(
+    render.show_even_on_failure(
         lambda: build(call.settings, out.absolute(), call.output.event, call.output.confirm), show
     )
 

@@ -60,7 +60,7 @@ def main(
 
 def _show(call: Call, found: "Examination") -> None:
     document = {
-        "environment": found.target and found.target.path,
+        "environment": found.environment and found.environment.path,
         "examined": {title.lower(): text for title, text in found.facts.items()},
         "findings": findings_json(found.findings),
         "repairs": [
@@ -77,25 +77,24 @@ def _lines(found: "Examination") -> Iterator[str]:
     yield ""
     yield from findings_lines(found.findings)
     if not found.findings:
-        what = "" if found.target else " with the machine. Name an environment with --into"
+        what = "" if found.environment else " with the machine. Name an environment with --into"
         yield wrapped(f"Nothing wrong was found{what}.")
 
 
 def _fix(call: Call, found: "Examination") -> "Examination":
-    from gfxsmith.doctor.fix import fix
-    from gfxsmith.doctor.run import doctor
+    from gfxsmith.doctor.run import doctor, fix
 
     _show(call, found)
     repairs = [each.repair for each in found.findings if each.repair]
-    if not (found.target and repairs):
+    if not (found.environment and repairs):
         if found.findings:
             call.output.event(Note("--fix has no safe repair for this, and changed nothing."))
         call.output.result({"fixed": [], "undo": None}, [])
         return found
     steps = "".join(f"\n  {repair.summary}" for repair in repairs)
-    call.output.event(Note(f"\nIn {found.target.path}, --fix will:{steps}"))
+    call.output.event(Note(f"\nIn {found.environment.path}, --fix will:{steps}"))
     require_consent(call, "Go ahead?")
-    undo = fix(found.target, repairs, call.settings, call.output.event)
+    undo = fix(found.environment, repairs, call.settings, call.output.event)
     fixed = [each.cause for each in found.findings if each.repair]
     call.output.result({"fixed": fixed, "undo": undo}, [f"Done. Undo this with: {undo}", ""])
     _show(call, found := doctor(call.settings))
@@ -103,7 +102,7 @@ def _fix(call: Call, found: "Examination") -> "Examination":
 
 
 def _undo(call: Call) -> None:
-    from gfxsmith.doctor.fix import undo
+    from gfxsmith.doctor.run import undo
 
     path = undo(call.settings, call.output.event)
     call.output.result({"environment": path}, [f"{path} is as it was before the fix."])

@@ -37,7 +37,7 @@ def main(
     if startup:
         return _edit_startup(call, syntax, adding=startup == "add")
     active = activate(call.settings, call.output.event)
-    document = {"environment": active.target.path, "variables": active.variables}
+    document = {"environment": active.environment.path, "variables": active.variables}
     return call.output.result(
         arch_json(active.detection) | document, active.lines(syntax), verbatim=True
     )

@@ -24,8 +24,7 @@ def main(
         bool, typer.Option("--check", help="Write nothing; fail (3) if the locks are stale.")
     ] = False,
     upgrade: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Upgrade this package or component."),
+        list[str] | None, typer.Option(metavar="NAME", help="Upgrade this package or component.")
     ] = None,
     upgrade_all: Annotated[
         bool, typer.Option("--upgrade-all", help="Upgrade everything, including the stack.")

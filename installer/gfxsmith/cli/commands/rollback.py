@@ -9,7 +9,7 @@ import typer
 from gfxsmith.cli.options import Call, command
 
 if TYPE_CHECKING:
-    from gfxsmith.operations.rollback import RollbackResult
+    from gfxsmith.operations.status import RollbackResult
 
 
 @command("env", "into", "time_limit")
@@ -20,7 +20,7 @@ def main(
     ] = None,
 ) -> None:
     """Go back to the environment as it was before the last install."""
-    from gfxsmith.operations.rollback import rollback
+    from gfxsmith.operations.status import rollback
 
     done = rollback(call.settings, call.output.event, to=to)
     changes = [{"name": name, "from": old, "to": new} for name, (old, new) in done.changes.items()]

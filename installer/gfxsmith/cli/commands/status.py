@@ -27,7 +27,7 @@ def main(call: Call) -> None:
 
 
 def _document(found: "EnvironmentStatus") -> dict[str, Any]:
-    target, record = found.target, found.target.record
+    target, record = found.environment, found.environment.record
     kind = "default" if record and record.arch_is_default else "known"
     return {
         "environment": target.path,
@@ -39,8 +39,10 @@ def _document(found: "EnvironmentStatus") -> dict[str, Any]:
         "build_for": record.archs if record else [],
         "stack": record and record.stack,
         "components": [
-            {"name": each.holding.name, "version": each.version, "state": each.state}
-            | each.holding.kept.model_dump(mode="json", include={"variant", "asked", "options"})
+            {"name": each.component.name, "version": each.version, "state": each.state}
+            | each.component.installed.model_dump(
+                mode="json", include={"variant", "asked", "options"}
+            )
             | {"needed_by": each.needed_by}
             for each in found.components
         ],
@@ -51,7 +53,7 @@ def _document(found: "EnvironmentStatus") -> dict[str, Any]:
 
 
 def _lines(found: "EnvironmentStatus") -> Iterator[str]:
-    target, record = found.target, found.target.record
+    target, record = found.environment, found.environment.record
     if not target.interpreter:
         yield wrapped(f"Nothing is installed: there is no environment at {target.path} yet.")
         yield f"Make it with gfxsmith install{'' if found.lacking else ' COMPONENT'}."
@@ -77,13 +79,13 @@ def _lines(found: "EnvironmentStatus") -> Iterator[str]:
 def _row(each: "ComponentStatus") -> tuple[str, str]:
     from gfxsmith.catalog.catalog import SMOKE
 
-    kept = each.holding.kept
-    alone = "in every environment" if each.holding.name == SMOKE else "nothing needs it any more"
+    kept = each.component.installed
+    alone = "in every environment" if each.component.name == SMOKE else "nothing needs it any more"
     why = f"for {', '.join(each.needed_by)}" if each.needed_by else alone
     text = f"{each.version or ''} ({'asked for' if kept.asked else why})".strip()
     if each.state != "installed":
         text += paint(f"\n{each.state} since gfxsmith installed {kept.version}", "yellow")
-    return paint(each.holding.title, bold=True), text
+    return paint(each.component.title, bold=True), text
 
 
 def _checks(record: "Record") -> str:

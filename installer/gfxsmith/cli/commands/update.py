@@ -6,16 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gfxsmith.base.events import Note
-from gfxsmith.cli.options import (
-    ARCH,
-    BUILD,
-    ENVIRONMENT,
-    STACK,
-    Call,
-    DryRun,
-    command,
-    require_consent,
-)
+from gfxsmith.cli import options
+from gfxsmith.cli.options import Call, DryRun
 from gfxsmith.cli.render import env_flag, plan_json, report_json, report_lines, show_even_on_failure
 from gfxsmith.cli.text import paint, table
 
@@ -25,7 +17,7 @@ if TYPE_CHECKING:
     from gfxsmith.operations.update import VersionChange
 
 
-@command(*ARCH, *ENVIRONMENT, *STACK, *BUILD)
+@options.command(*options.ARCH, *options.ENVIRONMENT, *options.STACK, *options.BUILD)
 def main(
     call: Call,
     names: Annotated[
@@ -43,19 +35,19 @@ def main(
         listed = [{"name": c.name, "from": c.old, "to": c.new, "why": c.why} for c in changes]
         document = plan_json(planned) | {"changes": listed, "dry_run": dry_run, "updated": False}
         if not changes:
-            output.result(document, [f"{planned.target.path} is up to date."])
+            output.result(document, [f"{planned.environment.path} is up to date."])
             return False
         output.result(
-            document, [f"Changes to {planned.target.path}", *table(list(map(_row, changes)))]
+            document, [f"Changes to {planned.environment.path}", *table(list(map(_row, changes)))]
         )
         if not dry_run:
-            require_consent(call, "Update?")
+            options.require_consent(call, "Update?")
         return not dry_run
 
     def show(outcome: "InstallResult | None", passed: bool) -> None:
         if not outcome:
             return
-        target = outcome.planned.target
+        target = outcome.planned.environment
         undo = f" Undo this with: gfxsmith rollback{env_flag(call.settings, target.path)}"
         end = f"Updated.{undo * target.managed}" if passed else f"{target.path} is left as it was."
         document = plan_json(outcome.planned) | report_json(outcome.report) | {"updated": passed}

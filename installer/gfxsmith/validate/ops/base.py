@@ -25,13 +25,7 @@ DTYPES: Mapping[str, np.dtype[Any]] = {
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "i32": np.dtype(np.int32),
 }
-_SPELLINGS = {
-    "fp32": "f32",
-    "float32": "f32",
-    "fp16": "f16",
-    "float16": "f16",
-    "bfloat16": "bf16",
-}
+_SPELLINGS = {"fp32": "f32", "float32": "f32", "fp16": "f16", "float16": "f16", "bfloat16": "bf16"}
 # A mean can hide a few wrong values. So no value may be off by more than this many times the
 # error that the limit allows on average.
 OUTLIER = 10
@@ -110,9 +104,6 @@ class Op(Table):
         if outputs is None:
             raise NotImplementedError("the reference of this op is in its recipe's script")
         return np.concatenate(list(outputs.values()), axis=None).astype(np.float32)
-
-
-# Whether outputs match their reference.
 
 
 @dataclass(frozen=True, slots=True)

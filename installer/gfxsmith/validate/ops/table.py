@@ -130,9 +130,6 @@ class RecipeOp(Op):
         return None
 
 
-# A check that brings its own inputs, and gives back a plain value.
-
-
 class ValueOp(Op):
     """A check that returns a plain value. `arguments` go to the script's function by name."""
 
