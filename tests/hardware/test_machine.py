@@ -129,7 +129,7 @@ def test_pci_ids_name_a_card_with_no_driver(tmp_path, device, kind, arch):
     [
         ([], "vfio-pci", "vfio-pci"),
         ([CPU], "amdgpu", "dmesg"),
-        ([CPU, WITHHELD], "amdgpu", "given"),
+        ([CPU, WITHHELD], "amdgpu", "no access to the card"),
     ],
 )
 def test_the_pci_fallback_says_why_it_was_needed(tmp_path, nodes, driver, cause):

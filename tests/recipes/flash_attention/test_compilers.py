@@ -6,10 +6,11 @@ from gfxsmith.base.events import discard
 from gfxsmith.base.proc import Limits
 from gfxsmith.builder.backends import describe
 from tests.support import ck
-from tests.support.code_objects import kernel_names
+from tests.support.code_objects import code_objects, kernel_names
 from tests.support.toolchains import CLANGS, with_clang
 
 pytestmark = pytest.mark.slow
+PHILOX_MULTIPLIER = 0xD2511F53
 KERNELS = (
     *("FmhaFwdKernel", "FmhaFwdSplitKVKernel", "FmhaFwdSplitKVCombineKernel"),
     *("FmhaFwdAppendKVKernel", "FmhaBwdDQDKDVKernel", "FmhaBwdOGradDotOKernel"),
@@ -32,3 +33,15 @@ def test_every_kind_of_kernel_compiles(clang, arch, rocm_torch_python, tmp_path)
         own = (made.path for made in objects if dtype in made.batch.command.name)
         names = " ".join(name for path in own for name in kernel_names(path, arch))
         assert [kind for kind in KERNELS if kind not in names] == []
+
+
+def test_the_backward_pass_still_draws_its_dropout_mask(rocm_torch_python, tmp_path):
+    """Without the recipe's patch, clang 24 leaves the generator out, and nothing is dropped."""
+    options = {"head-dims": (64,), "dtypes": ("bf16",), "alibi": False, "kv-cache": False}
+    job = ck.recipe_job(tmp_path, rocm_torch_python, options=options, toolchain=with_clang(24))
+    description = describe(job, limits=Limits(), emit=discard)
+    stems = ck.by_kind(unit.source.stem for unit in description.units if unit.kernels)["bwd"]
+    dropping = next(stem for stem in stems if "_dropout_" in stem)
+    (made,) = ck.compile_some(job, description, lambda unit: unit.source.stem == dropping)
+    kernels = code_objects(made.path, "gfx942")
+    assert any(PHILOX_MULTIPLIER.to_bytes(4, "little") in code.data for code in kernels)
