@@ -63,7 +63,7 @@ def test_an_interrupt_does_not_wait_for_another_threads_child(tmp_path):
     code = f"""
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from gfxsmith import proc
+from gfxsmith.base import proc
 proc.end_children_on_signals()
 argv = [sys.executable, "-c", {IN_A_GROUP_OF_ITS_OWN.format(note=str(note))!r}]
 with ThreadPoolExecutor(1) as pool:
@@ -84,7 +84,7 @@ def test_compilers_end_when_the_killed_process_is_slow_to_go(tmp_path, ballast_m
     note = tmp_path / "pid"
     code = f"""
 import os, sys
-from gfxsmith import proc
+from gfxsmith.base import proc
 for argv in ["/bin/true"], [sys.executable, "-c", {IN_A_GROUP_OF_ITS_OWN.format(note=str(note))!r}]:
     os.posix_fallocate(os.memfd_create("ballast"), 0, {ballast_mib} * 2**20)
     proc.run(argv, env={{}})
