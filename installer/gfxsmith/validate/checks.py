@@ -40,6 +40,7 @@ class Params(Table):
     interpreted: bool = False
     simulated: bool = True
     simulator_faults: Many[str] = ()
+    simulator_faults_above: Mapping[str, int] = Field(default_factory=dict)
     bench: bool = False
     on: Annotated[Many[Literal["gpu", "cpu"]], Field(min_length=1)] = ("gpu",)
     expect: Any = None

@@ -163,18 +163,17 @@ def _check_component(
             spec.name, simulation.arch, Level.SIMULATED, whole.status, detail, waived=whole.waived
         )
     if warnings:
-        emit(
-            WarningEvent(
-                f"{component.name} was not fully simulated on {simulation.arch}: {warnings[0]}"
-            )
-        )
+        text = f"{component.name} was not fully simulated on {simulation.arch}: {warnings[0]}"
+        emit(WarningEvent(text))
 
 
 def _allow_for_known_faults(
     result: Result, spec: Spec, has: Callable[[str], bool | None]
 ) -> Result:
     """A wrong number is inconclusive if the simulator has a fault that this check meets."""
-    if result.status is Status.FAILED and result.mismatch:
+    case = next((op for op in spec.cases if op.label == result.case), None)
+    limits = spec.params.simulator_faults_above.items()
+    if result.mismatch and all(getattr(case, k.replace("-", "_"), 0) > n for k, n in limits):
         for name in spec.params.simulator_faults:
             if (found := has(name)) is not False:
                 whose = "this simulator" if found else "hiprtc cannot tell whether this simulator"

@@ -88,7 +88,8 @@ def expect_ck_to_pass(checks, labels, tmp_path):
     assert None not in faults
     for kind in (*FORWARD, "_kvcache", "_paged", "_alibi", *BACKWARD):
         check = checks[f"flash_attention{kind}"]
-        if any(faults) and kind in BACKWARD and check["status"] == "skipped":
+        may_meet_one = kind in BACKWARD or any("d256" in label for label in labels)
+        if any(faults) and may_meet_one and check["status"] == "skipped":
             assert "inconclusive, as this simulator" in check["detail"]
         else:
             assert check["status"] == "passed"
