@@ -13,10 +13,9 @@ from gfxsmith.cli.options import Call
 from gfxsmith.cli.text import paint, table
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment.report import Check, Report, Status
-from gfxsmith.hardware.arch import Default
-from gfxsmith.hardware.host import Detection
 
 if TYPE_CHECKING:
+    from gfxsmith.hardware.host import Detection
     from gfxsmith.operations.plan import InstallPlan
     from gfxsmith.planner.plan import Step
 
@@ -32,17 +31,17 @@ Markdown = Annotated[
 ]
 
 
-def arch_json(detection: Detection) -> dict[str, Any]:
-    kind = "default" if isinstance(detection.arch, Default) else "known"
+def arch_json(detection: "Detection") -> dict[str, Any]:
+    kind = "default" if detection.is_a_guess else "known"
     return {
         "arch": {"kind": kind, "name": detection.arch.as_str(), "why": detection.why},
         "build_for": list(detection.build_for),
     }
 
 
-def arch_text(detection: Detection) -> str:
+def arch_text(detection: "Detection") -> str:
     archs = ", ".join(detection.build_for)
-    if isinstance(detection.arch, Default):
+    if detection.is_a_guess:
         return f"{archs} (Default, a guess)"
     return f"{archs} ({detection.why})"
 

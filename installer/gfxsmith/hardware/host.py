@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from gfxsmith.hardware.arch import ArchInfo, GpuArch, Known, arch_of_version
+from gfxsmith.hardware.arch import ArchInfo, Default, GpuArch, Known, arch_of_version
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 ROCR_MASK, HIP_MASK = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
@@ -51,6 +51,10 @@ class Detection:
     why: str
     warnings: tuple[str, ...] = ()
     masked: bool = False
+
+    @property
+    def is_a_guess(self) -> bool:
+        return isinstance(self.arch, Default)
 
     @property
     def in_use(self) -> list[Gpu]:

@@ -9,7 +9,5 @@ from gfxsmith.environment.record import Record
 def catalog(settings: Settings, record: Record | None = None) -> Catalog:
     """Load the catalog, with the user's recipe directories that an environment's record names."""
     recorded = (installed.folder for installed in record.components.values()) if record else ()
-    remembered = [
-        directory for directory in recorded if directory and (directory / RECIPE_FILE).is_file()
-    ]
+    remembered = [path for path in recorded if path and (path / RECIPE_FILE).is_file()]
     return load_catalog([*settings.recipes, *remembered], settings.stacks)

@@ -2,14 +2,16 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gfxsmith.cli.options import ARCH, Call, command
 from gfxsmith.cli.render import arch_json, arch_text
 from gfxsmith.cli.text import paint, table, wrapped
-from gfxsmith.hardware.host import Gpu
+
+if TYPE_CHECKING:
+    from gfxsmith.hardware.host import Gpu
 
 _KEYS = ("arch", "name", "integrated", "visible", "runs_as")
 
@@ -38,7 +40,7 @@ def main(
     call.output.result({"gpus": gpus, "driver": asdict(driver)} | arch_json(found), lines)
 
 
-def _described(gpu: Gpu) -> str:
+def _described(gpu: "Gpu") -> str:
     marks = {
         "integrated": gpu.integrated,
         "hidden": not gpu.visible,
