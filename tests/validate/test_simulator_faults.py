@@ -15,4 +15,15 @@ def test_a_fault_that_only_large_heads_meet_excuses_no_other(head_dim, status):
     case = Attention.model_validate({"dtype": "f16", "head-dim": head_dim})
     spec = Spec("attention", "attention", Params.model_validate(table), (case,))
     wrong = Result(Status.FAILED, "NaN", case.label, mismatch=True)
-    assert _allow_for_known_faults(wrong, spec, lambda name: True).status == status
+    assert _allow_for_known_faults(wrong, spec, lambda name: True, True).status == status
+
+
+@pytest.mark.parametrize(
+    ("is_tried", "has", "status"),
+    [(False, True, "skipped"), (False, None, "failed"), (True, True, "failed")],
+)
+def test_an_untried_component_may_meet_any_fault_that_is_shown(is_tried, has, status):
+    case = Attention(dtype="f16")
+    spec = Spec("attention", "attention", Params(), (case,))
+    wrong = Result(Status.FAILED, "NaN", case.label, mismatch=True)
+    assert _allow_for_known_faults(wrong, spec, lambda name: has, is_tried).status == status

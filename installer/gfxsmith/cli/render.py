@@ -33,10 +33,8 @@ Markdown = Annotated[
 
 def arch_json(detection: "Detection") -> dict[str, Any]:
     kind = "default" if detection.is_a_guess else "known"
-    return {
-        "arch": {"kind": kind, "name": detection.arch.as_str(), "why": detection.why},
-        "build_for": list(detection.build_for),
-    }
+    arch = {"kind": kind, "name": detection.arch.as_str(), "why": detection.why}
+    return {"arch": arch, "build_for": list(detection.build_for)}
 
 
 def arch_text(detection: "Detection") -> str:

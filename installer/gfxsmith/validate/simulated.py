@@ -144,10 +144,10 @@ def _check_component(
     for batch in batches_of(specs):
         for spec, result in _try_cases(runner, component, _spread(batch)):
             results[spec.name].append(result)
-    warnings = []
+    warnings, is_tried = [], component.seen_simulated
     has = cache(partial(has_fault, replace(simulation, deadline=None), subject))
     for spec in specs:
-        found = [_allow_for_known_faults(result, spec, has) for result in results[spec.name]]
+        found = [_allow_for_known_faults(r, spec, has, is_tried) for r in results[spec.name]]
         if not found:
             whole = Result(Status.SKIPPED, spec.not_built or _NO_TIME, waived=bool(spec.not_built))
         else:
@@ -157,7 +157,7 @@ def _check_component(
             warnings.append(detail)
         if whole.status is Status.PASSED and (left := len(spec.cases) - len(found)):
             detail += f"; no time for {left} of its {len(spec.cases)} cases"
-        if found and not component.seen_simulated and whole.status is not Status.SKIPPED:
+        if found and not is_tried and whole.status is not Status.SKIPPED:
             detail += f"; {_UNTRIED}"
         yield Check(
             spec.name, simulation.arch, Level.SIMULATED, whole.status, detail, waived=whole.waived
@@ -168,13 +168,14 @@ def _check_component(
 
 
 def _allow_for_known_faults(
-    result: Result, spec: Spec, has: Callable[[str], bool | None]
+    result: Result, spec: Spec, has: Callable[[str], bool | None], is_tried: bool
 ) -> Result:
-    """A wrong number is inconclusive if the simulator has a fault that this check meets."""
+    """A wrong number is inconclusive if the simulator has a fault that this check may meet."""
     case = next((op for op in spec.cases if op.label == result.case), None)
     limits = spec.params.simulator_faults_above.items()
     if result.mismatch and all(getattr(case, k.replace("-", "_"), 0) > n for k, n in limits):
-        for name in spec.params.simulator_faults:
+        # The kernels of an untried component may meet any fault that this copy is shown to have.
+        for name in spec.params.simulator_faults or filter(has, () if is_tried else known_faults()):
             if (found := has(name)) is not False:
                 whose = "this simulator" if found else "hiprtc cannot tell whether this simulator"
                 why = f"inconclusive, as {whose} {known_faults()[name].summary}"
