@@ -196,10 +196,15 @@ def users_directories(directory: Path) -> list[Path]:
     return [path for path in found if path.name not in owned]
 
 
+def read_record_paths(info: Path) -> list[str]:
+    """Read the paths in a package's RECORD, which start from site-packages."""
+    return [row[0] for row in csv.reader(read_text_or_empty(info / "RECORD").splitlines()) if row]
+
+
 def files_of(info: Path, directory: Path) -> list[str]:
     """List the files in a package's RECORD and metadata, by their paths from `directory`."""
     site = info.parent.relative_to(directory)
-    listed = [row[0] for row in csv.reader(read_text_or_empty(info / "RECORD").splitlines()) if row]
+    listed = read_record_paths(info)
     listed += [str(path.relative_to(info.parent)) for path in info.rglob("*") if path.is_file()]
     return list(dict.fromkeys(os.path.normpath(f"{site}/{name}") for name in listed))
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from gfxsmith.base.errors import InstallError
 from gfxsmith.base.events import Sink
-from gfxsmith.base.filelocks import locked
 from gfxsmith.base.files import remove
 from gfxsmith.environment import carrying, managed, torch_guard
 
@@ -30,7 +29,7 @@ def discard_environment(root: Path, emit: Sink, deadline: float | None) -> None:
     While anything is left, so is the marker, and the directory can be installed into again.
     """
     generations = root / "generations"
-    with locked(managed.claim(root), str(root), emit, deadline):
+    with managed.holding_lock(root, emit, deadline):
         if any(map(managed.is_in_use, managed.kept(root))):
             raise InstallError(
                 f"a program is still running in {root}",

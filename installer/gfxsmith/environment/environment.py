@@ -11,7 +11,6 @@ from typing import ClassVar
 
 from gfxsmith.base.errors import UsageError, did_you_mean
 from gfxsmith.base.events import Sink
-from gfxsmith.base.filelocks import locked
 from gfxsmith.base.text import key_name
 from gfxsmith.catalog.catalog import Catalog
 from gfxsmith.catalog.recipe import Variant
@@ -100,7 +99,7 @@ class ManagedEnvironment(Environment):
 
     @contextmanager
     def locked(self, emit: Sink, deadline: float | None) -> Iterator[None]:
-        with locked(managed.claim(self.path), str(self.path), emit, deadline):
+        with managed.holding_lock(self.path, emit, deadline):
             managed.repair(self.path, trusting=True)
             managed.gather(self.path)
             yield

@@ -11,12 +11,12 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gfxsmith.base.errors import UsageError
 from gfxsmith.base.events import Note, Sink
-from gfxsmith.base.filelocks import is_local
+from gfxsmith.base.filelocks import is_local, locked
 from gfxsmith.base.files import SCRIPTS_DIR, publishing, read_text, read_text_or_empty
 from gfxsmith.environment import carrying, relocating, torch_guard
 from gfxsmith.environment.transaction import ConcurrentChange, Venv
@@ -84,6 +84,11 @@ def claim(root: Path) -> Path:
         with publishing(ignore) as pending:
             pending.write_text("*\n")
     return root / "generations" / "lock"
+
+
+def holding_lock(root: Path, emit: Sink, deadline: float | None) -> AbstractContextManager[None]:
+    """Become the only writer of the managed environment at `root`."""
+    return locked(claim(root), str(root), emit, deadline)
 
 
 def is_trusted(root: Path) -> bool:

@@ -1,6 +1,5 @@
 """The interface through which an environment is changed, and checks for file conflicts."""
 
-import csv
 import filecmp
 import os
 import shutil
@@ -15,7 +14,8 @@ from typing import Protocol
 from packaging.utils import canonicalize_name
 
 from gfxsmith.base.errors import InstallError, ResolveError
-from gfxsmith.base.files import publishing, read_text_or_empty
+from gfxsmith.base.files import publishing
+from gfxsmith.environment.carrying import read_record_paths
 from gfxsmith.packages.interpreter import Interpreter, distributions_in
 from gfxsmith.packages.uv import Changes, InstallSpec, Uv
 
@@ -138,12 +138,7 @@ def collision_error(path: Path) -> ResolveError:
 
 def listed_by(infos: Iterable[Path]) -> set[str]:
     """Return what these .dist-info directories list, by its path from site-packages."""
-    rows = (
-        row
-        for info in infos
-        for row in csv.reader(read_text_or_empty(info / "RECORD").splitlines())
-    )
-    return {os.path.normpath(row[0]) for row in rows if row}
+    return {os.path.normpath(path) for info in infos for path in read_record_paths(info)}
 
 
 def shared_with_others(leaving: Iterable[Path], site: Path) -> set[Path]:

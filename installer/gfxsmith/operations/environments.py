@@ -9,7 +9,6 @@ from pathlib import Path
 
 from gfxsmith.base.errors import UsageError
 from gfxsmith.base.events import Note, Sink, discard
-from gfxsmith.base.filelocks import locked
 from gfxsmith.builder.workspace import explaining_full_disk
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment import external, managed
@@ -49,9 +48,7 @@ def open_for_use(settings: Settings, emit: Sink, *, trusting: bool) -> Environme
     if not (environment.managed and managed.needs_repair(environment.path, trusting=trusting)):
         return environment
     try:
-        with locked(
-            managed.claim(environment.path), str(environment.path), emit, settings.limits.deadline
-        ):
+        with managed.holding_lock(environment.path, emit, settings.limits.deadline):
             managed.repair(environment.path, trusting=trusting)
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT):

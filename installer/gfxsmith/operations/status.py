@@ -8,7 +8,6 @@ from typing import Literal
 
 from gfxsmith.base.errors import UsageError
 from gfxsmith.base.events import Sink, discard
-from gfxsmith.base.filelocks import locked
 from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.catalog.catalog import SMOKE, Catalog
 from gfxsmith.config.settings import Settings
@@ -123,7 +122,7 @@ class RollbackResult:
 def rollback(settings: Settings, emit: Sink = discard, *, to: int | None = None) -> RollbackResult:
     """Switch to an earlier generation. Nothing in it is run, so the current one may be broken."""
     root = _root(settings)
-    with locked(managed.claim(root), str(root), emit, settings.limits.deadline):
+    with managed.holding_lock(root, emit, settings.limits.deadline):
         if not (before := managed.current(root)):
             raise _no_environment(root)
         wanted = _choose(managed.kept(root), before, to)
