@@ -48,7 +48,8 @@ class World:
 
     def next_package(self):
         name, version = self.chance.choice(["mine", "yours"]), f"{self.next_number()}.0"
-        code = {f"{name}.py": f"VERSION = {version!r}\ndef main(): print(VERSION)"}
+        # uv leaves a module's byte code behind, and Python trusts it at an equal size and second.
+        code = {f"{name}.py": f"def main(): print({version!r})" + "\n" * self.number}
         self.packages[name] = version
         return wheel(self.folder, name, version, code, scripts={name: f"{name}:main"})
 
