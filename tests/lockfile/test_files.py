@@ -19,6 +19,7 @@ STEP = {
     "wheel": {"name": "gadget-1-py3-none-any.whl", "key": "b" * 64, "sha256": "c" * 64},
     "build-requires": [{"name": "a", "version": "1", "wheels": [FILE]}],
 }
+NEED = {"library": "libc.so.6", "version": "GLIBC_2.25", "glibc": "2.25"}
 LOCK = {"schema": 1, "components": ["gadget"], "archs": ["gfx942"], "machine": "x86_64"}
 LOCK |= {"python": "3.12", "pylock": json_digest([]), "component": [STEP]}
 
@@ -38,6 +39,8 @@ def written(folder, lock):
         ("build-requires", [{"name": "a", "vcs": {"url": "x", "commit-id": "main"}}]),
         ("wheel", STEP["wheel"] | {"sha256": "../elsewhere"}),
         ("wheel", STEP["wheel"] | {"glibc": "new"}),
+        ("wheel", STEP["wheel"] | {"needs": [NEED | {"glibc": "new"}]}),
+        ("wheel", STEP["wheel"] | {"needs": [NEED | {"library": "../libc.so.6"}]}),
     ],
 )
 def test_a_pin_that_pins_nothing_is_refused(tmp_path, key, value):

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from packaging.version import Version
-
 from gfxsmith.base.errors import ResolveError, UsageError
 from gfxsmith.base.events import Sink, WarningEvent, discard
 from gfxsmith.base.files import publishing, read_text
@@ -19,6 +17,7 @@ from gfxsmith.config.load import ROCM_WORDS
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment.environment import ManagedEnvironment
 from gfxsmith.environment.torch_guard import PINS
+from gfxsmith.export.base_image import check_base, choose_base
 from gfxsmith.export.build_context import ImageContext, context_of, tool_for, write_own_wheel
 from gfxsmith.hardware.arch import Default
 from gfxsmith.lockfile.files import has_locks, read_locks
@@ -30,8 +29,6 @@ from gfxsmith.planner.plan import Plan
 from gfxsmith.system.needs import packages_of
 from gfxsmith.toolchain.downloaded import is_archive
 
-# image: its own Python, and its glibc
-_BASES = {"debian:12-slim": ("3.11", "2.36"), "debian:13-slim": ("3.13", "2.41")}
 _ROCM_LOADS = ("libatomic", "libquadmath")
 SYNTAX = "# syntax=docker/dockerfile:1"
 HEADING = f"{SYNTAX}\n# Written by gfxsmith export dockerfile."
@@ -213,8 +210,9 @@ def export_dockerfile(
     context = context_of(planned, settings, emit)
     tool = tool_for(gfxsmith, settings.project, with_s3=context.cache_secret == "aws")
     running, building = _packages(planned, settings, needs_git="git+" in tool.requirement)
+    wheels = [step.wheel for step in locks.lock.steps if step.wheel] if locks else []
     image = Image(
-        base=base or _base_image(planned.plan),
+        base=base or choose_base(planned.plan.python, wheels),
         running=running,
         building=building,
         tool=tool.requirement,
@@ -227,7 +225,8 @@ def export_dockerfile(
         cache_secret=context.cache_secret,
     )
     text, written = dockerfile(image), []
-    _warn_of_pins(planned.plan, context, emit)
+    check_base(image.base, wheels, emit)
+    _warn_of_pins(locks, context, emit)
     if not gfxsmith:
         written.append(write_own_wheel(settings.project / tool.files[0]))
     if out:
@@ -252,11 +251,20 @@ def _plan_image(
         if not on_machine:
             environ = {k: v for k, v in settings.environ.items() if not k.startswith("ROCM_")}
             settings = replace(settings, sysroot=Path(empty_root), environ=environ)
-        planned = plan_for(blank, settings, emit, locks)
+        planned = plan_for(blank, settings, emit, locks and _without_floors(locks))
     compiler = planned.plan.compiler
     if compiler and compiler.provider == "none" and not base:
         raise ResolveError(compiler.why, hint=hint)
     return planned
+
+
+def _without_floors(locks: Locks) -> Locks:
+    """Keep the planner from holding the wheels against this machine's glibc."""
+    steps = tuple(
+        step.model_copy(update={"wheel": step.wheel and replace(step.wheel, glibc=None, needs=())})
+        for step in locks.lock.steps
+    )
+    return replace(locks, lock=locks.lock.model_copy(update={"steps": steps}))
 
 
 def _packages(
@@ -287,17 +295,6 @@ def _packages(
     return sorted({"python3", *running}), sorted(building)
 
 
-def _base_image(plan: Plan) -> str:
-    """Pick the base image. One that has the environment's Python saves a download."""
-    pinned = (step.wheel.glibc for step in plan.steps if step.wheel and step.wheel.glibc)
-    needed = max(map(Version, pinned), default=Version("0"))
-    fitting = [name for name, (_, glibc) in _BASES.items() if Version(glibc) >= needed]
-    if not fitting:
-        message = f"the lock's wheels need glibc {needed}"
-        raise ResolveError(message, hint="give --base an image that has it")
-    return min(fitting, key=lambda name: _BASES[name][0] != plan.python)
-
-
 def _keeps_toolchain(plan: Plan) -> bool:
     """Keep it if something compiles on first use, or takes ROCm's libraries from it."""
     if not (plan.compiler and plan.compiler.provider in ("pip", "tarball")):
@@ -306,8 +303,9 @@ def _keeps_toolchain(plan: Plan) -> bool:
     return is_the_runtime or any(step.variant.run.compiler == "hip" for step in plan.steps)
 
 
-def _warn_of_pins(plan: Plan, context: ImageContext, emit: Sink) -> None:
-    names = [step.name for step in plan.steps if step.wheel and step.wheel.glibc]
+def _warn_of_pins(locks: Locks | None, context: ImageContext, emit: Sink) -> None:
+    steps = locks.lock.steps if locks else ()
+    names = [step.name for step in steps if step.wheel and step.wheel.glibc]
     if names and not context.cache_secret:
         text = f"the image must build {', '.join(names)} again, and match the lock's hashes"
         emit(WarningEvent(f"{text}; give --cache an HTTP or S3 cache that has them"))

@@ -20,6 +20,10 @@ def _valid_wheel(wheel: PinnedWheel) -> PinnedWheel:
         raise ValueError("expected a key and a sha256 of 64 hex digits each")
     if wheel.glibc:
         Version(wheel.glibc)
+    for need in wheel.needs:
+        Version(need.glibc)
+        if not re.fullmatch(r"\w[\w.+-]*", need.library, re.ASCII):
+            raise ValueError("expected a library's name, without a directory")
     return wheel
 
 

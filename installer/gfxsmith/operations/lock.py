@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from gfxsmith.base.errors import ResolveError, UsageError, did_you_mean
 from gfxsmith.base.events import Confirm, Sink, WarningEvent, decline, discard
 from gfxsmith.base.urls import refuse_unlockable, without_secrets
+from gfxsmith.binaries.glibc import floor_of
 from gfxsmith.catalog.stack import LOCAL, Stack, for_archs
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment.environment import Environment, ExternalEnvironment, ManagedEnvironment
@@ -32,7 +33,7 @@ from gfxsmith.packages.interpreter import Interpreter, inspect_python
 from gfxsmith.packages.pylock import Pin
 from gfxsmith.packages.stack_index import DownloadedWheel, fetch_closure, tie_to_stack
 from gfxsmith.packages.uv import InstallSpec
-from gfxsmith.planner.installed import InstalledState, apply_state, runs_here
+from gfxsmith.planner.installed import InstalledState, apply_state, why_too_new
 from gfxsmith.planner.plan import PinnedWheel, Plan, Step
 from gfxsmith.planner.solver import resolve
 
@@ -400,7 +401,7 @@ def with_wheels(locks: Locks, settings: Settings, emit: Sink, confirm: Confirm) 
         if (path := outcome.wheels.get(step.name)) and step.name not in wheels:
             kept = record.components[step.name]
             assert kept.key and kept.sha256
-            wheels[step.name] = PinnedWheel(path.name, kept.key, kept.sha256, _glibc(step, path))
+            wheels[step.name] = _with_floor(PinnedWheel(path.name, kept.key, kept.sha256), path)
     if not settings.cache or settings.cache_read_only:
         emit(
             WarningEvent("new wheels stay on this machine: carry them in a bundle, or give --cache")
@@ -411,12 +412,13 @@ def with_wheels(locks: Locks, settings: Settings, emit: Sink, confirm: Confirm) 
 def _cached_wheels(
     locks: Locks, settings: Settings, emit: Sink
 ) -> Iterator[tuple[str, PinnedWheel]]:
-    cache = wheel_cache(settings, emit)
+    cache, environment = wheel_cache(settings, emit), platform_of(settings)
     for step in locks.lock.steps:
-        wheel = step.wheel
-        if wheel and runs_here(wheel) and (path := cache.get(wheel.key, wheel.sha256)):
-            cache.push(path.parent)
-            yield step.name, wheel
+        if (wheel := step.wheel) and (path := cache.get(wheel.key, wheel.sha256)):
+            wheel = wheel if wheel.needs else _with_floor(wheel, path)
+            if not why_too_new(wheel, environment):
+                cache.push(path.parent)
+                yield step.name, wheel
 
 
 def _with_pinned_wheels(locks: Locks, wheels: Mapping[str, PinnedWheel]) -> Locks:
@@ -424,8 +426,6 @@ def _with_pinned_wheels(locks: Locks, wheels: Mapping[str, PinnedWheel]) -> Lock
     return replace(locks, lock=locks.lock.model_copy(update={"steps": tuple(steps)}))
 
 
-def _glibc(step: Step, wheel: Path) -> str | None:
-    """For a wheel with host code. Plain clang makes only device code."""
-    compiler = step.variant.build.compiler
-    is_linked = compiler == "hip" or (compiler == "none" and not wheel.name.endswith("-any.whl"))
-    return (is_linked and platform.libc_ver()[1]) or None
+def _with_floor(wheel: PinnedWheel, path: Path) -> PinnedWheel:
+    floor = floor_of(path, built_on=wheel.glibc or platform.libc_ver()[1])
+    return replace(wheel, glibc=floor.glibc if floor else None, needs=floor.needs if floor else ())

@@ -1,16 +1,18 @@
 """Applies what is installed and pinned to a plan, so that finished steps are not repeated."""
 
 import platform
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from gfxsmith.base.errors import ResolveError
 from gfxsmith.base.events import Note, Sink
 from gfxsmith.base.files import json_digest
+from gfxsmith.binaries import glibc
 from gfxsmith.catalog.catalog import SMOKE, TORCH
 from gfxsmith.environment import torch_guard
 from gfxsmith.environment.environment import Environment
@@ -65,9 +67,7 @@ class InstalledState:
 def apply_state(plan: Plan, state: InstalledState) -> Plan:
     """Pin the plan's steps, and mark those that are present or have a pinned wheel."""
     steps = tuple(_with_source(step, state) for step in plan.steps)
-    return _use_pinned_wheels(
-        _mark_present(replace(plan, steps=steps), state), state.missing_wheels
-    )
+    return _use_pinned_wheels(_mark_present(replace(plan, steps=steps), state), state)
 
 
 def is_upgraded(name: str, upgrade: Collection[str] | None) -> bool:
@@ -222,24 +222,35 @@ def _is_installed(step: Step, plan: Plan, environment: Environment) -> bool:
     )
 
 
-def runs_here(wheel: PinnedWheel) -> bool:
-    """Tell whether this machine's glibc is new enough for a pinned wheel."""
-    here = platform.libc_ver()[1]
-    return not (wheel.glibc and here) or Version(here) >= Version(wheel.glibc)
+def why_too_new(wheel: PinnedWheel, environment: Environment) -> str | None:
+    """Say what this machine lacks for a pinned wheel, if anything.
+
+    A libstdc++ may be newer than is usual for the glibc, as conda's is, so the files are read.
+    """
+    if not wheel.is_newer_than(here := platform.libc_ver()[1]):
+        return None
+    python = environment.interpreter
+    prefix = python.base_executable.parent.parent if python else Path(sys.base_prefix)
+    listed = filter(None, environment.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    directories = [prefix / "lib", *map(Path, listed)]
+    unmet = [
+        need
+        for need in glibc.beyond(wheel.needs, here)
+        if need.is_glibc_release or not glibc.is_installed(need, directories)
+    ]
+    if wheel.needs and not unmet:
+        return None
+    return f"{wheel.describe_needs(unmet)}, and this machine has glibc {here}"
 
 
-def _use_pinned_wheels(plan: Plan, missing: Collection[PinnedWheel]) -> Plan:
+def _use_pinned_wheels(plan: Plan, state: InstalledState) -> Plan:
     steps, warnings = list(plan.steps), list(plan.warnings)
     for place, step in enumerate(plan.steps):
         if not (step.action is Action.BUILD and (wheel := step.wheel)):
             continue
-        if not runs_here(wheel):
-            raise ResolveError(
-                f"{wheel.name} was built on glibc {wheel.glibc}, "
-                f"and this machine has {platform.libc_ver()[1]}",
-                hint="run gfxsmith lock --build on a system as old as the oldest that installs it",
-            )
-        if wheel not in missing:
+        if reason := why_too_new(wheel, state.environment):
+            raise ResolveError(reason, hint=wheel.remedy)
+        if wheel not in state.missing_wheels:
             steps[place] = replace(step, action=Action.CACHED, why=f"{step.why}; the lock's wheel")
         else:
             warnings.append(

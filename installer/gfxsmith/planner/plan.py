@@ -1,12 +1,15 @@
 """The planner's input and output: a request, a plan, its steps and their time estimates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from math import prod
 from pathlib import Path
 
+from packaging.version import Version
+
 from gfxsmith.base.toml import OptionValue
+from gfxsmith.binaries.glibc import SymbolVersion
 from gfxsmith.catalog.catalog import TORCH, ComponentSpec
 from gfxsmith.catalog.recipe import Recipe, Rewrite, Variant
 from gfxsmith.catalog.stack import ROCM, Stack, Tarball
@@ -81,12 +84,31 @@ class Estimate:
 
 @dataclass(frozen=True, slots=True)
 class PinnedWheel:
-    """A built wheel: its place in the caches, its bytes, and the C library that it was built on."""
+    """A built wheel: its place in the caches, its bytes, and the oldest glibc that it loads on.
+
+    `glibc` follows from `needs`. In a lock of 0.1.0, which has no `needs`, it is the builder's.
+    """
 
     name: str
     key: str
     sha256: str
     glibc: str | None = None
+    needs: tuple[SymbolVersion, ...] = ()
+
+    def is_newer_than(self, glibc: str | None) -> bool:
+        return bool(self.glibc and glibc and Version(self.glibc) > Version(glibc))
+
+    def describe_needs(self, unmet: Sequence[SymbolVersion]) -> str:
+        if not unmet:
+            return f"{self.name} was built on glibc {self.glibc}"
+        return f"{self.name} needs {' and '.join(map(str, unmet))}"
+
+    @property
+    def remedy(self) -> str:
+        """What to do for a system that it is too new for."""
+        if not self.needs:
+            return "run gfxsmith lock --build again, which records what its symbols need"
+        return "run gfxsmith lock --build on a system as old as the oldest that installs it"
 
 
 @dataclass(frozen=True, slots=True)
