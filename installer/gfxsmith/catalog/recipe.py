@@ -133,6 +133,7 @@ class Build(Table):
     """The `[build]` table: how the source is built.
 
     `compiler` is "hip" for a full ROCm, or "clang" for any clang that emits gfx code.
+    `from_cuda` says that the source is a torch extension that was written for NVIDIA.
     """
 
     requires: Many[RequirementText] = ()
@@ -143,6 +144,13 @@ class Build(Table):
     job_memory_gb: float = Field(default=2.0, gt=0)
     system: Many[Prerequisite] = ()
     network: bool = False
+    from_cuda: bool = False
+
+    @model_validator(mode="after")
+    def _cuda_needs_hipcc(self) -> Self:
+        if self.from_cuda and (self.compiler != "hip" or self.hook):
+            raise ValueError('from-cuda needs compiler = "hip", and no hook')
+        return self
 
 
 class Run(Table):
