@@ -10,6 +10,7 @@ from gfxsmith.catalog.load import load_catalog
 
 CATALOG = load_catalog()
 ARCHS = [*CATALOG.archs.rows, *CATALOG.archs.unrated]
+USUAL_STACKS = [name for name, stack in CATALOG.stacks.items() if not stack.by_version]
 ANY_PYTHON = ("3.10", "3.11", "3.12", "3.13", "3.14")
 
 

@@ -1,7 +1,9 @@
 """Rewrites the generated tables at the end of docs/components.md."""
 
+from packaging.version import Version
+
 from gfxsmith.catalog.tried import LEVELS, levels_of
-from tests.catalog.support import ARCHS, CATALOG, obstacles, spellings, uses_a_stack
+from tests.catalog.support import ARCHS, CATALOG, USUAL_STACKS, obstacles, spellings, uses_a_stack
 from tests.support.paths import CHECKOUT
 
 PAGE = CHECKOUT / "docs/components.md"
@@ -20,6 +22,7 @@ def _tables():
     stacks = [
         (f"`{name}`", stack.version_of("torch"), _archs(stack.archs, covered))
         for name, stack in CATALOG.stacks.items()
+        if not stack.by_version
     ]
     families = {}
     for arch in covered:
@@ -42,6 +45,11 @@ def _tables():
         ("What the simulator showed", ("Component", "Result"), evidence),
         ("Stacks", ("Stack", "torch", "Archs"), stacks),
         (
+            "Stacks for one torch release",
+            ("Stack", "VERSION", "Compiler", "Python", "Archs"),
+            _by_version(covered),
+        ),
+        (
             "Families",
             ("Family", "Archs that a stack covers"),
             [(k, " ".join(v)) for k, v in families.items()],
@@ -57,6 +65,20 @@ def _tables():
     )
 
 
+def _by_version(covered):
+    """Stacks that differ only in their torch share a row."""
+    rows = {}
+    for stack in (stack for stack in CATALOG.stacks.values() if stack.by_version):
+        facts = (
+            f"`{stack.series}`",
+            "included" if stack.toolchain else f"ROCm {stack.rocm} on the machine",
+            f"{min(stack.python, key=Version)} to {max(stack.python, key=Version)}",
+            _archs(stack.archs, covered),
+        )
+        rows.setdefault(facts, []).append(stack.torch_release)
+    return [(name, ", ".join(releases), *facts) for (name, *facts), releases in rows.items()]
+
+
 def _has_a_row(spelling):
     return (
         "[" in spelling
@@ -69,7 +91,7 @@ def _row(spelling, covered):
     name, _, asked = spelling.removesuffix("]").partition("[")
     variants = [v for v in CATALOG.recipes[name].variants if v.name == (asked or None)]
     tried = "; ".join(dict.fromkeys(_tried(variant, variants) for variant in variants))
-    fits = [(a, s) for a in ARCHS for s in CATALOG.stacks if not obstacles(spelling, a, s)]
+    fits = [(a, s) for a in ARCHS for s in USUAL_STACKS if not obstacles(spelling, a, s)]
     if not fits:
         return f"`{spelling}`", tried, "", f"none; it needs ROCm `{variants[0].when.rocm}`"
     archs, stacks = (set(each) for each in zip(*fits, strict=True))
@@ -80,12 +102,12 @@ def _row(spelling, covered):
             "any" if archs == set(ARCHS) else _archs(archs, ARCHS),
             "needs none",
         )
-    named = ", ".join(stack.removeprefix("rocm-") for stack in CATALOG.stacks if stack in stacks)
+    named = ", ".join(stack.removeprefix("rocm-") for stack in USUAL_STACKS if stack in stacks)
     return (
         f"`{spelling}`",
         tried,
         _archs(archs, covered),
-        "all" if stacks == set(CATALOG.stacks) else named,
+        "all" if stacks == set(USUAL_STACKS) else named,
     )
 
 

@@ -9,7 +9,7 @@ from gfxsmith.base.errors import ResolveError
 from gfxsmith.hardware.arch import Known
 from gfxsmith.planner.plan import Request
 from gfxsmith.planner.solver import resolve
-from tests.catalog.support import ARCHS, CATALOG, obstacles, spellings
+from tests.catalog.support import ARCHS, CATALOG, USUAL_STACKS, obstacles, spellings
 from tests.catalog.support_page import page
 from tests.support.paths import CHECKOUT
 
@@ -34,12 +34,13 @@ def refusal(spelling, arch, stack=None):
 @pytest.mark.parametrize("spelling", list(spellings()))
 def test_it_plans_where_its_data_says_and_is_refused_with_the_reason_elsewhere(spelling):
     archs, fitting = [*ARCHS, "gfx9999"], set()
-    for arch, stack in product(archs, CATALOG.stacks):
+    others = [name for name in CATALOG.stacks if name not in USUAL_STACKS]
+    for arch, stack in (*product(archs, USUAL_STACKS), *product(["gfx942", "gfx1100"], others)):
         expected, said = obstacles(spelling, arch, stack), refusal(spelling, arch, stack)
         assert any(words in said for words in expected) if expected else not said, (
             f"{arch} with {stack}: expected {expected or 'a plan'}, got {said or 'a plan'}"
         )
-        fitting |= set() if expected else {arch}
+        fitting |= set() if expected or stack in others else {arch}
     assert fitting or "[" in spelling, "it fits nowhere"
     assert {arch for arch in archs if not refusal(spelling, arch)} == fitting
 

@@ -50,6 +50,9 @@ class Stack(Table):
     `download_mb` is that of torch and ROCm for one arch. A `flat` index is one page of files, and
     `toolchain_index` has the toolchain where `index` does not. With `companions_of`, the version of
     an installed torch, `pins` are ranges in which the builds with that torch's ROCm tag are meant.
+
+    A stack that is `by_version` is tried only if the request limits the version of one of its
+    packages. `family_index` takes the place of `index` where each {family} has its own.
     """
 
     name: str = ""
@@ -72,6 +75,8 @@ class Stack(Table):
     flat: bool = False
     toolchain_index: str | None = None
     companions_of: VersionText | None = None
+    by_version: bool = False
+    family_index: str | None = None
 
     @field_validator("packages", "pins", "toolchain")
     @classmethod
@@ -91,12 +96,29 @@ class Stack(Table):
         """Whether it stands for a ROCm on this machine or in a tarball, and is in no catalog."""
         return self.name.startswith(LOCAL)
 
+    @property
+    def torch_release(self) -> str | None:
+        """The version of its torch without the local tag, such as 2.5.1."""
+        version = self.version_of("torch")
+        return version and version.partition("+")[0]
+
+    @property
+    def series(self) -> str:
+        """Its name with VERSION for the torch release, which related stacks have in common."""
+        stem = self.name.removesuffix(self.torch_release or "")
+        return self.name if stem == self.name else f"{stem}VERSION"
+
+    def with_index_for(self, archs: Iterable[ArchInfo]) -> "Stack":
+        """Fill in `index` from `family_index`, if these archs are of one family."""
+        if not (self.family_index and (family := _shared_family(archs))):
+            return self
+        return self.model_copy(update={"index": self.family_index.replace(FAMILY, family)})
+
     def tarball_for(self, archs: Iterable[ArchInfo]) -> Tarball | None:
         """Return the tarball for these archs: their family's if they share one, else multiarch."""
         if not self.tarball:
             return None
-        families = {arch.tarball for arch in archs}
-        family = (families.pop() if len(families) == 1 else None) or "multiarch"
+        family = _shared_family(archs) or "multiarch"
         return Tarball(
             self.tarball.replace(FAMILY, family), self.tarball_sha256.get(family), self.rocm
         )
@@ -121,12 +143,8 @@ class Stack(Table):
 
     def version_of(self, recipe: str) -> str | None:
         """Return the exact version that the stack pins for a recipe, if it pins one."""
-        if not (text := self.requirement_of(recipe)):
-            return None
-        clauses = for_archs(text, ["any"]).specifier
-        return next(
-            (c.version for c in clauses if c.operator == "==" and "*" not in c.version), None
-        )
+        text = self.requirement_of(recipe)
+        return _exact_version(text) if text else None
 
     def allows(self, recipe: str, version: str) -> bool:
         pinned = for_archs(self.packages[recipe], ["any"]) if recipe in self.packages else None
@@ -172,6 +190,17 @@ def rocm_tag(version: Version) -> str | None:
 def for_archs(text: str, archs: Sequence[str]) -> Requirement:
     """Parse a requirement, with {devices} expanded to one extra for each arch."""
     return Requirement(text.replace(DEVICES, ",".join(f"device-{arch}" for arch in archs)))
+
+
+def _shared_family(archs: Iterable[ArchInfo]) -> str | None:
+    families = {arch.tarball for arch in archs}
+    return families.pop() if len(families) == 1 else None
+
+
+@cache
+def _exact_version(text: str) -> str | None:
+    clauses = for_archs(text, ["any"]).specifier
+    return next((c.version for c in clauses if c.operator == "==" and "*" not in c.version), None)
 
 
 @cache

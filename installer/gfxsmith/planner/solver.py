@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from packaging.version import Version
+
 from gfxsmith.base.errors import ResolveError
-from gfxsmith.catalog.catalog import SMOKE, Catalog
+from gfxsmith.catalog.catalog import SMOKE, TORCH, Catalog
 from gfxsmith.catalog.stack import Stack
 from gfxsmith.planner import stacks
 from gfxsmith.planner.compiler import choose_compiler
@@ -19,6 +21,7 @@ from gfxsmith.planner.steps import Conflict, StepMaker, asked_for, with_best_pyt
 from gfxsmith.planner.variants import Platform, Refusal
 
 Refused = list[tuple[Stack | None, Refusal]]
+_MAX_NAMED = 2
 
 
 def resolve(request: Request, catalog: Catalog, state: InstalledState | None = None) -> Plan:
@@ -115,14 +118,25 @@ def _changes(plan: Plan, request: Request) -> list[str]:
 
 
 def _grouped(refused: Refused, lead: str, joint: str) -> list[str]:
-    """Stacks that were refused for the same reasons, but for their own ROCm, share an entry."""
-    groups: dict[str, list[str]] = {}
+    """Stacks that were refused for the same reasons, but for their versions, share an entry."""
+    groups: dict[str, dict[str, Stack]] = {}
     for stack, refusal in refused:
-        own = f", not {stack.rocm}" if stack else ""
-        reasons = (text.removesuffix(own) if len(refused) > 1 else text for text in refusal.reasons)
-        names = groups.setdefault(joint.join(reasons), [])
-        names += {stack.name if stack else ""} - set(names)
-    return [f"{', '.join(names) or 'any stack'}{lead}{text}" for text, names in groups.items()]
+        reasons = refusal.reasons
+        if stack and len(refused) > 1:
+            for own in (stack.rocm, stack.version_of(TORCH)):
+                reasons = [text.removesuffix(f", not {own}") for text in reasons]
+        groups.setdefault(joint.join(reasons), {}).update({stack.name: stack} if stack else {})
+    return [f"{_names(list(group.values()))}{lead}{text}" for text, group in groups.items()]
+
+
+def _names(group: Sequence[Stack]) -> str:
+    """Name the stacks. Many that are there for one torch release each are only counted."""
+    releases = [s.torch_release for s in group if s.by_version and s.torch_release]
+    if len(releases) <= _MAX_NAMED:
+        return ", ".join(stack.name for stack in group) or "any stack"
+    names = [s.name for s in group if not (s.by_version and s.torch_release)]
+    span = f"{min(releases, key=Version)} to {max(releases, key=Version)}"
+    return ", ".join([*names, f"{len(releases)} stacks for torch {span}"])
 
 
 def _error(request: Request, refused: Refused, hint: str) -> ResolveError:

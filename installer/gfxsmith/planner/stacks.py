@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from gfxsmith.base.errors import ResolveError
 from gfxsmith.base.text import release_of
-from gfxsmith.catalog.catalog import TORCH, Catalog
+from gfxsmith.catalog.catalog import TORCH, Catalog, ComponentSpec
 from gfxsmith.catalog.recipe import Variant
 from gfxsmith.catalog.stack import DEVICES, LOCAL, ROCM, Stack, rocm_tag
 from gfxsmith.hardware.arch import ArchTable, Known, version_of_arch
@@ -63,6 +63,15 @@ def reach_of(names: Iterable[str], catalog: Catalog) -> Reach:
 
 def candidates(request: Request, catalog: Catalog, reach: Reach) -> Iterator[Candidate]:
     """Yield the stacks to try, in order, each with the reason to give if it is chosen."""
+    for stack, why in _candidates(request, catalog, reach):
+        if stack and stack.family_index:
+            overridden = unsupported_archs(stack, request) and with_override(request, catalog.archs)
+            yield stack.with_index_for(map(catalog.archs.info, (overridden or request).archs)), why
+        else:
+            yield stack, why
+
+
+def _candidates(request: Request, catalog: Catalog, reach: Reach) -> Iterator[Candidate]:
     is_local = (request.stack or "").startswith(LOCAL)
     named = catalog.stack(request.stack) if request.stack and not is_local else None
     torch = request.existing.torch if request.existing else None
@@ -85,7 +94,7 @@ def candidates(request: Request, catalog: Catalog, reach: Reach) -> Iterator[Can
     elif request.stack:
         yield catalog.stack(request.stack), "asked for"
     elif torch:
-        name = next((name for name, s in catalog.stacks.items() if fits(s, request)), "NAME")
+        name = next((s.name for s in _usual(catalog) if fits(s, request)), "NAME")
         raise ResolveError(
             f"that environment's torch {torch.version} is not a ROCm build",
             hint=f"add --stack {name} to replace it, or leave out --into",
@@ -129,9 +138,61 @@ def _without_torch(request: Request, catalog: Catalog, named: Stack | None) -> l
     return _own_first([*listed, *here] if is_asked else [*here, *listed], request)
 
 
+def _usual(catalog: Catalog) -> list[Stack]:
+    return [stack for stack in catalog.stacks.values() if not stack.by_version]
+
+
 def _listed(request: Request, catalog: Catalog) -> list[tuple[Stack, str]]:
-    why = f"the first stack that covers {', '.join(request.archs)} and the components"
-    return [(stack, why) for stack in catalog.stacks.values()]
+    """The stacks that have the versions asked for. Failing that, the usual ones and the own."""
+    covers = f"covers {', '.join(request.archs)} and the components"
+    pins = _pins(request, catalog)
+    if pins and (found := _with_versions(pins, catalog)):
+        why = f"the first stack with {', '.join(map(str, pins))} that {covers}"
+        return [(stack, why) for stack in found]
+    return [
+        (stack, f"the first stack that {covers}")
+        for stack in catalog.stacks.values()
+        if not stack.by_version or stack.name == request.recorded_stack
+    ]
+
+
+def _pins(request: Request, catalog: Catalog) -> list[ComponentSpec]:
+    """The limits on versions that stacks decide: this request's, and earlier ones that remain."""
+    again = {wanted.name for wanted in request.wanted}
+    earlier = (
+        catalog.wanted(kept.asked)
+        for name, kept in request.kept.items()
+        if kept.asked and name in catalog.recipes and name not in again
+    )
+    return [
+        pin
+        for pin in (*request.wanted, *earlier)
+        if pin.versions and any(stack.version_of(pin.name) for stack in catalog.stacks.values())
+    ]
+
+
+def _with_versions(pins: Sequence[ComponentSpec], catalog: Catalog) -> list[Stack]:
+    """The stacks that may meet the pins. Those that do not state such a version come last."""
+    stated: list[Stack] = []
+    unstated: list[Stack] = []
+    for stack in catalog.stacks.values():
+        has = [stack.rocm if p.name in stack.bundled else stack.version_of(p.name) for p in pins]
+        if all(pin.allows(version) for pin, version in zip(pins, has, strict=True) if version):
+            found = stated if all(has) else unstated
+            found.insert(_place(stack, found), stack)
+    # A stack that states none of the versions is no more likely to have them than the usual ones.
+    likely = (s for s in unstated if not s.by_version or any(s.version_of(p.name) for p in pins))
+    return [*stated, *likely]
+
+
+def _place(stack: Stack, earlier: Sequence[Stack]) -> int:
+    """A `by_version` stack with a compiler goes before PyTorch's build of the same release."""
+    twins = (
+        place
+        for place, other in enumerate(earlier)
+        if other.torch_release == stack.torch_release and not other.toolchain
+    )
+    return next(twins, len(earlier)) if stack.by_version and stack.toolchain else len(earlier)
 
 
 def _own_first(found: list[tuple[Stack, str]], request: Request) -> list[Candidate]:
@@ -149,8 +210,8 @@ def _stack_of_torch(
     """The stack that an installed torch stands for. A known one lends its index and compiler."""
     hip = _release(torch.hip or "")
     rocm = _release(torch.rocm or torch.version.partition("+rocm")[2]) or hip
-    for known in catalog.stacks.values():
-        if known is named or (not named and known.version_of(TORCH) == torch.version):
+    for known in [named] if named else _usual(catalog):
+        if named or known.version_of(TORCH) == torch.version:
             return known.model_copy(update={"python": (), "hip": hip})
     stack = Stack(name=EXISTING, rocm=rocm, hip=hip)
     minor = ".".join(map(str, release_of(torch.version)))
@@ -175,7 +236,7 @@ def _stack_of_torch(
                 "toolchain": publisher.toolchain and fill(publisher.toolchain),
             }
             break
-    stacks = sorted(catalog.stacks.values(), key=lambda known: known.rocm != rocm)
+    stacks = sorted(_usual(catalog), key=lambda known: known.rocm != rocm)
     if similar := next(
         (k for k in stacks if k.toolchain and k.hip_release == stack.hip_release), None
     ):
@@ -229,6 +290,9 @@ def check_fit(stack: Stack | None, request: Request) -> tuple[str, list[str]]:
     if missing := unsupported_archs(stack, request):
         reasons.append(f"it has no build for {', '.join(missing)}")
         hint = "leave out --stack, to try the other stacks" if request.stack else ""
+    elif stack.family_index and not stack.index:
+        reasons.append(f"it has an index for each family, and none for {', '.join(request.archs)}")
+        hint = "use one environment for each arch, or another stack"
     if request.python and stack.python and request.python not in stack.python:
         offered = ", ".join(sorted(stack.python, key=Version))
         reasons.append(f"it has builds for Python {offered}, not {request.python}")
@@ -269,10 +333,10 @@ def local_stacks(request: Request, catalog: Catalog) -> Iterator[tuple[Stack, st
         return
     why = "no component needs torch, and ROCm comes from a tarball"
     if not tarball:
-        for known in (stack for stack in catalog.stacks.values() if stack.tarball):
+        for known in (stack for stack in _usual(catalog) if stack.tarball):
             yield _local_stack(known.hip or known.rocm, known.rocm, catalog, known), why
         return
-    matching = (k.hip or k.rocm for k in catalog.stacks.values() if k.takes(tarball))
+    matching = (k.hip or k.rocm for k in _usual(catalog) if k.takes(tarball))
     hip = tarball.hip or next(matching, None) or tarball.rocm or "0"
     yield _local_stack(hip, tarball.rocm, catalog).model_copy(update={"archs": ()}), why
 
@@ -316,7 +380,7 @@ def _local_stack(
     """A known stack of the same HIP release lends what the ROCm itself does not say."""
     minor = ".".join(map(str, release_of(hip)))
     similar = similar or next(
-        (k for k in catalog.stacks.values() if k.hip_release == release_of(hip)), None
+        (k for k in _usual(catalog) if k.hip_release == release_of(hip)), None
     )
     rocm = rocm or (similar.rocm if similar else minor)
     own = {"name": LOCAL + minor, "rocm": rocm, "hip": minor, "packages": {ROCM: f"{ROCM}=={rocm}"}}

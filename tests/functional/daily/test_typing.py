@@ -18,7 +18,7 @@ from tests.functional.daily.terminal import terminal
         ("plan --arch = gfx95", ["gfx950"]),
         ("plan --arch=gfx95", ["--arch=gfx950"]),
         ("features gfx95", ["gfx950"]),
-        ("plan --stack rocm-6", ["rocm-6.4"]),
+        ("plan --stack rocm-6.3", ["rocm-6.3-torch-2.7.1", "rocm-6.3-torch-2.7.0"]),
         ("plan --set flash-", ["flash-attention."]),
         ("plan --set flash-attn.back", ["flash-attn.backward="]),
         ("env --shell f", ["fish"]),

@@ -61,9 +61,10 @@ def test_what_fits(driver, rocm, arch, fits):
     assert [misfit.fit for misfit in load_drivers().misfits(driver, rocm, [arch])] == fits
 
 
-def test_every_shipped_stack_but_the_newest_has_a_documented_range():
+def test_every_shipped_rocm_that_amd_gives_a_range_for_has_one():
     table, stacks = load_drivers(), load_catalog().stacks.values()
-    assert [s.name for s in stacks if table.misfits(Driver("30.30"), s.rocm)] == ["rocm-10.2"]
+    found = {s.rocm for s in stacks if ".".join(s.rocm.split(".")[:2]) not in table.ranges}
+    assert found == {"10.2.0", "7.13.0"}
 
 
 def test_the_driver_is_read_under_the_sysroot(tmp_path):

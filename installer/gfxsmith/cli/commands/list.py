@@ -10,6 +10,7 @@ from gfxsmith.cli.text import paint, table
 if TYPE_CHECKING:
     from gfxsmith.catalog.catalog import Catalog
     from gfxsmith.catalog.recipe import Recipe
+    from gfxsmith.catalog.stack import Stack
 
 
 @command("recipes")
@@ -24,6 +25,7 @@ def main(call: Call) -> None:
             "rocm": s.rocm,
             "torch": s.version_of("torch"),
             "compiler": bool(s.toolchain),
+            "by_version": s.by_version,
         }
         for name, s in known.stacks.items()
     ]
@@ -57,14 +59,21 @@ def _lines(known: "Catalog") -> Iterator[str]:
     yield paint("Stacks", bold=True) + ", in the order that they are tried"
     yield from table(
         [
-            (
-                name,
-                f"torch {stack.version_of('torch') or '-'}",
-                "includes a compiler" if stack.toolchain else "builds need a system ROCm",
-            )
+            (name, f"torch {stack.version_of('torch') or '-'}", _compiler(stack))
             for name, stack in known.stacks.items()
+            if not stack.by_version
         ]
     )
+    series: dict[tuple[str, str], list[str]] = {}
+    for stack in (stack for stack in known.stacks.values() if stack.by_version):
+        series.setdefault((stack.series, _compiler(stack)), []).append(stack.torch_release or "-")
+    if series:
+        yield from ["", paint("More stacks", bold=True) + ", for a version such as torch==2.5.1"]
+        yield from table([(name, " ".join(v), compiler) for (name, compiler), v in series.items()])
+
+
+def _compiler(stack: "Stack") -> str:
+    return "includes a compiler" if stack.toolchain else "builds need a system ROCm"
 
 
 def _row(recipe: "Recipe") -> tuple[str, str, str]:
