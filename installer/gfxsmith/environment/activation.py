@@ -55,15 +55,17 @@ def variables_pth(variables: Mapping[str, str]) -> str:
     return "".join(lines)
 
 
-def shell_lines(changes: Mapping[str, str], shell: str) -> Iterator[str]:
-    """Yield the shell commands that export these variables.
+def shell_lines(changes: Mapping[str, str | None], shell: str) -> Iterator[str]:
+    """Yield the shell commands that export these variables, and unset those that are None.
 
     A name cannot be quoted, so one that is not valid in a shell is left to the .pth file.
     """
     for name, value in changes.items():
         if not (name.isascii() and name.isidentifier()):
             continue
-        if shell == "fish":
+        if value is None:
+            yield f"set -e {name};" if shell == "fish" else f"unset {name};"
+        elif shell == "fish":
             words = value.split(os.pathsep) if name == "PATH" else [value]
             escaped = (word.replace("\\", "\\\\").replace("'", "\\'") for word in words)
             yield f"set -gx {name} " + " ".join(f"'{word}'" for word in escaped) + ";"
@@ -125,7 +127,7 @@ def put_line(path: Path, line: str | None) -> bool:
         after += ours + b"\n" if is_ended else b"\n" + ours + _AND_BREAK + b"\n"
     if after != before:
         try:
-            _write(path.resolve(), after)
+            write_users_file(path.resolve(), after)
         except OSError as error:
             todo = f"add this line yourself: {line}" if line else "delete gfxsmith's line yourself"
             raise InstallError(f"cannot write to {path}: {error.strerror}", hint=todo) from error
@@ -142,7 +144,8 @@ def _read(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _write(path: Path, data: bytes) -> None:
+def write_users_file(path: Path, data: bytes) -> None:
+    """Replace a file's contents, and keep its mode, its owner and its hard links."""
     if old := path.stat() if path.exists() else None:
         path.open("ab").close()  # a rename would succeed where its owner has made it read-only
         if old.st_nlink > 1:  # and would break its hard links

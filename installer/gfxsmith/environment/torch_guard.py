@@ -1,24 +1,29 @@
 """Stops a later pip or uv from replacing ROCm torch, and detects companions that do not match it.
 
 One file pins the versions. pip finds it through the environment's pip.conf. uv reads no settings
-from an environment, so activation names the file in UV_CONSTRAINT.
+from an environment, so activation names the file in UV_CONSTRAINT. `uv sync` and `uv run` do not
+read that either; scripts/uv_guard.py guards them.
 """
 
+import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import PathDistribution
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from gfxsmith.base.files import read_text_or_empty
+from gfxsmith.base.files import SCRIPTS_DIR, read_text, read_text_or_empty
 from gfxsmith.catalog.catalog import SMOKE, TORCH, Catalog
 from gfxsmith.catalog.recipe import Recipe, Variant
 from gfxsmith.catalog.stack import Stack
 from gfxsmith.environment.record import Record
 from gfxsmith.environment.transaction import Transaction
 from gfxsmith.packages.dependencies import is_met, needs_of
+from gfxsmith.packages.exported import THIS_PLATFORM
 from gfxsmith.packages.interpreter import Distribution, Interpreter
+from gfxsmith.scripts.uv_guard import BLOCKED, BLOCKING, DIRECTORY
 
 PINS = "gfxsmith-constraints.txt"
 FOR_PIP = "gfxsmith-pip.txt"
@@ -29,6 +34,11 @@ HEADING = """\
 # gfxsmith keeps pip and uv to these versions, since PyPI's torch is a CUDA build.
 # gfxsmith install NAME adds one that is not installed yet, such as torchvision.
 # To change one yourself, delete its line. The next gfxsmith install writes it again.
+"""
+# Read by sh and then by Python, so that the script has no path in it and can be moved.
+_LAUNCHER = """\
+#!/bin/sh
+''''exec "${0%/*}/../../bin/python" -I -S "$0" "$@" # '''
 """
 _TAG = "  # added by gfxsmith\n"
 _SECTION = re.compile(r"^[ \t]*\[install\].*\n((?:(?![ \t]*\[).*\n)*)", re.MULTILINE)
@@ -62,6 +72,8 @@ def write(transaction: Transaction, python: Interpreter, versions: Mapping[str, 
     """Write the pins, and the settings that make pip and uv read them."""
     for path, text in _files(python, transaction.prefix, versions):
         transaction.write(path, text)
+        if text.startswith(_LAUNCHER) and not os.access(path, os.X_OK):
+            path.chmod(0o755)
 
 
 def is_written(python: Interpreter, root: Path, versions: Mapping[str, str]) -> bool:
@@ -75,7 +87,8 @@ def _files(
     prefix = python.prefix
     if not (versions or (prefix / PINS).exists()):
         return
-    pins = (f"{name}=={version}\n" for name, version in sorted(versions.items()))
+    # `uv add` resolves for every platform, and the pinned builds exist for this one alone.
+    pins = (f"{name}=={version} ; {THIS_PLATFORM}\n" for name, version in sorted(versions.items()))
     yield prefix / PINS, HEADING + "".join(pins)
     yield prefix / FOR_PIP, f"--constraint {PINS}\n"
     conf = prefix / "pip.conf"
@@ -95,8 +108,58 @@ def _files(
         script = python.scripts / "activate"
         theirs = "".join(s for s in _read(script).splitlines(True) if not s.endswith(_TAG))
         before, opening, after = theirs.partition("deactivate () {\n")
+        if TORCH in versions:
+            guard = _LAUNCHER + read_text(SCRIPTS_DIR / "uv_guard.py")
+            yield prefix / DIRECTORY / "uv", guard
+            add += "".join(f"{line}{_TAG}" for line in _blocking_lines())
+            undo += "".join(f"    {line}{_TAG}" for line in _unblocking_lines())
         if opening:
             yield script, f"{before}{opening}    {undo}{_with_newline(after)}{add}"
+
+
+def _blocking_lines() -> Iterator[str]:
+    """Yield bin/activate's counterpart of `project_variables`. deactivate restores the PATH."""
+    yield f'if command -v uv >/dev/null; then PATH="$VIRTUAL_ENV/{DIRECTORY}:$PATH"; fi'
+    pin = f'"$(grep -os "^{TORCH}==[^ ;]*" "$VIRTUAL_ENV/{PINS}")"'
+    yield f'if grep -qs "^{TORCH}==" "$VIRTUAL_ENV/{PINS}" &&'
+    yield f'    ! grep -qsF {pin} pyproject.toml "$VIRTUAL_ENV/../pyproject.toml"; then'
+    yield from (f'    export {name}="${{{name}:+${name} }}{BLOCKED}"' for name in BLOCKING)
+    yield "fi"
+
+
+def _unblocking_lines() -> Iterator[str]:
+    for name in BLOCKING:
+        yield (
+            f'case "${{{name}-}}" in "{BLOCKED}") unset {name};; '
+            f'*" {BLOCKED}") {name}="${{{name}% {BLOCKED}}}";; esac'
+        )
+
+
+def pinned_torch(prefix: Path) -> str | None:
+    """Return the version of torch that an environment is held to."""
+    pin = re.search(rf"^{TORCH}==([^\s;]+)", read_text_or_empty(prefix / PINS), re.MULTILINE)
+    return pin[1] if pin else None
+
+
+def project_variables(
+    prefix: Path, project: Path, environ: Mapping[str, str]
+) -> dict[str, str | None]:
+    """Return the variables that guard uv's project commands. None stands for unset.
+
+    They leave uv no way to install torch, unless the project already asks for the pinned one.
+    """
+    pin = pinned_torch(prefix) if (prefix / "pyvenv.cfg").is_file() else None
+    near = (directory / "pyproject.toml" for directory in (project, prefix.parent))
+    blocks = pin and not any(f"{TORCH}=={pin}" in read_text_or_empty(path) for path in near)
+    changes: dict[str, str | None] = {}
+    for name in BLOCKING:
+        theirs = environ.get(name, "").replace(BLOCKED, "").split()
+        if (value := " ".join([*theirs, BLOCKED] if blocks else theirs)) != environ.get(name, ""):
+            changes[name] = value or None
+    path = [part for part in environ["PATH"].split(os.pathsep) if not part.endswith(DIRECTORY)]
+    if pin and (prefix / DIRECTORY / "uv").is_file() and shutil.which("uv", path=":".join(path)):
+        path.insert(0, str(prefix / DIRECTORY))
+    return changes | {"PATH": os.pathsep.join(path)}
 
 
 def variables(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:

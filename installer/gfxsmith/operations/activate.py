@@ -1,51 +1,95 @@
 """Activates an environment: its variables, `run`, and the line in a shell's start-up file."""
 
+import json
+import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
 from gfxsmith.base import proc
+from gfxsmith.base.activated import ADDED, SEARCH_PATHS, added_by_activation
 from gfxsmith.base.errors import UsageError
 from gfxsmith.base.events import Sink, discard
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment import activation, relocating
+from gfxsmith.environment import activation, relocating, torch_guard
 from gfxsmith.environment.activation import shell_lines
 from gfxsmith.environment.environment import Environment
 from gfxsmith.hardware.host import Detection
+from gfxsmith.operations import own_builds, repair
 from gfxsmith.operations.detect import archs_for
 from gfxsmith.operations.environments import open_environment, open_for_use, refuse_a_colon
 
 
 @dataclass(frozen=True, slots=True)
 class Activation:
-    """An environment, and the variables that activate it."""
+    """An environment, and the variables that activate it. `unset` are an earlier activation's."""
 
     environment: Environment
     detection: Detection
     variables: dict[str, str]
+    unset: tuple[str, ...] = ()
 
     def lines(self, shell: str) -> list[str]:
-        return list(shell_lines(self.variables, shell))
+        return list(shell_lines({**dict.fromkeys(self.unset), **self.variables}, shell))
 
 
-def activate(settings: Settings, emit: Sink = discard, *, trusting: bool = False) -> Activation:
-    """Return the variables to set. They name the environment itself, so outlast any install."""
-    environment = open_for_use(settings, emit, trusting=trusting)
+def activate(
+    settings: Settings, emit: Sink = discard, *, trusting: bool = False, fetching: bool = False
+) -> Activation:
+    """Return the variables to set. They name the environment itself, so outlast any install.
+
+    The caller is `trusting` if it is going to run the environment's programs, and then a replaced
+    torch is restored. With `fetching`, the stack's compiler is downloaded if there is none.
+    """
+    environment = open_for_use(settings, emit, trusting=trusting or fetching)
     refuse_a_colon(environment.path)
+    if restoring := repair.settings_to_restore(environment, settings, emit, may_install=trusting):
+        from gfxsmith.operations.install import install  # slow to import
+
+        install(restoring, emit)
+        environment = open_environment(restoring)
     detection = archs_for(settings, environment.record, emit, installing=False)
-    return Activation(environment, detection, environment.variables(detection, pinned=False))
+    environ, basic = settings.environ, environment.variables(detection, pinned=False)
+    for_builds = own_builds.variables(environment, detection, settings, emit, fetching=fetching)
+    changes: dict[str, str | None] = {name: environ.get(name) for name in _earlier(environ)}
+    changes |= basic | _with_build_variables({**environ, **basic}, for_builds)
+    so_far = {**environ, "PATH": changes["PATH"] or ""}
+    changes |= torch_guard.project_variables(environment.path, settings.project, so_far)
+    variables = {name: value for name, value in changes.items() if value is not None}
+    unset = tuple(sorted(changes.keys() - variables.keys()))
+    return Activation(environment, detection, variables, unset)
 
 
-def run(settings: Settings, argv: Sequence[str], emit: Sink = discard) -> NoReturn:
+def _earlier(environ: Mapping[str, str]) -> list[str]:
+    """Name the variables that an earlier activation set, which may not suit this environment."""
+    return [*added_by_activation(environ), ADDED] if ADDED in environ else []
+
+
+def _with_build_variables(environ: Mapping[str, str], ours: Mapping[str, str]) -> dict[str, str]:
+    """Add what is not set yet. In a search path the user's entries come first, except in PATH."""
+    added = {name: value for name, value in ours.items() if name in SEARCH_PATHS}
+    added |= {name: value for name, value in ours.items() if name not in environ}
+    changes = dict(added)
+    for name in filter(environ.get, added.keys() & set(SEARCH_PATHS)):
+        parts = environ[name].split(os.pathsep)
+        parts.insert(1 if name == "PATH" else len(parts), added[name])  # after the environment's
+        changes[name] = os.pathsep.join(parts)
+    return changes | {ADDED: json.dumps(added, sort_keys=True)} if added else {}
+
+
+def run(
+    settings: Settings, argv: Sequence[str], emit: Sink = discard, *, fetching: bool = False
+) -> NoReturn:
     """Replace this process with a command that runs in the environment."""
-    active = activate(settings, emit, trusting=True)
+    active = activate(settings, emit, trusting=True, fetching=fetching)
     env = {**settings.environ, **active.variables}
-    env.pop("PYTHONHOME", None)
+    for name in ("PYTHONHOME", *active.unset):
+        env.pop(name, None)
     if not (program := shutil.which(argv[0], path=env["PATH"])):
         raise UsageError(
             f"there is no command {argv[0]!r} in {active.environment.path}, or on the PATH",

@@ -9,6 +9,11 @@ import typer
 from gfxsmith.cli.options import ARCH, ENVIRONMENT, Call, command
 from gfxsmith.cli.render import arch_json
 
+FetchCompiler = Annotated[
+    bool,
+    typer.Option("--fetch-compiler", help="First download the stack's HIP compiler, if none fits."),
+]
+
 
 @command(*ARCH, *ENVIRONMENT)
 def main(
@@ -24,6 +29,7 @@ def main(
             help="Add a line to the shell's start-up file that activates it, or remove that line.",
         ),
     ] = None,
+    fetch_compiler: FetchCompiler = False,
 ) -> None:
     """Print the lines that activate the environment.
 
@@ -36,10 +42,12 @@ def main(
     syntax = shell or Path(call.settings.environ.get("SHELL", "sh")).name
     if startup:
         return _edit_startup(call, syntax, adding=startup == "add")
-    active = activate(call.settings, call.output.event)
+    active = activate(call.settings, call.output.event, fetching=fetch_compiler)
     document = {"environment": active.environment.path, "variables": active.variables}
     return call.output.result(
-        arch_json(active.detection) | document, active.lines(syntax), verbatim=True
+        arch_json(active.detection) | document | {"unset": active.unset},
+        active.lines(syntax),
+        verbatim=True,
     )
 
 

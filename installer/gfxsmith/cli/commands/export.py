@@ -1,4 +1,4 @@
-"""Write an SBOM, or a Dockerfile for a project."""
+"""Write an SBOM, a Dockerfile, or a uv project's settings."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gfxsmith.base.events import Note
-from gfxsmith.cli.options import CACHE, ENVIRONMENT, REQUEST, Call, command
+from gfxsmith.cli.options import CACHE, ENVIRONMENT, REQUEST, Call, DryRun, command, require_consent
 
 Out = Annotated[
     Path | None,
@@ -60,4 +60,34 @@ def dockerfile(
     )
 
 
-SUBCOMMANDS = {"sbom": sbom, "dockerfile": dockerfile}
+@command(*ENVIRONMENT)
+def uv(call: Call, dry_run: DryRun = False) -> None:
+    """Make a uv project install this environment's ROCm torch and wheels."""
+    from gfxsmith.export.uv_project import apply_export, plan_export
+
+    export = plan_export(call.settings, call.output.event)
+    diff, root = list(export.diff()), export.root
+    document = {
+        "project": root,
+        "environment": export.environment.path,
+        "diff": "".join(f"{line}\n" for line in diff),
+        "wheels": list(export.wheels),
+        "deleted": export.stale,
+        "dry_run": dry_run,
+        "written": [],
+    }
+    if export.is_empty:
+        return call.output.result(document, [f"The uv project in {root} is up to date."])
+    files = [f"Add {path.relative_to(root)}" for path in export.wheels]
+    files += [f"Delete {path.relative_to(root)}" for path in export.stale]
+    call.output.result(document, [*diff, *files])
+    if dry_run:
+        return None
+    require_consent(call, f"Make these changes in {root}?")
+    apply_export(export)
+    lines = ["", "Done. Now run uv sync, and commit uv.lock with these files."]
+    written = [*(edit.path for edit in export.edits), *export.wheels]
+    return call.output.result({"written": written}, lines)
+
+
+SUBCOMMANDS = {"sbom": sbom, "dockerfile": dockerfile, "uv": uv}
