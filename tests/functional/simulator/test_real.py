@@ -11,7 +11,7 @@ import pytest
 
 from gfxsmith.hardware.simulator import named_simulator
 from gfxsmith.validate.simulated import has_fault
-from gfxsmith.validate.simulation import Simulation, known_faults
+from gfxsmith.validate.simulation import Simulation, SimulatorFault, known_faults
 from tests.support import ck
 from tests.support.building import real_user, timed, venv_with
 from tests.support.paths import RECIPES, RIG_DATA
@@ -25,6 +25,18 @@ HIP_7 = RIG_DATA / "hip-7/usr/lib/x86_64-linux-gnu"
 FORWARD = ("", "_gqa", "_varlen", "_window")
 BACKWARD = ("_backward", "_dropout", "_deterministic")
 SMALLEST = "head-dims=64 dtypes=bf16 backward=false alibi=false dropout=false kv-cache=false"
+# It is not in simulator.toml, whose faults excuse wrong numbers. This one ends in a crash.
+S_LOAD_FROM_VCC = SimulatorFault(
+    "does not take the address of an s_load from vcc",
+    r"""
+extern "C" __global__ void probe(unsigned* right) {
+    unsigned long long argument;
+    asm volatile("s_mov_b64 vcc, %1\n s_load_dwordx2 %0, vcc, 0\n s_waitcnt lgkmcnt(0)"
+                 : "=s"(argument) : "s"(__builtin_amdgcn_kernarg_segment_ptr()) : "vcc");
+    *right = argument == (unsigned long long)right;
+}
+""",
+)
 
 
 @pytest.fixture
@@ -82,14 +94,19 @@ def run_everything(user, venv, arch):
     return checks
 
 
-def expect_ck_to_pass(checks, labels, tmp_path):
+def shown_faults(names, tmp_path):
     simulation = Simulation.of(named_simulator(Path(SIMULATOR)), "gfx942", os.environ, tmp_path)
-    faults = [has_fault(simulation, make_subject(None, tmp_path), name) for name in known_faults()]
-    assert None not in faults
+    found = {name: has_fault(simulation, make_subject(None, tmp_path), name) for name in names}
+    assert None not in found.values()
+    return {name for name in names if found[name]}
+
+
+def expect_ck_to_pass(checks, labels, tmp_path):
+    faults = shown_faults(known_faults(), tmp_path)
     for kind in (*FORWARD, "_kvcache", "_paged", "_alibi", *BACKWARD):
         check = checks[f"flash_attention{kind}"]
         may_meet_one = kind in BACKWARD or any("d256" in label for label in labels)
-        if any(faults) and may_meet_one and check["status"] == "skipped":
+        if faults and may_meet_one and check["status"] == "skipped":
             assert "inconclusive, as this simulator" in check["detail"]
         else:
             assert check["status"] == "passed"
@@ -142,8 +159,23 @@ def test_the_triton_backend_passes_or_is_inconclusive(user, venv, arch):
         assert checks["flash_attention_gqa"]["status"] == checks["vector_add"]["status"] == "passed"
 
 
-def test_mamba_ssm_and_causal_conv1d(user, venv):
+def test_mamba_ssm_and_causal_conv1d(user, venv, tmp_path, monkeypatch):
+    """About 20 minutes of CPU, unless CCACHE_DIR names a ccache that has built them."""
     use_hip_7(user)
-    timed(user, "install", "mamba-ssm", "--arch", "gfx942", "--into", venv)
+    ran = timed(user, "install", "mamba-ssm", "--arch", "gfx942", "--into", venv)
+    assert ran.checks["mamba-ssm", "gfx942", "compiled"] == "passed"
     checks = run_everything(user, venv, "gfx942")
-    assert checks["causal_conv1d"]["status"] == checks["selective_scan"]["status"] == "passed"
+    faults = shown_faults(known_faults(), tmp_path)
+    probes = {"s_load": S_LOAD_FROM_VCC}
+    monkeypatch.setattr("gfxsmith.validate.simulated.known_faults", lambda: probes)
+    misreads_vcc = shown_faults(probes, tmp_path)
+    for name in ("causal_conv1d", "selective_scan"):
+        status, detail = checks[name]["status"], checks[name]["detail"]
+        if status == "passed":
+            assert detail.startswith("f32, f16, bf16: NMSE")
+        elif "inconclusive, as this simulator" in detail:
+            assert any(known_faults()[fault].summary in detail for fault in faults)
+        else:
+            assert name == "selective_scan"
+            assert misreads_vcc
+            assert detail.startswith("f16, bf16: inconclusive: the process crashed")
