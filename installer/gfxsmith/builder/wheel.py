@@ -15,7 +15,7 @@ from gfxsmith.base.errors import BuildError, FetchError, GfxsmithError
 from gfxsmith.base.events import Note, Sink, Started
 from gfxsmith.base.files import file_digest, json_digest
 from gfxsmith.base.urls import redact_file
-from gfxsmith.builder import backends, workspace
+from gfxsmith.builder import backends, from_cuda, workspace
 from gfxsmith.builder.backends import has_host_code, labelled
 from gfxsmith.builder.source import Sources
 from gfxsmith.builder.workspace import BuildOptions
@@ -275,6 +275,8 @@ class WheelBuilder:
             return backends.build_application(
                 job, step.variant.app, step.variant.distribution, limits.deadline
             )
+        if step.variant.build.from_cuda:
+            return from_cuda.build(step, job, self.pins.uv, self.options, self.emit)
         if not job.hook:
             return backends.build_with_backend(job, self.pins.uv, limits)
         objects = self.options.cache_dir / "objects"

@@ -18,6 +18,7 @@ SILENCE_S = 120
 _FINISHED = (
     "wheels/[0-9a-f]*/",
     "objects/v1/*/[0-9a-f]*/",
+    "objects/files/[0-9a-f]*",
     "downloads/*/[!.]*",
     "git/[0-9a-f]*/",
     "toolchains/[!.]*/",

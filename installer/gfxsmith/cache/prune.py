@@ -54,13 +54,17 @@ class CacheEntry:
 _LOCAL = (
     ("wheels", "wheels", f"{_DIGEST}(-{_DIGEST})?", Lifetime.ENTRY),
     ("objects", "objects/v1/*", _DIGEST, Lifetime.ENTRY),
+    ("objects", "objects/files", rf"{_DIGEST}\.(o|record)", Lifetime.ENTRY),
     ("sources", "downloads", _DIGEST, Lifetime.ENTRY),
     ("sources", "git", _DIGEST, Lifetime.ENTRY),
     ("logs", "logs", r".+-[0-9a-f]{12}\.log", Lifetime.ENTRY),
     ("leftovers", "builds", r".+-[0-9a-f]{12}|venv-\w{8}", Lifetime.SCRATCH),
     *(
         ("leftovers", directory, _PENDING, Lifetime.SCRATCH)
-        for directory in ("wheels", "objects/v1/*", "downloads", "git", "logs", "builds", "")
+        for directory in (
+            *("wheels", "objects/v1/*", "objects/files"),
+            *("downloads", "git", "logs", "builds", ""),
+        )
     ),
     ("packages", "", "uv", Lifetime.WHOLE),
     ("compiled", "", "ccache|bytecode", Lifetime.WHOLE),

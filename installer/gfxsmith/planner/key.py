@@ -16,6 +16,7 @@ from gfxsmith.planner.plan import Plan, Step
 
 # Raise it when a change here or in the builder changes the wheels.
 BUILD_FORMAT = 1
+FROM_CUDA_FORMAT = 1  # the same, for what only `build.from-cuda` does
 # A file name may have 255 bytes, and a wheel's has more in it than the label.
 MAX_LABEL = 120
 SCRIPTS = ("launcher.py", "serving.py")  # those of gfxsmith that go into an application's wheel
@@ -34,6 +35,8 @@ def made_from(step: Step) -> dict[str, object]:
     }
     if step.variant.source and step.variant.source.git and not step.variant.source.commit:
         inputs["commit"] = step.commit
+    if step.variant.build.from_cuda:
+        inputs["from-cuda"] = FROM_CUDA_FORMAT
     if step.variant.app:
         inputs["app"] = step.variant.app.model_dump(mode="json", exclude_defaults=True)
         inputs["launcher"] = [file_digest(SCRIPTS_DIR / name) for name in SCRIPTS]
