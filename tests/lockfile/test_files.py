@@ -6,11 +6,10 @@ import pytest
 import tomli_w
 
 from gfxsmith.base.errors import ResolveError, UsageError
-from gfxsmith.base.events import discard
 from gfxsmith.base.files import json_digest
 from gfxsmith.base.urls import Addresses, refuse_unlockable, without_login
 from gfxsmith.lockfile.files import read_locks
-from gfxsmith.packages.requirements import read_requirements
+from gfxsmith.packages.requirements import Listing, read_pip_file
 
 FILE = {"url": "https://files.example.invalid/a-1-py3-none-any.whl", "hashes": {"sha256": "a" * 64}}
 STEP = {
@@ -83,4 +82,5 @@ def test_a_login_goes_back_only_where_it_belongs():
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_comment_in_a_requirements_file_ends_with_its_line(tmp_path, ending):
     (path := tmp_path / "requirements.txt").write_bytes(f"# ours{ending}mine{ending}".encode())
-    assert read_requirements((), [path], discard).lines == ("mine",)
+    read_pip_file(path, listing := Listing(), path.parent)
+    assert [line.requirement for line in listing.lines] == ["mine"]

@@ -17,6 +17,7 @@ import gfxsmith
 from tests.manual.pages import PAGES, blocks, shell_lines
 from tests.support.downloads import pypi_wheel
 from tests.support.index import tarball
+from tests.support.projects import project_files, write
 from tests.support.world import fill_like_amd, gadget, source_files, venv
 
 pytestmark = pytest.mark.long
@@ -54,6 +55,7 @@ def reader(user, pypi, amd, tmp_path):
     (user.folder / "rocminfo.txt").write_text("Agent 2\n  Name: gfx942\n  Device Type: GPU\n")
     (user.folder / "build.log").write_text("error: unknown target CPU 'gfx9999'\n")
     (user.folder / "DIR").mkdir()
+    write(user.folder, project_files("app", requires=["torch"]) | {"requirements.txt": "torch"})
     venv(tmp_path / "venvs/train")
     user.environ["HOME"] = str(tmp_path)
     user.environ["PATH"] = f"{Path(sys.executable).parent}:{user.environ['PATH']}"

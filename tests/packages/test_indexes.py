@@ -3,10 +3,9 @@
 import pytest
 
 from gfxsmith.base.errors import UsageError
-from gfxsmith.base.events import discard
 from gfxsmith.base.urls import redact, without_literal_secrets
 from gfxsmith.packages.indexes import configured_indexes
-from gfxsmith.packages.requirements import read_requirements
+from gfxsmith.packages.requirements import Listing, read_pip_file
 
 CORP = "https://corp.example/simple"
 NAMED = f"[[tool.uv.index]]\nname = 'my-corp'\nurl = '{CORP}'\n"
@@ -18,7 +17,8 @@ def gather(tmp_path):
         for name, text in {"project/requirements.txt": "", **dict(files)}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        listed = read_requirements((), [tmp_path / "project/requirements.txt"], discard).indexes
+        read_pip_file(tmp_path / "project/requirements.txt", listing := Listing(), tmp_path)
+        listed = listing.indexes
         environ = {"HOME": str(tmp_path), "XDG_CONFIG_DIRS": str(tmp_path), **variables}
         return configured_indexes(environ, tmp_path / "project", tmp_path / "env", listed)
 

@@ -13,7 +13,7 @@ class GfxsmithError(Exception):
     """
 
     exit_code = 1
-    # The command's JSON object, where the error comes from `gfxsmith.call`.
+    # Further keys of the command's JSON object. From `gfxsmith.call`, the whole object.
     document: Mapping[str, Any] | None = None
 
     def __init__(self, message: str, *, hint: str = "", log: Path | None = None) -> None:
@@ -33,6 +33,14 @@ class ResolveError(GfxsmithError):
     """No plan meets the request."""
 
     exit_code = 3
+
+
+class RelaxableError(ResolveError):
+    """Pins cannot be met. `relax` names those whose moving would help, each with what it takes."""
+
+    def __init__(self, message: str, *, hint: str, relax: Mapping[str, str]) -> None:
+        super().__init__(message, hint=hint)
+        self.relax = relax
 
 
 class FetchError(GfxsmithError):

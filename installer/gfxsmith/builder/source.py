@@ -1,5 +1,6 @@
 """Puts a recipe's source in a directory, ready to build."""
 
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,16 +10,20 @@ from tempfile import TemporaryDirectory
 from packaging.utils import canonicalize_name
 
 from gfxsmith.base import proc
-from gfxsmith.base.errors import BuildError
-from gfxsmith.base.events import discard
+from gfxsmith.base.errors import BuildError, FetchError, UsageError
+from gfxsmith.base.urls import Index, redact
 from gfxsmith.cache.downloads import Downloads
 from gfxsmith.catalog.recipe import Rewrite
 from gfxsmith.diagnose.errors import first_error
-from gfxsmith.packages.requirements import read_project, read_requirements
+from gfxsmith.packages.pyproject import PYTHON, Pyproject
+from gfxsmith.packages.requirements import Listing, is_project, read_pip_file
 from gfxsmith.packages.stack_index import name_of
 from gfxsmith.planner.plan import Step
 from gfxsmith.sources.archives import unpack
+from gfxsmith.sources.directory import copy_source, lend_history
 from gfxsmith.sources.git import Git
+
+_VERSION_FROM_GIT = re.compile(r"scm|vcs|git|version|pdm|pbr")
 
 
 class Sources:
@@ -50,11 +55,18 @@ class Sources:
         if source.git:
             return self.git.checkout(source.git, _commit(step), source.submodules)
         if source.path:
+            if step.recipe.extension and not is_project(step.recipe.folder):
+                raise FetchError(
+                    f"{step.name} must be built, and its source is not in {step.recipe.folder}",
+                    hint=f"install it from where it is now, or run gfxsmith remove {step.name}",
+                )
             return step.recipe.folder / source.path
         assert source.sha256 is not None
         if source.sdist:
             ending = f"-{step.version}.tar.gz"
             return self._downloads.from_index(source.sdist, source.sha256, name_has=ending)
+        if (path := Index(str(source.url)).path) and not self._downloads.kept(source.sha256):
+            return self._downloads.from_file(path, source.sha256)
         return self._downloads.from_url(str(source.url), source.sha256)
 
     def prepare(self, step: Step, directory: Path) -> None:
@@ -63,6 +75,10 @@ class Sources:
         assert source is not None
         if source.git:
             self.git.export(source.git, _commit(step), source.submodules, directory)
+        elif source.path and step.recipe.extension:
+            copy_source(self.download(step), directory, self._environ)
+            if any(map(_VERSION_FROM_GIT.search, step.variant.build.requires)):
+                lend_history(step.recipe.folder, directory, self._environ)
         elif source.path:
             ignored = shutil.ignore_patterns("__pycache__")
             shutil.copytree(self.download(step), directory, ignore=ignored)
@@ -106,9 +122,15 @@ def _commit(step: Step) -> str:
 
 def _listed_in(directory: Path, name: str) -> list[str]:
     file, _, extras = name.removesuffix("]").partition("[")
+    listing = Listing()
     if file.endswith(".toml"):
-        return read_project(directory / file, extras.replace(",", " ").split())
-    return list(read_requirements((), [directory / file], discard).lines)
+        Pyproject(directory / file).add_dependencies(listing, extras.replace(",", " ").split())
+    else:
+        read_pip_file(directory / file, listing, directory)
+    if odd := next((line for line in listing.lines if not line.is_standard), None):
+        message = f"{odd.where}: {redact(odd.text)} has no name, or is a directory"
+        raise UsageError(message, hint="list what is needed in run.requires instead")
+    return [line.requirement for line in listing.lines if line.name != PYTHON]
 
 
 def _copy(step: Step, directory: Path, origin: str, destination: str) -> None:

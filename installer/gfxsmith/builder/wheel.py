@@ -116,7 +116,7 @@ class WheelBuilder:
         environ, python = self.options.environ, self.target
         inputs = keys.made_from(step) | keys.made_for(step, self.plan.build_for, python)
         inputs |= {"needs": dict(needed), "toolchain": toolchain and toolchain.identity}
-        inputs |= keys.further_inputs(step, environ)
+        inputs |= keys.further_inputs(step, environ) | keys.whole_source(step)
         if inputs.pop("compilers", None):
             inputs["compilers"] = named_compilers(environ)
         if is_hip := step.variant.build.compiler == "hip":

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from html.parser import HTMLParser
@@ -62,6 +63,19 @@ class Downloads:
 
     def from_link(self, link: Link) -> Path:
         return self.from_url(link.url, link.sha256) if link.sha256 else self.unpinned(link.url)
+
+    def from_file(self, path: Path, sha256: str | None = None) -> Path:
+        """Copy a file of this machine into the cache, where its hash names its directory."""
+        try:
+            digest = file_digest(path)
+        except OSError as error:
+            message = f"cannot read {path}: {error.strerror}"
+            raise FetchError(message, hint="check the path") from error
+        if sha256 not in (None, digest):
+            raise FetchError(f"{path} does not have the sha256 {sha256}", hint="check that file")
+        with publishing(copy := self._directory / digest / path.name) as pending:
+            shutil.copyfile(path, pending)
+        return copy
 
     def unpinned(self, url: str) -> Path:
         """Download a file whose hash is not known yet. The hash then names its directory.

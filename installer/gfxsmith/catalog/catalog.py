@@ -90,7 +90,8 @@ class Catalog:
     def stack(self, name: str) -> Stack:
         if stack := self.stacks.get(name) or self.stacks.get(f"rocm-{name}"):
             return stack
-        choices = f"choose from {', '.join(self.stacks)}"
+        usual = (name for name, stack in self.stacks.items() if not stack.by_version)
+        choices = f"choose from {', '.join(usual)}, or see gfxsmith list"
         raise UsageError(
             f"there is no stack named {name!r}",
             hint=did_you_mean(name, self.stacks, otherwise=choices),

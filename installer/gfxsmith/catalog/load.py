@@ -239,8 +239,12 @@ def build_inputs(recipe: Recipe, variant: Variant) -> dict[str, object]:
     source = Path(variant.source.path) if variant.source and variant.source.path else None
     script = variant.checks.script or ""
     left_out = {RECIPE_FILE, "" if source and Path(script).is_relative_to(source) else script}
-    names = (name for name in recipe_files(recipe.folder) if name not in left_out)
-    files = {name: file_digest(recipe.folder / name) for name in names}
+    if extension := recipe.extension:  # an editable one's Python files are not installed
+        digests, kind = extension.digests, "build" if extension.editable else "files"
+        files = {kind: getattr(digests, kind)} if digests else {}
+    else:
+        names = (name for name in recipe_files(recipe.folder) if name not in left_out)
+        files = {name: file_digest(recipe.folder / name) for name in names}
     return {
         "name": recipe.name,
         "files": files,

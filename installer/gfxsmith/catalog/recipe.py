@@ -3,10 +3,11 @@
 Unknown keys are errors, because an ignored condition would select the wrong build.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -29,6 +30,9 @@ from gfxsmith.base.toml import (
     Variable,
     VersionText,
 )
+
+if TYPE_CHECKING:
+    from gfxsmith.catalog.extension import Extension
 
 Prerequisite = Annotated[str, AfterValidator(key_name)]
 Need = Literal["head-dims", "dtypes", "training", "window", "softcap", "alibi", "dropout"]
@@ -223,6 +227,14 @@ class Cost(Table):
     options: Mapping[str, OptionValue] = Field(default_factory=dict)
 
 
+class Release(Table):
+    """Another version that a variant works for, where `when` holds. An sdist needs its `sha256`."""
+
+    version: VersionText
+    sha256: Sha256 | None = None
+    when: When = When()
+
+
 class Variant(Table):
     """One way to get a component: a [[variant]] table merged over the recipe's top level.
 
@@ -231,7 +243,7 @@ class Variant(Table):
     comes `from_stack`, or else is no more than what it `needs` and `wants`. `same_as` names other
     distributions that provide the same thing. `delete` has patterns for files of such a package
     that do harm. `indexes` ties distributions to an index, where "stack" is the stack's.
-    `evidence` says what it showed when it was `tried`.
+    `evidence` says what it showed when it was `tried`. `releases` are other versions that it takes.
     """
 
     name: Name | None = None
@@ -259,6 +271,20 @@ class Variant(Table):
     cost: Many[Cost] = ()
     size_mb: float | None = Field(default=None, ge=0)
     app: App | None = None
+    releases: Many[Release] = ()
+
+    def at(self, release: Release) -> Self:
+        """Return this variant for another of its releases, which has not been tried."""
+        changes: dict[str, object] = {
+            "version": release.version,
+            "tried": "planned",
+            "evidence": "",
+        }
+        if self.source:
+            changes["source"] = self.source.model_copy(update={"sha256": release.sha256})
+        elif self.package:
+            changes["package"] = f"{re.split('[<>=!~]', self.package)[0]}=={release.version}"
+        return self.model_copy(update=changes)
 
     @property
     def has_files(self) -> bool:
@@ -295,6 +321,9 @@ class Variant(Table):
             raise ValueError("app and run.requires-from need a source")
         if self.source and not self.version:
             raise ValueError("a recipe with a source needs a version")
+        is_sdist = bool(self.source and self.source.sdist)
+        if any(bool(r.sha256) != is_sdist or not (is_sdist or self.package) for r in self.releases):
+            raise ValueError("releases need a package, or else an sdist and a sha256 each")
         rules = self.model or ModelRules()
         named = {*rules.options, *rules.set}.union(*({*c.per, *c.options} for c in self.cost))
         if unknown := named - {"arch", *self.options}:
@@ -315,16 +344,32 @@ class Heading(Table):
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """A validated recipe: its heading, its variants and its directory."""
+    """A validated recipe: its heading, its variants and its directory.
+
+    One that was drafted for an `extension` has no files, and `folder` is that of the source.
+    """
 
     heading: Heading
     variants: tuple[Variant, ...]
     folder: Path
     bundled: bool = True
+    extension: "Extension | None" = None
 
     @property
     def name(self) -> str:
         return self.heading.name
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the user wrote it."""
+        return not (self.bundled or self.extension)
+
+    def index_of(self, variant: Variant) -> int:
+        """Return the place of a variant, which may have been moved to another release."""
+        if variant in self.variants:
+            return self.variants.index(variant)
+        moved = ([each.at(release) for release in each.releases] for each in self.variants)
+        return next(place for place, others in enumerate(moved) if variant in others)
 
     @property
     def variant_names(self) -> tuple[str, ...]:

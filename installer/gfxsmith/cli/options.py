@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, TypeVar
 
 import typer
 
-from gfxsmith.base.errors import UsageError
+from gfxsmith.base.errors import RelaxableError, UsageError
+from gfxsmith.base.urls import redact
 from gfxsmith.cli.output import Output
 from gfxsmith.config.load import load_settings
 from gfxsmith.config.settings import Settings
@@ -16,14 +17,18 @@ Components = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[COMPONENT]...",
-        help="Such as torch or 'flash-attention[ck]'. Default: those in gfxsmith.toml.",
+        help="Such as torch or 'flash-attention[ck]', or a package, directory or git URL as for "
+        "pip. Default: those in gfxsmith.toml.",
     ),
 ]
+Result = TypeVar("Result")
 Flag, Text, Texts = bool | None, str | None, list[str] | None
 ARCH = ("arch", "strict", "sysroot")
 ENVIRONMENT = ("env", "into", "recipes")
 STACK = ("python", "stack", "rocm", "driver", "kernel", "gfx_override")
-REQUEST = (*ARCH, *ENVIRONMENT, *STACK, "set", "for_model", "training", "requirements")
+PROJECT = ("requirements", "editable", "extra", "group", "relax", "exclude", "cpu_only")
+REQUEST = (*ARCH, *ENVIRONMENT, *STACK, "set", "for_model", "training", *PROJECT)
+_SHORT = {"requirements": ["-r"], "editable": ["-e"]}
 CACHE = ("cache", "cache_read_only")
 CHECKS = ("require", "simulator")
 BUILD = ("jobs", "memory", "time_limit", "scheduler", *CHECKS, "keep_failed", *CACHE)
@@ -48,7 +53,13 @@ _OPTIONS: dict[str, tuple[object, str | None, str]] = {
     "driver": (Text, "VERSION", "The amdgpu driver where it will run. Default: this machine's."),
     "kernel": (Text, "VERSION", "The Linux kernel where it will run. Default: this machine's."),
     "gfx_override": (Flag, None, "Treat a GPU that no stack supports as a related one."),
-    "requirements": (Texts, "FILE", "A requirements file with packages of your own. Repeatable."),
+    "requirements": (Texts, "FILE", "A requirements file, pyproject.toml or environment.yml."),
+    "editable": (Texts, "DIR", "Install a project so that edits to its Python files count."),
+    "extra": (Texts, "NAME", "An extra of the project."),
+    "group": (Texts, "NAME", "A dependency group of the project."),
+    "relax": (Texts, "NAME", "Let this requirement's version move to one that fits; or all."),
+    "exclude": (Texts, "NAME", "Leave this package out, whatever asks for it."),
+    "cpu_only": (Texts, "NAME", "Build this extension without its GPU code."),
     "set": (Texts, "NAME.OPTION=VALUE", "Set a recipe's option. Repeatable."),
     "for_model": (Texts, "CONFIG", "Build only what this config, directory or hub model needs."),
     "training": (Flag, None, "With --for-model: build for training too."),
@@ -108,10 +119,26 @@ def command(*shared: str) -> Callable[[Callable[..., None]], Callable[..., None]
 
 def _parameter(name: str) -> inspect.Parameter:
     kind, placeholder, help_text = _OPTIONS[name]
-    option = typer.Option(f"--{name.replace('_', '-')}", metavar=placeholder, help=help_text)
+    flags = [f"--{name.replace('_', '-')}", *_SHORT.get(name, ())]
+    option = typer.Option(*flags, metavar=placeholder, help=help_text)
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
     )
+
+
+def relaxing(call: Call, settings: Settings, work: Callable[[Settings], Result]) -> Result:
+    """Run `work`. If pins cannot be met, offer the nearest versions at a terminal, and go on."""
+    while True:
+        try:
+            return work(settings)
+        except RelaxableError as error:
+            names = [name for name in error.relax if name not in settings.relax]
+            taken = ", ".join(f"{name} ({to})" if to else name for name, to in error.relax.items())
+            question = f"{redact(error.message)}\nRelax {taken}, and go on?"
+            if not names or settings.yes or settings.locked or not call.output.confirm(question):
+                raise
+            relax = (*settings.relax, *names)
+            settings = replace(settings, relax=relax, typed={**settings.typed, "relax": relax})
 
 
 def require_consent(call: Call, question: str) -> None:

@@ -66,6 +66,7 @@ class Output:
         """Print an error with its hint, its log and any known cause."""
         self._end_progress()
         message, hint = redact(error.message), redact(error.hint)
+        self._document.update(redacted(error.document or {}))
         self._document["error"] = {"message": message, "hint": hint}
         self._say(wrapped(message, lead=paint("error:", "red") + " "))
         if hint:

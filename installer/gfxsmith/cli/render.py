@@ -1,5 +1,6 @@
 """Output that commands share: plans and checks as JSON, as text and as files for CI."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
@@ -17,11 +18,14 @@ from gfxsmith.environment.report import Check, Report, Status
 if TYPE_CHECKING:
     from gfxsmith.hardware.host import Detection
     from gfxsmith.operations.plan import InstallPlan
+    from gfxsmith.packages.translation import Verdict
     from gfxsmith.planner.plan import Step
 
 
 _COLOURS = {Status.PASSED: "green", Status.FAILED: "red", Status.SKIPPED: "yellow"}
 _SKIPPED_BY_NAME = 2
+_REQUIREMENTS_BY_NAME = 6
+_ORDER = ("refused", "changed", "dropped", "built", "component", "kept")
 Result = TypeVar("Result")
 Junit = Annotated[
     Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write the checks as JUnit XML.")
@@ -45,9 +49,12 @@ def arch_text(detection: "Detection") -> str:
 
 
 def plan_json(planned: "InstallPlan") -> dict[str, Any]:
+    from gfxsmith.packages.translation import verdicts_json
+
     plan = planned.plan
     compiler = plan.compiler
     return arch_json(planned.detection) | {
+        **verdicts_json(planned.translation.verdicts),
         "stack": plan.stack.name if plan.stack else None,
         "stack_why": plan.stack_why,
         "python": plan.python,
@@ -85,6 +92,29 @@ def plan_lines(planned: "InstallPlan", *, place: str | None = "Environment") -> 
             notes.append(planned.times[step.name])
         rows.append((str(step.action), paint(step.title, bold=True), "\n".join(notes)))
     yield from table(rows)
+    yield from requirements_lines(planned.translation.verdicts)
+
+
+def requirements_lines(verdicts: Sequence["Verdict"]) -> Iterator[str]:
+    """Format what became of the requirements. Those with the same plain reason share a line."""
+    groups: dict[tuple[str, str], list[Verdict]] = {}
+    for each in verdicts:
+        groups.setdefault((str(each.outcome), each.why), []).append(each)
+    rows = []
+    for (outcome, why), group in sorted(groups.items(), key=lambda item: _ORDER.index(item[0][0])):
+        texts = list(dict.fromkeys(map(_short_text, group)))
+        if len(texts) > _REQUIREMENTS_BY_NAME:
+            texts[_REQUIREMENTS_BY_NAME - 1 :] = [
+                f"and {len(texts) - _REQUIREMENTS_BY_NAME + 1} more"
+            ]
+        rows.append((outcome, ": ".join(filter(None, (paint(", ".join(texts), bold=True), why)))))
+    yield from ["", paint("Requirements", bold=True), *table(rows)] if rows else []
+
+
+def _short_text(verdict: "Verdict") -> str:
+    """Leave out the marker, and of a URL all but its last part."""
+    text = re.sub(r"\S+://\S*/(?=[^/\s]+)", ".../", verdict.text.partition(";")[0].strip())
+    return f"{text} (for {verdict.needed_by})" if verdict.needed_by and not verdict.own else text
 
 
 def report_json(report: Report) -> dict[str, Any]:

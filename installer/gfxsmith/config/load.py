@@ -1,11 +1,14 @@
 """Merges the layers of settings: flag, GFXSMITH_* variable, the project's file, the user's."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gfxsmith.base.activated import without_build_variables
 from gfxsmith.base.errors import UsageError
 from gfxsmith.base.proc import Limits
 from gfxsmith.base.text import key_name, parse_bool
@@ -29,9 +32,10 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "time_limit": settings.duration_s,
 }
 # What a variable's value is split at, for the options that repeat.
-_LISTS = {"arch": "\n", "set": ";"} | dict.fromkeys(
-    ("for_model", "recipes", "requirements"), os.pathsep
-)
+_NAMES = ("extra", "group", "relax", "exclude", "cpu_only")
+_LISTS = {"arch": "\n", "set": ";", "editable": "\n"} | dict.fromkeys(_NAMES, ",")
+_LISTS |= dict.fromkeys(("for_model", "recipes", "requirements"), os.pathsep)
+_PATH_ARGUMENT = re.compile(r"([.~][^\[]*|[^\[@]*/[^\[]*|[^\[@]*\.(?:whl|zip|tar\.gz))(\[.*\])?")
 
 
 def load_settings(
@@ -44,11 +48,13 @@ def load_settings(
 
     `flags` has command-line options by name (`for_model`), with values as they are typed.
     """
-    environ = dict(os.environ if environ is None else environ)
+    environ = without_build_variables(os.environ if environ is None else environ)
     cwd = cwd or Path.cwd()
     config_dir, data_dir, cache_dir = _directories(environ, cwd)
-    layers = [_from_file(config_dir / MANIFEST), _from_file(cwd / MANIFEST)]
-    layers[0].pop("components", None)
+    project = _project_of(cwd, config_dir)
+    layers = [_from_file(config_dir / MANIFEST), _from_file(project / MANIFEST)]
+    for key in ("components", "editable"):
+        layers[0].pop(key, None)
     layers.append(_read(_variables(environ), cwd, lambda key: f"GFXSMITH_{key.upper()}"))
     layers.append(_read(flags or {}, cwd, lambda key: f"--{key_name(key)}"))
     if "env" in layers[-1] and "into" in layers[-1]:
@@ -93,9 +99,26 @@ def load_settings(
     }
     if "bundle" in merged:
         merged |= {"locked": True, "offline": True}
-    in_project = (cwd / MANIFEST).is_file() and cwd != config_dir
-    merged.setdefault("env", cwd / ".gfxsmith" if in_project else data_dir / "envs" / "default")
-    return Settings(environ, data_dir, cache_dir, limits=limits, project=cwd, **merged)
+    in_project = (project / MANIFEST).is_file() and project != config_dir
+    merged.setdefault("env", project / ".gfxsmith" if in_project else data_dir / "envs" / "default")
+    return Settings(environ, data_dir, cache_dir, limits=limits, project=project, cwd=cwd, **merged)
+
+
+def _project_of(cwd: Path, config_dir: Path) -> Path:
+    """Find the nearest directory with a gfxsmith.toml, or else stay in `cwd`.
+
+    The search ends at a lock or the top of a git checkout. A file of another owner does not count,
+    as anybody can put one in /tmp.
+    """
+    for directory in (cwd, *cwd.parents):
+        with suppress(OSError):
+            owners = (os.getuid(), cwd.stat().st_uid)
+            if directory != config_dir and (directory / MANIFEST).lstat().st_uid in owners:
+                return directory
+        ends = (directory / name for name in (MANIFEST, "gfxsmith.lock", ".git/HEAD"))
+        if any(map(os.path.lexists, ends)):
+            break
+    return cwd
 
 
 def _directories(environ: Mapping[str, str], cwd: Path) -> tuple[Path, Path, Path]:
@@ -159,6 +182,12 @@ def _value(key: str, value: Any, base: Path) -> object:
             return _path(value, base)
         case "recipes" | "requirements":
             return tuple(_path(text, base) for text in value)
+        case "components" | "editable":
+            return tuple(_argument(str(text), base, key == "editable") for text in value)
+        case _ if key in _NAMES:
+            return tuple(
+                key_name(name) for text in value for name in text.replace(",", " ").split()
+            )
         case "set":
             return [settings.assignment(text) for text in value]
         case "rocm":
@@ -173,6 +202,14 @@ def _value(key: str, value: Any, base: Path) -> object:
         case "for_model":
             return tuple(str(p) if (p := _path(text, base)).exists() else text for text in value)
     return value
+
+
+def _argument(text: str, base: Path, is_editable: bool) -> str:
+    """Make an argument's path absolute, if it is one. Extras may follow it."""
+    found = _PATH_ARGUMENT.fullmatch(
+        f"./{text}" if is_editable and text[:1].isalnum() else text.strip()
+    )
+    return f"{_path(found[1], base)}{found[2] or ''}" if found and "://" not in text else text
 
 
 def _url_or_path(text: str, base: Path) -> str:

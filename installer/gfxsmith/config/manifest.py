@@ -22,6 +22,12 @@ class Manifest(Table):
     components: Many[str] = ()
     packages: Many[RequirementText] = ()
     requirements: Many[str] = ()
+    editable: Many[str] = ()
+    extra: Many[str] = ()
+    group: Many[str] = ()
+    relax: Many[str] = ()
+    exclude: Many[str] = ()
+    cpu_only: Many[str] = ()
     arch: Many[str] = ()
     strict: bool = False
     require: str | None = None

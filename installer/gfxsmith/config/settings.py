@@ -56,7 +56,14 @@ class Settings:
     stacks: Mapping[str, "Stack"] = field(default_factory=dict)
     mirrors: Mapping[str, str] = field(default_factory=dict)
     project: Path = Path()
+    cwd: Path = Path()
     requirements: tuple[Path, ...] = ()
+    editable: tuple[str, ...] = ()
+    extra: tuple[str, ...] = ()
+    group: tuple[str, ...] = ()
+    relax: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    cpu_only: tuple[str, ...] = ()
     driver: str | None = None
     kernel: str | None = None
     gfx_override: bool = False

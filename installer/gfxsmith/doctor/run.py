@@ -184,6 +184,7 @@ def _environment_facts(target: Environment, settings: Settings) -> EnvironmentFa
     def stack_for(archs: Sequence[str]) -> str | None:
         request = replace(settings, components=(TORCH,), arch=tuple(archs), into=None, offline=True)
         request = replace(request, python=target.python.version, packages=(), requirements=())
+        request = replace(request, editable=(), group=())
         with suppress(GfxsmithError):  # the install will say why there is none
             stack = plan_for(
                 ManagedEnvironment(target.path, target.environ), request, discard

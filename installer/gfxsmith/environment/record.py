@@ -10,8 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from gfxsmith.base.errors import UsageError
 from gfxsmith.base.files import publishing
 from gfxsmith.base.toml import OptionValue
+from gfxsmith.catalog.extension import Extension
 from gfxsmith.environment.report import Check, FusedOpCaps
 from gfxsmith.hardware.arch import Default, GpuArch, Known
+from gfxsmith.packages.translation import Translation
 
 RECORD_FILE = "gfxsmith.json"
 
@@ -31,7 +33,7 @@ class Installed(_Stored):
     wheel's, and `commit` and `listed` are as in a plan's step. `needs`, `wants` and `paths` are the
     recipe's at the time; a record may lack `needs`. `built_with` has the build requirements that a
     lock pinned. `requires` is the variant's at the time, and `made_with` a digest of the variables
-    that steered the build.
+    that steered the build. `extension` stands for the recipe of one that has none.
     """
 
     asked: str | None = None
@@ -53,6 +55,7 @@ class Installed(_Stored):
     built_with: Mapping[str, str] = Field(default_factory=dict)
     requires: tuple[str, ...] = ()
     made_with: str = ""
+    extension: Extension | None = None
 
 
 class Record(_Stored):
@@ -63,6 +66,7 @@ class Record(_Stored):
 
     `gpus` lists the visible GPUs at the time of the `checks`. `pins` has a digest of the files of
     each distribution that came from a lock. `compiler_variables` serve what compiles on first use.
+    `dropped` and `ignored` are as in `Requirements`, and `project` is the last translation.
     """
 
     format: Literal[1] = 1
@@ -72,6 +76,9 @@ class Record(_Stored):
     stack_distributions: tuple[str, ...] = ()
     components: Mapping[str, Installed] = Field(default_factory=dict)
     packages: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()
+    ignored: Mapping[str, tuple[str, ...]] = Field(default_factory=dict)
+    project: Translation | None = None
     ours: Mapping[str, str] = Field(default_factory=dict)
     upgraded: tuple[str, ...] = ()
     variables: Mapping[str, str] = Field(default_factory=dict)

@@ -49,8 +49,15 @@ _FOR_ROCM = re.compile(rb"libamdhip64\.so|libtorch_hip\.so|libc10_hip\.so")
 def pins_for(
     python: Interpreter, stack: Stack | None, record: Record, catalog: Catalog
 ) -> dict[str, str]:
-    """Pin the wheels that were built, and a ROCm torch with its companions."""
-    built = (c.distribution for name, c in record.components.items() if c.key and name != SMOKE)
+    """Pin the wheels that were built, and a ROCm torch with its companions.
+
+    What was built from a directory is the user's, and pip and uv may build it again.
+    """
+    built = (
+        kept.distribution
+        for name, kept in record.components.items()
+        if kept.key and name != SMOKE and not (kept.extension and kept.extension.directory)
+    )
     names = set(filter(None, built))
     pins: dict[str, str] = {}
     if python.torch and python.torch.hip:

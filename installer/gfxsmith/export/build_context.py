@@ -10,7 +10,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 
 from gfxsmith.base.errors import UsageError
-from gfxsmith.base.events import Note, Sink, WarningEvent, discard
+from gfxsmith.base.events import Note, Sink, WarningEvent
 from gfxsmith.base.files import publishing, read_text
 from gfxsmith.base.urls import redact, without_login
 from gfxsmith.builder.backends import writing_wheel
@@ -20,8 +20,8 @@ from gfxsmith.config.load import MANIFEST, load_settings
 from gfxsmith.config.settings import Settings
 from gfxsmith.lockfile.files import LOCK, PYLOCK
 from gfxsmith.operations.plan import InstallPlan
+from gfxsmith.operations.project import read_listing
 from gfxsmith.operations.replay import settings_of_lock
-from gfxsmith.packages.requirements import read_requirements
 from gfxsmith.toolchain.downloaded import is_archive
 
 # All that is read of a model's directory. Its weights stay behind.
@@ -35,7 +35,8 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: gfxsmith\nRoot-Is-Purelib: true\nTag: p
 class ImageContext:
     """The files, arguments and secret of an install in an image.
 
-    Paths are relative to the project. `recipes` are those that `verify` reads later.
+    Paths are relative to the project. `recipes` are those that `verify` reads later, and
+    the directories of editable projects.
     """
 
     files: tuple[str, ...]
@@ -63,7 +64,11 @@ def context_of(planned: InstallPlan, settings: Settings, emit: Sink) -> ImageCon
     if (project / MANIFEST).is_file() and _has_secrets(read_text(project / MANIFEST)):
         text = f"{MANIFEST} has a password or token, and is copied into the build stage"
         emit(WarningEvent(f"{text}; keep those in the secret netrc"))
-    own = (step.recipe.folder for step in planned.plan.steps if not step.recipe.bundled)
+    if not all(verdict.known for verdict in planned.translation.verdicts):
+        text = "If a requirement turns out to need compiling, the image will lack the tools"
+        emit(Note(f"{text}. Run gfxsmith lock, and export with --locked."))
+    recipes = (step.recipe for step in planned.plan.steps)
+    own = (r.folder for r in recipes if r.is_own or (r.extension and r.extension.is_live))
     files = {relative_to_project(path, project) for path in _files(planned, settings)}
     return ImageContext(
         tuple(sorted(f for f in files if files.isdisjoint(map(str, Path(f).parents)))),
@@ -101,7 +106,7 @@ def _files(planned: InstallPlan, given: Settings) -> Iterator[Path]:
     for step in planned.plan.steps:
         if not step.recipe.bundled and step.variant.source and step.variant.source.path:
             yield step.recipe.folder / step.variant.source.path
-    yield from read_requirements((), settings.requirements, discard).files
+    yield from read_listing(settings).files
     if is_archive(settings.rocm) and "://" not in settings.rocm:
         yield Path(settings.rocm.partition("#sha256=")[0])
     for path in filter(Path.is_absolute, map(Path, settings.for_model)):
@@ -127,7 +132,17 @@ def _arguments(planned: InstallPlan, settings: Settings, in_image: Settings) -> 
         )
 
     plan = planned.plan
-    yield from settings.components if differs("components") else ()
+
+    def argument(text: str) -> str:
+        path, bracket, extras = text.partition("[")
+        return (
+            f"./{place(path)}{bracket}{extras}" if text.startswith("/") else without_secrets(text)
+        )
+
+    yield from map(argument, settings.components) if differs("components") else ()
+    yield from (f"--editable={argument(text)}" for text in settings.editable if differs("editable"))
+    for name in filter(differs, ("extra", "group", "relax", "exclude", "cpu_only")):
+        yield f"--{name.replace('_', '-')}={','.join(getattr(settings, name))}"
     if planned.locks:
         yield "--locked"
     else:

@@ -34,19 +34,26 @@ def refuse_stale(changes: Iterable[str]) -> None:
     )
 
 
-def request_changes(old: Lock, components: Iterable[str], packages: Iterable[str]) -> Iterator[str]:
+def request_changes(
+    old: Lock, components: Iterable[str], packages: Iterable[str], sources: Iterable[str]
+) -> Iterator[str]:
     """Describe the components and packages that were added or removed. It needs no plan."""
     for kind, before, after in (
         ("component", set(old.components), set(components)),
         ("package", set(old.packages), set(packages)),
+        ("requirement", set(sources_of(old)), set(sources)),
     ):
         yield from (f"{kind} {text} was added" for text in sorted(after - before))
         yield from (f"{kind} {text} was removed" for text in sorted(before - after))
 
 
+def sources_of(lock: Lock) -> tuple[str, ...]:
+    return lock.project.sources if lock.project else ()
+
+
 def plan_changes(old: Lock, new: Lock) -> Iterator[str]:
     """Describe the differences in what was asked for and planned. It needs no network."""
-    yield from request_changes(old, new.components, new.packages)
+    yield from request_changes(old, new.components, new.packages, sources_of(new))
     yield from _changed("the archs", ", ".join(old.archs), ", ".join(new.archs))
     yield from _changed("the processor", old.machine, new.machine)
     yield from _changed("Python", old.python, new.python)
@@ -65,7 +72,8 @@ def plan_changes(old: Lock, new: Lock) -> Iterator[str]:
     for name in dict.fromkeys(step.name for step in (*old.steps, *new.steps)):
         before, after = old.step(name), new.step(name)
         if before and after:
-            yield from _step_changes(before, after)
+            extensions = new.project.extensions if new.project else ()
+            yield from _step_changes(before, after, any(each.name == name for each in extensions))
         else:
             yield f"{name} is {'no longer' if before else 'now'} in the plan"
 
@@ -129,10 +137,10 @@ def platform_is_same(old: Locks, new: Locks) -> bool:
 def step_is_same(old: LockedStep, new: LockedStep) -> bool:
     """Tell whether two steps agree on all that goes into the wheel."""
     changes = (*_step_changes(old, new), *_pin_changes("", old.build_requires, new.build_requires))
-    return old.commit == new.commit and not changes
+    return (old.commit, old.source_sha256) == (new.commit, new.source_sha256) and not changes
 
 
-def _step_changes(old: LockedStep, new: LockedStep) -> Iterator[str]:
+def _step_changes(old: LockedStep, new: LockedStep, is_extension: bool = False) -> Iterator[str]:
     name = old.name
     if old.variant != new.variant or old.version != new.version:
         titles = (" ".join(filter(None, (step.variant, step.version))) for step in (old, new))
@@ -142,7 +150,7 @@ def _step_changes(old: LockedStep, new: LockedStep) -> Iterator[str]:
     before, after = ({k: option_text(v) for k, v in s.options.items()} for s in (old, new))
     yield from _versions(f"{name}.", before, after)
     if old.recipe != new.recipe:
-        yield f"{name}'s recipe has changed"
+        yield f"{name}'s {'source' if is_extension else 'recipe'} has changed"
 
 
 def _pin_changes(prefix: str, old: Iterable[Pin], new: Iterable[Pin]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from gfxsmith.catalog.recipe import Recipe
 from gfxsmith.catalog.stack import Stack
 from gfxsmith.lockfile.schema import Lock, LockedRecipe, Locks
 from gfxsmith.packages.pylock import pylock_of
+from gfxsmith.sources.directory import copy_source
 
 LOCK, PYLOCK = "gfxsmith.lock", "pylock.toml"
 MAX_LOCK_BYTES = 8 * 2**20
@@ -179,9 +180,13 @@ def unpack_recipe(name: str, locked: LockedRecipe, bundle: Path | None, store: P
     return directory
 
 
-def add_to_bundle(recipe: Recipe, bundle: Path) -> None:
-    """Copy the user's recipe, with its source, for a machine that must build it."""
+def add_to_bundle(recipe: Recipe, bundle: Path, environ: Mapping[str, str]) -> None:
+    """Copy the user's recipe or directory, with its source, for a machine that must build it."""
     remove(place := bundle / IN_BUNDLE / recipe.name)
+    if recipe.extension:
+        with publishing(place) as pending:
+            copy_source(recipe.folder, pending, environ, whole=True)
+        return
     named = embedded_recipe(recipe).files
     with publishing(place) as pending:
         pending.mkdir()

@@ -12,6 +12,7 @@ from gfxsmith.base.toml import Commit, Inside, Name, OptionValue, RequirementTex
 from gfxsmith.catalog.stack import Stack
 from gfxsmith.modelconfig.needs import ModelNeeds
 from gfxsmith.packages.pylock import Pin, validate_pin, versions_of
+from gfxsmith.packages.translation import Translation
 from gfxsmith.planner.plan import PinnedWheel
 
 
@@ -62,6 +63,12 @@ class Flags(_Locked):
 
     options: Mapping[str, Mapping[str, str]] = Field(default_factory=dict)
     requirements: tuple[str, ...] = ()
+    editable: tuple[str, ...] = ()
+    extra: tuple[str, ...] = ()
+    group: tuple[str, ...] = ()
+    relax: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    cpu_only: tuple[str, ...] = ()
     for_model: bool = False
     training: bool = False
 
@@ -86,7 +93,8 @@ class Lock(_Locked):
 
     `kept` has the torch and companions that an environment named by --into must already have.
     `build_tools` has what builds each package that has no wheel. `recipes` and `stack_definition`
-    are what the lock was made with.
+    are what the lock was made with. `project` is what became of the user's requirements; without
+    it, they all went to uv.
     """
 
     format: Literal[1] = Field(alias="schema")
@@ -107,6 +115,7 @@ class Lock(_Locked):
     steps: tuple[LockedStep, ...] = Field(default=(), alias="component")
     toolchain: LockedToolchain = LockedToolchain()
     build_tools: Mapping[str, _Pins] = Field(default_factory=dict)
+    project: Translation | None = None
     stack_definition: Stack | None = None
     recipes: Mapping[Name, LockedRecipe] = Field(default_factory=dict, alias="recipe")
 

@@ -64,8 +64,10 @@ def fetch(settings: Settings, emit: Sink = discard, *, bundle: Path | None = Non
             _download_toolchain(planned.plan, python, services, into_bundle=bool(bundle))
         if bundle and locks:
             for step in planned.plan.steps:
-                if step.action is Action.BUILD and not step.recipe.bundled:
-                    add_to_bundle(step.recipe, bundle)
+                recipe = step.recipe
+                is_here = recipe.is_own or (recipe.extension and recipe.extension.directory)
+                if step.action is Action.BUILD and is_here:
+                    add_to_bundle(recipe, bundle, settings.environ)
             files.write_locks(bundle, locks)  # last, so that a bundle which has them is whole
         return FetchResult(planned, bundle or settings.cache_dir)
 
@@ -83,7 +85,7 @@ def _with_recorded_settings(settings: Settings) -> Settings:
         return settings
     plan = plan_for(environment, settings, discard).plan
     is_listed = plan.stack and environment.managed and not plan.stack.local
-    changing = (step.title for step in plan.steps if step.action is Action.BUILD)
+    changing = (s.title for s in plan.steps if s.action is Action.BUILD and not s.recipe.extension)
     return replace(
         settings,
         components=(*settings.components, *changing),

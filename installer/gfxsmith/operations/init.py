@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 
@@ -106,13 +107,33 @@ def _sum(figures: Sequence[float | None]) -> InstallCost:
     return InstallCost(sum(filter(None, figures)), None not in figures)
 
 
+def for_this_directory(settings: Settings) -> Settings:
+    """Make the current directory the project, even if it lies in another."""
+    if settings.project == settings.cwd:
+        return settings
+    listed = {
+        key: settings.typed.get(key, ()) for key in ("components", "requirements", "editable")
+    }
+    return replace(settings, project=settings.cwd, **listed)
+
+
+def with_file(settings: Settings, offer: str) -> Settings:
+    """Take one of the `offered_files`, as if it had been typed."""
+    flag, _, name = offer.partition(" ")
+    path = os.path.normpath(settings.project / name)
+    given: dict[str, Any] = (
+        {"requirements": (Path(path),)} if flag == "-r" else {"editable": (path,)}
+    )
+    return replace(settings, typed={**settings.typed, **given}, **given)
+
+
 def manifest_path(settings: Settings) -> Path:
     return settings.project / MANIFEST
 
 
 def usual_components(offers: ComponentOffers, settings: Settings) -> list[str]:
     """Choose the components for a user who cannot be asked: those named, or else a default."""
-    if settings.components:
+    if settings.components or settings.typed.keys() & {"requirements", "editable"}:
         return list(settings.components)
     return [TORCH if offers.usual_stack() else SMOKE]
 
@@ -134,6 +155,10 @@ def write_manifest(
     given = {"arch": list(plan.build_for), "stack": settings.stack, "python": settings.python}
     values: dict[str, object] = {"components": names}
     values |= {key: value for key, value in given.items() if key in settings.typed}
+    for key in ("requirements", "editable", "extra", "group", "relax", "exclude", "cpu_only"):
+        texts = map(str, settings.typed.get(key, ()))
+        if relative := [os.path.relpath(t, path.parent) if t[:1] == "/" else t for t in texts]:
+            values[key_name(key)] = relative
     listed = read_manifest(path).get("recipes", ()) if exists else ()
     if more := _unlisted_recipes(plan, path.parent, listed):
         values["recipes"] = [*listed, *more]
@@ -183,6 +208,6 @@ def _unlisted_recipes(plan: Plan, project: Path, listed: Sequence[str]) -> list[
     known = {(project / os.path.expanduser(text)).resolve() for text in listed}  # noqa: PTH111 - never raises
     return [
         str(directory.relative_to(project) if directory.is_relative_to(project) else directory)
-        for directory in (step.recipe.folder for step in plan.steps if not step.recipe.bundled)
+        for directory in (step.recipe.folder for step in plan.steps if step.recipe.is_own)
         if not known & {directory.resolve(), directory.parent.resolve()}
     ]

@@ -19,6 +19,12 @@ from gfxsmith.environment.report import SMOKE_CHECK, Level, Report
 from gfxsmith.environment.transaction import ConcurrentChange, Transaction
 from gfxsmith.hardware.arch import Default
 from gfxsmith.operations.environments import changing, find_environment, refuse_a_colon
+from gfxsmith.operations.extensions import (
+    link_editables,
+    warn_of_what_is_missing,
+    with_current_source,
+    with_recorded_checks,
+)
 from gfxsmith.operations.plan import (
     InstallPlan,
     mention_active_environment,
@@ -34,6 +40,7 @@ from gfxsmith.operations.record import (
     write_start_up_files,
 )
 from gfxsmith.operations.removal import apply_removal, removal_of_former_variants
+from gfxsmith.operations.repair import with_lost_components
 from gfxsmith.operations.replay import locks_for
 from gfxsmith.operations.request import OWN_PYTHON, build_options
 from gfxsmith.operations.services import Services, using_cache
@@ -42,6 +49,7 @@ from gfxsmith.operations.sync import (
     carry_over,
     ignored_by,
     is_in_sync,
+    overruled_by,
     requested_packages,
     sync_packages,
 )
@@ -76,8 +84,9 @@ def install(settings: Settings, emit: Sink = discard, confirm: Confirm = decline
     `confirm` is asked before any command that changes the system.
     """
     with using_cache(settings, emit) as settings:
-        services = Services(settings, emit, locks_for(settings))
         environment = find_environment(settings)
+        settings = with_lost_components(environment, settings, emit)
+        services = Services(settings, emit, locks_for(settings))
         if not environment.interpreter:  # refuse a request before anything is made, even a lock
             refuse_a_colon(environment.path)
             plan_install(environment, services, discard)
@@ -112,8 +121,10 @@ def execute_plan(planned: InstallPlan, services: Services, emit: Sink) -> Instal
         toolchain = services.toolchain_for(planned.plan, synced.python)
         wheels = add_wheels(planned, transaction, synced.python, toolchain, services, emit)
         staged = record_changes(planned, transaction, synced, wheels, toolchain)
+        warn_of_what_is_missing(planned, synced.before, staged.python, settings, emit)
         result = validate_changes(planned, staged, wheels, toolchain, services, emit)
         raise_on_failure(result.report, planned.plan.build_for, settings, result)
+        link_editables(planned.plan, transaction, wheels, settings, emit)
         _write_guard_and_record(planned, transaction, staged, result.report, packages)
     return result  # leaving the block has committed the change
 
@@ -144,6 +155,7 @@ def add_wheels(
             assert path is not None
             wheel = Wheel(path, step.wheel.key, was_cached=True)
         elif step.action is Action.BUILD:
+            step = with_current_source(step, services.settings)
             compiler = None if step.variant.build.compiler == "none" else toolchain
             needed = {name: keys[name] for name in step.variant.needs if name in keys}
             cached = builder.cached(step, key := builder.key_for(step, compiler, needed))
@@ -169,7 +181,10 @@ def record_changes(
     plan, environment = planned.plan, planned.environment
     python = inspect_python(transaction.python, environment.environ)
     refuse_unmet(plan, planned.requirements, python)
-    dependencies.refuse_new_conflicts(synced.known_conflicts, python, ignored_by(plan))
+    overridden = dict.fromkeys(python.distributions, planned.requirements.overridden)
+    tables = (overridden, overruled_by(planned), ignored_by(plan))
+    ignored = {name: [n for table in tables for n in table.get(name, ())] for name in overridden}
+    dependencies.refuse_new_conflicts(synced.known_conflicts, python, ignored)
     record = record_of(planned, synced.before, python, wheels, toolchain)
     staged = replace(environment, interpreter=python, record=record)
     if unneeded := removal_of_former_variants(environment, staged, planned.catalog):
@@ -196,7 +211,7 @@ def validate_changes(
     report = check_environment(
         staged,
         planned.detection,
-        planned.catalog,
+        with_recorded_checks(planned.catalog, staged),
         services.settings,
         emit,
         built=built,
@@ -257,6 +272,7 @@ def _has_nothing_to_do(planned: InstallPlan, packages: Sequence[str], settings: 
         asked.items()
         <= {name: installed.asked for name, installed in record.components.items()}.items()
         and set(map(without_login, packages)) == set(map(without_login, record.packages))
+        and planned.requirements.dropped <= set(record.dropped)
         and record.variables == run_variables(plan)
         and record.arch_is_default == isinstance(plan.arch, Default)
     )

@@ -25,7 +25,13 @@ from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.environments import find_environment
 from gfxsmith.operations.install import base_python
 from gfxsmith.operations.plan import InstallPlan, finish_plan
-from gfxsmith.operations.replay import LockRequest, describe_as_lock, lock_request, stack_part_of
+from gfxsmith.operations.replay import (
+    LockRequest,
+    describe_as_lock,
+    lock_request,
+    settings_of_lock,
+    stack_part_of,
+)
 from gfxsmith.operations.services import Services, using_cache, wheel_cache
 from gfxsmith.operations.sync import install_spec_for, not_hosted_by_stack
 from gfxsmith.packages import pylock
@@ -89,11 +95,16 @@ def platform_of(settings: Settings) -> Environment:
 def make_locks(given: Settings, earlier: Locks | None, emit: Sink) -> Locks:
     """Plan the request and pin all of it, without writing the lock files."""
     environment = platform_of(given)
-    asked = lock_request(given, earlier.lock if earlier else None, environment, emit)
+    was, pins = (earlier.lock, earlier.pins) if earlier else (None, ())
+    whole = settings_of_lock(given, was)[0] if was else given
+    services = Services(replace(whole, upgrade=None), emit)
+    asked = lock_request(given, was, environment, emit, services=services, pins=pins)
     settings = asked.settings
     plan = _portable_plan(asked, earlier.lock if earlier and given.upgrade != () else None)
     bare = describe_as_lock(plan, asked)
-    for text in filter(None, (*bare.packages, bare.index, bare.toolchain.rocm)):
+    places = (each.url or each.git for each in asked.translation.extensions)
+    texts = (*asked.translation.packages, *places, bare.index, bare.toolchain.rocm)
+    for text in filter(None, texts):
         refuse_unlockable(text.partition(" @ ")[0], text)
     planned = InstallPlan(
         apply_state(plan, InstalledState(environment)),
@@ -103,7 +114,6 @@ def make_locks(given: Settings, earlier: Locks | None, emit: Sink) -> Locks:
         {},
     )
     planned = finish_plan(planned, asked.requirements, settings, emit)
-    services = Services(replace(settings, upgrade=None), emit)
     base = base_python(planned, settings)
     with temporary_venv(services.uv, settings.cache_dir / "builds", base, None) as venv:
         python = inspect_python(venv.python, environment.environ)
@@ -112,7 +122,9 @@ def make_locks(given: Settings, earlier: Locks | None, emit: Sink) -> Locks:
     stack = asked.catalog.stacks.get(plan.stack.name) if plan.stack else None
     made_with = {
         "recipes": {
-            step.name: embedded_recipe(asked.catalog.recipes[step.name]) for step in bare.steps
+            step.name: embedded_recipe(recipe)
+            for step in bare.steps
+            if not (recipe := asked.catalog.recipes[step.name]).extension
         },
         "stack_definition": stack and embedded_stack(stack),
     }

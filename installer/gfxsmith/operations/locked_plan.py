@@ -119,9 +119,8 @@ def _stand_in_rocm(lock: Lock) -> tuple[RocmTree, ...]:
 def _constrain_to_lock(lock: Lock, asked: LockRequest) -> Request:
     """Constrain the request to the lock, ignoring all that the environment records."""
     request = asked.request
-    diff.refuse_stale(
-        diff.request_changes(lock, replay.components_of(asked), replay.packages_of(asked))
-    )
+    components, sources = replay.components_of(asked), asked.translation.sources
+    diff.refuse_stale(diff.request_changes(lock, components, asked.project.packages, sources))
     if lock.kept and not request.existing:
         raise ResolveError(
             f"{LOCK} was made for an environment that has torch {lock.kept.get(TORCH)}",

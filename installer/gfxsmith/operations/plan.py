@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gfxsmith.base.errors import ResolveError
+from gfxsmith.base.errors import RelaxableError, ResolveError
 from gfxsmith.base.events import Note, Sink, WarningEvent, discard
 from gfxsmith.base.urls import redact
 from gfxsmith.builder.workspace import describe_estimate
-from gfxsmith.catalog.catalog import SMOKE, Catalog
+from gfxsmith.catalog.catalog import Catalog
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment.environment import Environment
 from gfxsmith.environment.managed import root_of
@@ -19,10 +19,17 @@ from gfxsmith.hardware.host import Detection
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.detect import archs_for
 from gfxsmith.operations.environments import active_environment, find_environment
+from gfxsmith.operations.project import (
+    apply_translation,
+    offer_compiler,
+    read_project,
+    translate_project,
+)
 from gfxsmith.operations.request import build_options, make_request
 from gfxsmith.packages.dependencies import applies, is_version
 from gfxsmith.packages.interpreter import Interpreter
-from gfxsmith.packages.requirements import Requirements, read_requirements
+from gfxsmith.packages.requirements import Requirements
+from gfxsmith.packages.translation import Translation
 from gfxsmith.planner.installed import InstalledState, StepPin, drop_replaced, is_upgraded
 from gfxsmith.planner.plan import Action, Plan
 from gfxsmith.planner.solver import resolve
@@ -36,7 +43,8 @@ if TYPE_CHECKING:
 class InstallPlan:
     """A plan, and what it was made from. `times` says in words how long each build takes.
 
-    `requirements` are the user's own, and `locks` are those that it follows.
+    `requirements` are the user's own, and `locks` are those that it follows. `translation`
+    says what became of each requirement.
     """
 
     plan: Plan
@@ -46,6 +54,7 @@ class InstallPlan:
     times: Mapping[str, str]
     requirements: Requirements = field(default_factory=Requirements)
     locks: "Locks | None" = None
+    translation: Translation = field(default_factory=Translation)
 
     @property
     def packages(self) -> tuple[str, ...]:
@@ -93,23 +102,27 @@ def plan_for(
         detection = asked.detection
         if not (settings.arch or locks.lock.arch_is_default):
             detection = replace(detection, why="from the lock")
-        made = InstallPlan(plan, environment, detection, asked.catalog, {}, locks=locks)
+        made = InstallPlan(plan, environment, detection, asked.catalog, {})
+        made = replace(made, locks=locks, translation=asked.translation)
         return finish_plan(made, asked.requirements, asked.settings, emit)
-    known = catalog(settings, environment.record)
-    detection = archs_for(settings, environment.record, emit, installing=True)
-    if settings.upgrade is not None and not settings.components:  # only what is there
-        alone = replace(settings, components=(SMOKE,))
-        request = replace(make_request(alone, known, environment, detection, emit), wanted=())
-    else:
-        request = make_request(settings, known, environment, detection, emit)
-    state = InstalledState(environment, settings.upgrade)
+    record, state = environment.record, InstalledState(environment, settings.upgrade)
+    known = catalog(settings, record)
+    detection = archs_for(settings, record, emit, installing=True)
+    project = read_project(settings, known, emit)
+    request = make_request(project.settings, known, environment, detection, emit)
+    earlier = record.project if record else None
+    translated = translate_project(project, request, known, state, earlier, services, emit)
+    translation = translated.translation
+    request, known = apply_translation(translation, request, known)
+    if settings.upgrade is not None:  # what is there keeps its variant and options
+        fresh = (w for w in request.wanted if w.name not in request.kept or w.versions)
+        request = replace(request, wanted=tuple(fresh))
     plan = resolve(request, known, state)
     if services and (newest := _newest_commits(plan, state, services)):
         plan = resolve(request, known, replace(state, steps=newest))
-    packages = read_requirements(settings.packages, settings.requirements, emit)
-    return finish_plan(
-        InstallPlan(plan, environment, detection, known, {}), packages, settings, emit
-    )
+    plan = offer_compiler(plan, translated.with_compiler, known)
+    made = InstallPlan(plan, environment, detection, known, {}, translation=translation)
+    return finish_plan(made, project.requirements(translation), settings, emit)
 
 
 def _newest_commits(plan: Plan, state: InstalledState, services: "Services") -> dict[str, StepPin]:
@@ -209,4 +222,4 @@ def _unmet_error(requirement: Requirement, found: str) -> ResolveError:
 
 def refuse_without_compiler(plan: Plan) -> None:
     if plan.compiler and plan.compiler.provider == "none":
-        raise ResolveError(plan.compiler.why, hint=plan.compiler.hint)
+        raise RelaxableError(plan.compiler.why, hint=plan.compiler.hint, relax=plan.compiler.relax)

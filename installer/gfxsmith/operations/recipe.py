@@ -282,11 +282,10 @@ def _text(project: Project) -> str:
     }
     tables: dict[str, dict[str, object]] = {
         "source": dict(project.source),
-        "build": {"compiler": "hip", "requires": project.build_requires},
-        "build.env": {"PYTORCH_ROCM_ARCH": "{archs}"},
+        "build": {"compiler": "hip", "from-cuda": True, "requires": project.build_requires},
         "run": {"requires": project.requires},
         "validate": {
-            "imports": project.modules or [module],
+            "imports": ["torch", *(project.modules or [module])],
             "code": project.libraries or [f"{module}/**/*.so"],
         },
     }

@@ -14,11 +14,13 @@ from gfxsmith.environment.record import Installed, Record
 from gfxsmith.environment.transaction import Transaction
 from gfxsmith.hardware.arch import Default
 from gfxsmith.operations.plan import InstallPlan
+from gfxsmith.operations.sync import dropped_by, overruled_by
 from gfxsmith.packages import dependencies
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.pylock import identity_of
 from gfxsmith.planner.key import made_for, made_from, made_with
 from gfxsmith.planner.plan import Action, Plan, Step
+from gfxsmith.project.installed import with_checks
 from gfxsmith.toolchain.toolchain import Toolchain
 
 # These would steer every program in the environment, not only the compiler.
@@ -66,6 +68,9 @@ def record_of(
         stack=plan.stack.name if plan.stack else None,
         stack_distributions=tuple(filter(plan.stack.is_owner_of, ours)) if plan.stack else (),
         components=components,
+        dropped=tuple(sorted(dropped_by(planned))),
+        ignored={name: tuple(names) for name, names in overruled_by(planned).items()},
+        project=planned.translation if planned.translation.inputs else earlier.project,
         ours=ours,
         upgraded=tuple(sorted(ours.keys() & {*earlier.upgraded, *users} - replaced)),
         variables=run_variables(plan),
@@ -114,7 +119,7 @@ def _installed(
     return Installed(
         asked=str(step.asked) if step.asked else None,
         variant=variant.name,
-        variant_index=step.recipe.variants.index(variant),
+        variant_index=step.recipe.index_of(variant),
         distribution=found.name if found else None,
         version=found.version if found else None,
         options=step.options,
@@ -124,7 +129,8 @@ def _installed(
         key=kept.key,
         sha256=kept.sha256,
         built_with=kept.built_with,
-        folder=None if step.recipe.bundled else step.recipe.folder,
+        folder=step.recipe.folder if step.recipe.is_own else None,
+        extension=step.recipe.extension and with_checks(step.recipe.extension, python),
         commit=step.commit,
         listed=step.listed,
         needs=variant.needs,

@@ -8,15 +8,14 @@ import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
-from gfxsmith.base.events import Sink
+from gfxsmith.base.events import Note, Sink
 from gfxsmith.base.files import json_digest
 from gfxsmith.base.text import key_name
-from gfxsmith.base.urls import without_login, without_secrets
+from gfxsmith.base.urls import refuse_unlockable, without_login, without_secrets
 from gfxsmith.catalog.catalog import Catalog
+from gfxsmith.catalog.extension import Extension
 from gfxsmith.catalog.recipe import option_text
 from gfxsmith.catalog.stack import ROCM, Stack
 from gfxsmith.config.load import MANIFEST, ROCM_WORDS
@@ -24,16 +23,32 @@ from gfxsmith.config.settings import Settings
 from gfxsmith.environment.environment import Environment
 from gfxsmith.hardware.arch import Default
 from gfxsmith.hardware.host import Detection
-from gfxsmith.lockfile.files import check_bundle, has_locks, read_locks
+from gfxsmith.lockfile.files import IN_BUNDLE, check_bundle, has_locks, read_locks
 from gfxsmith.lockfile.schema import Flags, Lock, LockedStep, LockedToolchain, Locks
 from gfxsmith.modelconfig.needs import ModelNeeds
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.detect import archs_for
+from gfxsmith.operations.project import (
+    Project,
+    apply_translation,
+    moved_to,
+    read_project,
+    translate_project,
+)
 from gfxsmith.operations.request import make_request
 from gfxsmith.packages.interpreter import Interpreter
-from gfxsmith.packages.requirements import Requirements, read_requirements
+from gfxsmith.packages.pylock import Pin
+from gfxsmith.packages.requirements import Requirements, is_project, parse_line
+from gfxsmith.packages.translation import Translation
+from gfxsmith.planner.installed import InstalledState
 from gfxsmith.planner.key import made_from
 from gfxsmith.planner.plan import Plan, Request, Step
+from gfxsmith.project.fetching import as_it_is_now, says_the_same
+from gfxsmith.project.files import portable_text
+from gfxsmith.project.source import read_source
+
+if TYPE_CHECKING:
+    from gfxsmith.operations.services import Services
 
 Options = dict[str, dict[str, str]]
 _OF_A_STACK = {"packages", "pins", "owns", "toolchain", "env"}
@@ -50,6 +65,8 @@ class LockRequest:
     request: Request
     requirements: Requirements
     flags: Flags
+    project: Project
+    translation: Translation
 
 
 def locks_for(settings: Settings) -> Locks | None:
@@ -69,8 +86,15 @@ def lock_request(
     environment: Environment,
     emit: Sink,
     known: Catalog | None = None,
+    *,
+    services: "Services | None" = None,
+    pins: Sequence[Pin] = (),
 ) -> LockRequest:
-    """Make the request from the given settings, with the lock's values as defaults."""
+    """Make the request from the given settings, with the lock's values as defaults.
+
+    With `services` the project is translated anew, keeping to the earlier `pins` where it can.
+    Without, the lock's translation holds.
+    """
     settings, standing_in = settings_of_lock(given, lock) if lock else (given, ())
     known = known or catalog(settings, environment.record)
     flags = _flags_of(given, lock) if lock else Flags()
@@ -78,16 +102,68 @@ def lock_request(
     both = {name: {**options.get(name, {}), **table} for name, table in given.options.items()}
     settings = replace(settings, options={**options, **both})
     detection = archs_for(settings, None, emit, installing=True)
-    request = make_request(settings, known, environment, detection, emit)
+    project = read_project(settings, known, emit, is_locked=not services)
+    request = make_request(project.settings, known, environment, detection, emit)
+    named = tuple(map(str, request.wanted))
+    earlier = lock and lock.project and moved_to(lock.project, None, given.project)
+    if services:
+        for text in (
+            *project.packages,
+            *project.sources,
+            *(e.text for e in project.arguments if e.url),
+        ):
+            refuse_unlockable(text.partition(" @ ")[0], without_login(text))
+        state = InstalledState(environment, locked_packages=pins)
+        trial = replace(request, kept={}, recorded_stack=lock.stack if lock else None)
+        trial = replace(trial, pythons=(lock.python, *request.pythons)) if lock else trial
+        found = translate_project(project, trial, known, state, earlier or None, services, emit)
+        translation = found.translation
+    else:
+        translation = _followed(earlier or None, project, known, emit)
+    request, known = apply_translation(translation, request, known)
+    project = replace(project, settings=replace(project.settings, components=named))
     read = (
         replace(model, name=_portable(reference, given.project), doubts=())
         for model, reference in zip(request.models, settings.for_model, strict=True)
     )
     models = sorted({*read, *standing_in}, key=lambda m: (m.name, sorted(m.head_dims)))
-    packages = read_requirements(settings.packages, settings.requirements, emit)
+    request, packages = replace(request, models=tuple(models)), project.requirements(translation)
     flags = _flags_to_store(given, settings, flags.model_copy(update={"options": options}), known)
-    return LockRequest(
-        settings, known, detection, replace(request, models=tuple(models)), packages, flags
+    return LockRequest(settings, known, detection, request, packages, flags, project, translation)
+
+
+def _followed(
+    locked: Translation | None, project: Project, known: Catalog, emit: Sink
+) -> Translation:
+    """Return a lock's translation, with its directories as they are here."""
+    settings = project.settings
+    if not locked:
+        for line in project.arguments:
+            known.wanted(line.text)  # says that there is no such component
+        return Translation(packages=project.packages, sources=project.sources)
+
+    def here(extension: Extension) -> Extension:
+        path = Path(extension.directory or "")
+        if not extension.directory or _holds(path, extension, settings):
+            return as_it_is_now(extension, settings.environ)
+        if extension.editable:
+            emit(Note(f"{extension.name}'s source is not in {path}, so it is not editable here."))
+        copy = settings.bundle / IN_BUNDLE / extension.name if settings.bundle else path
+        return extension.model_copy(update={"detached": True, "directory": str(copy)})
+
+    # A bundle needs no files beside it, so nothing counts as removed.
+    sources = {*project.sources, *(locked.sources if _is_bundle_without_manifest(settings) else ())}
+    update = {"sources": tuple(sorted(sources)), "extensions": tuple(map(here, locked.extensions))}
+    return locked.model_copy(update=update)
+
+
+def _holds(path: Path, extension: Extension, settings: Settings) -> bool:
+    """A bundle may be installed from anywhere, also from another project's directory."""
+    if not (is_project(path) and settings.bundle):
+        return is_project(path)
+    found, is_certain = read_source(path, settings.environ, extension.name)
+    return found.name == extension.name and (
+        is_certain or says_the_same(extension, as_it_is_now(extension, settings.environ))
     )
 
 
@@ -111,6 +187,12 @@ def settings_of_lock(given: Settings, lock: Lock) -> tuple[Settings, tuple[Model
         gfx_override=given.gfx_override or lock.gfx_override,
         rocm=(lock.toolchain.rocm or "auto") if given.rocm == "auto" else given.rocm,
         requirements=given.requirements or files,
+        editable=given.editable or flags.editable,
+        extra=given.extra or flags.extra,
+        group=given.group or flags.group,
+        relax=given.relax or flags.relax,
+        exclude=given.exclude or flags.exclude,
+        cpu_only=given.cpu_only or flags.cpu_only,
         for_model=to_read,
         training=training and bool(to_read),
     )
@@ -165,7 +247,18 @@ def _flags_to_store(given: Settings, settings: Settings, earlier: Flags, known: 
     for name, key, value in typed.get("set", ()):
         options.setdefault(known.recipe(name).name, {})[key_name(key)] = option_text(value)
     files = settings.requirements if "requirements" in typed or not given.requirements else ()
+
+    def kept(key: str) -> tuple[str, ...]:
+        return tuple(getattr(settings, key)) if key in typed or not getattr(given, key) else ()
+
+    editable = (parse_line(text, bases=[project], editable=True) for text in kept("editable"))
     return Flags(
+        editable=tuple(portable_text(line, project).removeprefix("-e ") for line in editable),
+        extra=kept("extra"),
+        group=kept("group"),
+        relax=kept("relax"),
+        exclude=kept("exclude"),
+        cpu_only=kept("cpu_only"),
         options={name: dict(sorted(options[name].items())) for name in sorted(options)},
         requirements=tuple(_portable(p, project) for p in files if p.is_relative_to(project)),
         for_model="for_model" in typed or (earlier.for_model and not given.for_model),
@@ -190,7 +283,7 @@ def describe_as_lock(plan: Plan, asked: LockRequest) -> Lock:
     return Lock(
         format=1,
         components=components_of(asked),
-        packages=packages_of(asked),
+        packages=asked.project.packages,
         archs=request.archs,
         arch_is_default=isinstance(request.arch, Default),
         gfx_override=request.archs != plan.build_for,
@@ -203,20 +296,18 @@ def describe_as_lock(plan: Plan, asked: LockRequest) -> Lock:
         flags=asked.flags.model_copy(update={"options": options}),
         models=request.models,
         steps=tuple(steps),
+        project=None
+        if asked.translation == Translation()
+        else moved_to(asked.translation, asked.settings.project, None),
         toolchain=LockedToolchain(rocm=_rocm_choice(asked.settings.rocm)),
     )
 
 
 def components_of(asked: LockRequest) -> tuple[str, ...]:
-    return tuple(sorted(set(map(str, asked.request.wanted))))
-
-
-def packages_of(asked: LockRequest) -> tuple[str, ...]:
-    """Normalise the user's requirements, so that another spelling of a name is no change."""
-    requirements = [Requirement(without_login(text)) for text in asked.requirements.lines]
-    for requirement in requirements:
-        requirement.name = canonicalize_name(requirement.name)
-    return tuple(sorted(set(map(str, requirements))))
+    """List the arguments, as any machine would write them."""
+    project = asked.project
+    others = (portable_text(line, asked.settings.project) for line in project.arguments)
+    return tuple(sorted({*project.settings.components, *others}))
 
 
 def stack_part_of(python: Interpreter, catalog: Catalog) -> dict[str, str]:
@@ -243,6 +334,7 @@ def _step(step: Step, stack: Stack | None) -> LockedStep:
     rest = variant.model_dump(
         mode="json", include=_OF_A_RECIPE, exclude={"run": {"system"}}, exclude_defaults=True
     )
+    digests = step.recipe.extension and step.recipe.extension.digests
     any_release_will_do = step.name == ROCM and stack and stack.local
     return LockedStep(
         name=step.name,
@@ -250,7 +342,7 @@ def _step(step: Step, stack: Stack | None) -> LockedStep:
         version=None if any_release_will_do else step.version,
         requirement=step.requirement and without_login(step.requirement),
         recipe=_digest([built.get("recipe"), built.get("app"), rest]),
-        source_sha256=variant.source and variant.source.sha256,
+        source_sha256=digests.files if digests else variant.source and variant.source.sha256,
         options=step.options,
     )
 

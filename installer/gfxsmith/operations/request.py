@@ -32,12 +32,6 @@ def make_request(
     settings: Settings, catalog: Catalog, environment: Environment, detection: Detection, emit: Sink
 ) -> Request:
     """Gather all that the planner needs to know."""
-    if not settings.components:
-        raise UsageError(
-            "no component was named",
-            hint=f"name one, as in gfxsmith install flash-attention, or list them in {MANIFEST} "
-            'as components = ["torch"]; gfxsmith list shows them all',
-        )
     options: dict[str, dict[str, object]] = {}
     for name, given in settings.options.items():
         options.setdefault(catalog.recipe(name).name, {}).update(given)

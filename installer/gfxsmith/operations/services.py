@@ -1,16 +1,15 @@
 """Creates the downloaders, caches, builder and simulator that the settings describe."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from gfxsmith.base.errors import UsageError
-from gfxsmith.base.events import Sink, discard
+from gfxsmith.base.events import Sink
 from gfxsmith.base.http import Net
-from gfxsmith.base.urls import PYPI, VARIABLE, Addresses, expand_variables
+from gfxsmith.base.urls import PYPI, VARIABLE, Addresses, expand_variables, without_login
 from gfxsmith.builder.source import Sources
 from gfxsmith.builder.wheel import WheelBuilder
 from gfxsmith.cache.downloads import Downloads
@@ -22,13 +21,14 @@ from gfxsmith.config.settings import Settings
 from gfxsmith.hardware import simulator
 from gfxsmith.hardware.simulator import Simulator
 from gfxsmith.lockfile.schema import Locks
+from gfxsmith.operations.project import read_listing, rules_for
 from gfxsmith.operations.replay import settings_of_lock
 from gfxsmith.operations.request import build_options
 from gfxsmith.packages.indexes import Indexes, configured_indexes
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.pins import Pins
 from gfxsmith.packages.pylock import Pin, source_key
-from gfxsmith.packages.requirements import Requirements, read_requirements
+from gfxsmith.packages.requirements import Listing, parse_line
 from gfxsmith.packages.resuming import ResumingInstaller
 from gfxsmith.packages.uv import Uv, unshare
 from gfxsmith.planner.plan import Action, PinnedWheel, Plan
@@ -48,9 +48,9 @@ class Services:
         self.settings, self.locks, self._emit = settings, locks, emit
         self._lock = locks and locks.lock
         store, environ = settings.bundle or settings.cache_dir, settings.environ
-        wanted = _requirements(settings_of_lock(settings, locks.lock)[0] if locks else settings)
+        wanted = _listing(settings_of_lock(settings, locks.lock)[0] if locks else settings)
         prefix = settings.into or settings.env
-        found = self.indexes = configured_indexes(environ, settings.project, prefix, wanted.indexes)
+        found = self.indexes = _indexes(wanted, settings, prefix)
         net = self.net = Net(
             mirrors=_mirrors(wanted, found, settings),
             offline=settings.offline,
@@ -129,26 +129,40 @@ class Services:
         return self._pinned_wheels[wheel]
 
 
-def _requirements(settings: Settings) -> Requirements:
+def _listing(settings: Settings) -> Listing:
     with suppress(UsageError):  # a command that follows these files reports it
-        return read_requirements(settings.packages, settings.requirements, discard)
-    return Requirements(settings.packages)
+        listing = read_listing(settings)
+        listing.lines += (parse_line(text) for text in settings.components if "://" in text)
+        return listing
+    return Listing()
 
 
-def _mirrors(wanted: Requirements, found: Indexes, settings: Settings) -> dict[str, str]:
+def _indexes(wanted: Listing, settings: Settings, prefix: Path) -> Indexes:
+    """uv's settings are those beside the pyproject.toml that is installed, if there is one."""
+    project = next((p.parent for p in wanted.files if p.suffix == ".toml"), settings.project)
+    is_for_cuda = rules_for(settings).is_cuda_index
+    found = configured_indexes(settings.environ, project, prefix, wanted.indexes, is_for_cuda)
+    return replace(found, tied={**wanted.tied, **found.tied})
+
+
+def _mirrors(wanted: Listing, found: Indexes, settings: Settings) -> dict[str, str]:
     """A requirements file's index wins over a mirror of PyPI, and that over pip's and uv's."""
     mirrors = dict(settings.mirrors)
     if found.before_pypi and found.before_pypi == mirrors.get(PYPI):
         del mirrors[PYPI]
     if found.default and (PYPI not in mirrors or any(index.default for index in wanted.indexes)):
         mirrors[PYPI] = found.default
+    for line in wanted.lines:  # an extension's own address has no login, and names its variables
+        address = re.sub(r"(?<=://)([^/]*/[^@]*)@.*|#.*", r"\1", line.url.removeprefix("git+"))
+        if (whole := expand_variables(address, settings.environ)) != without_login(address):
+            mirrors[without_login(address)] = whole
     return mirrors
 
 
-def _addresses(wanted: Requirements, found: Indexes, net: Net, settings: Settings) -> Addresses:
+def _addresses(wanted: Listing, found: Indexes, net: Net, settings: Settings) -> Addresses:
     """Gather the URLs that may have secrets. As uv does, put in the variables that they name."""
     environ = settings.environ
-    direct = (Requirement(text).url for text in wanted.lines)
+    direct = (line.url for line in wanted.lines)
     of_stacks = (stack.index for stack in settings.stacks.values())
     own = [*(index.url for index in (*wanted.indexes, *found.extra)), *found.tied.values()]
     urls = [url.removeprefix("git+") for url in (*direct, *of_stacks, *own) if url]

@@ -14,6 +14,7 @@ from gfxsmith.catalog.stack import for_archs
 from gfxsmith.environment import carrying, relocating, torch_guard
 from gfxsmith.environment.environment import Environment
 from gfxsmith.environment.transaction import Transaction
+from gfxsmith.operations.conflicts import conflicting_distributions, displaced_by
 from gfxsmith.operations.plan import InstallPlan
 from gfxsmith.operations.services import Services
 from gfxsmith.packages import dependencies
@@ -28,7 +29,7 @@ from gfxsmith.packages.interpreter import Distribution, Interpreter, inspect_pyt
 from gfxsmith.packages.pylock import Pin, is_source
 from gfxsmith.packages.stack_index import name_of, not_hosted
 from gfxsmith.packages.uv import Changes, InstallSpec, Uv
-from gfxsmith.planner.installed import has_pin, is_broken, keeps_torch
+from gfxsmith.planner.installed import has_pin, keeps_torch
 from gfxsmith.planner.plan import Action, Plan
 
 _NOTHING = Changes({}, {})
@@ -67,8 +68,37 @@ def sync_packages(
 
 
 def requested_packages(planned: InstallPlan) -> tuple[str, ...]:
-    """Return the user's own requirements. With none and no lock, an earlier install's hold."""
-    return planned.packages or (() if planned.locks else still_installed(planned.environment))
+    """Return the user's own requirements. Those of an earlier install hold, unless replaced."""
+    named = {
+        *map(name_of, planned.packages),
+        *planned.requirements.dropped,
+        *built_by(planned.plan),
+    }
+    earlier = still_installed(planned.environment) if _adds(planned) else ()
+    return (*(text for text in earlier if name_of(text) not in named), *planned.packages)
+
+
+def dropped_by(planned: InstallPlan) -> frozenset[str]:
+    """Name what is not installed, whoever asks for it."""
+    record, steps = planned.environment.record, planned.plan.steps
+    earlier = set(record.dropped if record and _adds(planned) else ())
+    earlier -= {
+        name_of(text) for text in (*planned.packages, *(t for s in steps for t in s.requires))
+    }
+    earlier -= {name_of(step.requirement) for step in steps if step.requirement}
+    return planned.requirements.dropped | earlier
+
+
+def overruled_by(planned: InstallPlan) -> dict[str, Sequence[str]]:
+    """List, by distribution, the requirements that the user's project does not follow."""
+    record = planned.environment.record
+    kept = record.ignored.items() if record else ()
+    earlier = {k: v for k, v in kept if _adds(planned) or k in built_by(planned.plan)}
+    return {**earlier, **planned.requirements.ignored}
+
+
+def _adds(planned: InstallPlan) -> bool:
+    return planned.requirements.adds and not planned.locks
 
 
 def is_in_sync(planned: InstallPlan, packages: Sequence[str]) -> bool:
@@ -152,6 +182,9 @@ def install_spec_for(
         constraints=[*spec.constraints, *wanted.constraints],
         hashes=[" --hash=".join([text, *allowed]) for text, allowed in hashes.items()],
         sources=tied | dict(spec.sources),
+        excluded=spec.excluded | dropped_by(planned),
+        ignored={**overruled_by(planned), **spec.ignored},
+        settings=wanted.uv_settings,
     )
     if wanted.requires_hashes:
         _refuse_unhashed(planned, spec, python, services)
@@ -292,77 +325,6 @@ def _distributions(plan: Plan, names: Sequence[str]) -> list[str]:
     """A name may be a component's or a package's."""
     steps = (step for step in plan.steps if step.name in names)
     return [*names, *(name for step in steps for name in step.variant.distributions)]
-
-
-def conflicting_distributions(planned: InstallPlan) -> tuple[frozenset[str], list[str]]:
-    """Among distributions with the same files, name those to exclude and those to install."""
-    plan, environment = planned.plan, planned.environment
-    stack, python = plan.stack, environment.interpreter
-    in_plan = {step.name: step for step in plan.steps}
-    conflicting: set[str] = set()
-    chosen = []
-    for recipe in planned.catalog.recipes.mentioning("same-as"):
-        step = in_plan.get(recipe.name)
-        variant = step.variant if step else recipe.variants[0]
-        names = list(map(canonicalize_name, variant.distributions))
-        found = python.find(names) if python else None
-        choice = found.name if found else None
-        if stack and recipe.name in stack.packages:
-            if environment.managed or not keeps_torch(plan, environment):
-                choice = stack.distribution_of(recipe.name)
-        elif step and not (found and step.action is Action.PRESENT):
-            choice = name_of(step.requirement) if step.requirement else next(iter(names), None)
-        elif not (step or variant.from_stack):
-            continue
-        if variant.same_as and choice:
-            conflicting |= set(names) - {choice}
-            chosen.append(choice)
-    return frozenset(conflicting), chosen
-
-
-def displaced_by(
-    planned: InstallPlan, conflicting: frozenset[str], chosen: Sequence[str]
-) -> list[str]:
-    """Name what to uninstall first.
-
-    That is an old stack's packages, a conflicting one and what it overwrote, and a broken one.
-    """
-    environment, plan = planned.environment, planned.plan
-    if not (environment.interpreter and environment.python.version == plan.python):
-        return []
-    installed = {name for name, found in environment.python.distributions.items() if found.own}
-    names = {
-        name_of(s.requirement) for s in plan.steps if s.requirement and is_broken(s, environment)
-    }
-    for step in plan.steps:
-        if step.action is Action.INSTALL and torch_guard.mismatch_of(
-            step.recipe, environment.python
-        ):
-            names |= set(torch_guard.names_of(step.recipe))
-    for step in plan.steps:  # another variant's distribution may have the same files
-        kept = environment.record.components.get(step.name) if environment.record else None
-        if kept and kept.variant != step.variant.name and kept.distribution in environment.ours:
-            names |= {str(kept.distribution)} - set(
-                map(canonicalize_name, step.variant.distributions)
-            )
-    stays = keeps_torch(plan, environment)
-    for recipe in planned.catalog.recipes.mentioning("same-as"):
-        alternatives = {
-            canonicalize_name(n) for variant in recipe.variants for n in variant.distributions
-        }
-        is_torchs = any(variant.from_stack for variant in recipe.variants)
-        if alternatives & conflicting & installed and not (
-            is_torchs and stays and not environment.managed
-        ):
-            names |= alternatives & {*conflicting, *chosen}
-    if (
-        plan.stack
-        and environment.record
-        and environment.record.stack != plan.stack.name
-        and not stays
-    ):
-        names |= set(environment.record.stack_distributions)
-    return sorted(names & installed)
 
 
 # Makes an environment's packages those of pylock.toml. Nothing is resolved.

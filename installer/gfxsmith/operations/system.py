@@ -117,7 +117,7 @@ def prerequisites_of_plan(
 ) -> tuple[Site, SearchPaths, dict[str, list[str]]]:
     """Return the machine, where to look, and each prerequisite with the components that need it."""
     plan = planned.plan
-    site = site_for(settings, (s.recipe.folder for s in plan.steps if not s.recipe.bundled))
+    site = site_for(settings, (s.recipe.folder for s in plan.steps if s.recipe.is_own))
     wanted: dict[str, list[str]] = {}
     for step in plan.steps:
         builds = step.action is Action.BUILD if building is None else step.name in building

@@ -10,6 +10,7 @@ from gfxsmith.environment.environment import Environment, bare_name, installed_n
 from gfxsmith.environment.record import Installed
 from gfxsmith.operations import sync, system
 from gfxsmith.operations.catalog import catalog
+from gfxsmith.operations.conflicts import conflicting_distributions, displaced_by
 from gfxsmith.operations.environments import changing, find_environment
 from gfxsmith.operations.install import InstallResult, execute_plan
 from gfxsmith.operations.plan import InstallPlan, plan_for, refuse_without_compiler
@@ -93,9 +94,9 @@ def _packages(planned: InstallPlan, services: Services, emit: Sink) -> Iterator[
     environment = planned.environment
     if environment.python.version != planned.plan.python:
         return
-    packages = planned.packages or sync.still_installed(environment)
+    packages = sync.requested_packages(planned)
     _, changes = sync.resolve_packages(planned, environment.python, packages, services, emit)
-    displaced = sync.displaced_by(planned, *sync.conflicting_distributions(planned))
+    displaced = displaced_by(planned, *conflicting_distributions(planned))
     for name in sorted({*changes.added, *changes.removed, *displaced}):
         old, new = environment.python.find([name]), changes.added.get(name)
         why = "removed, or installed anew" if name in displaced and not new else ""

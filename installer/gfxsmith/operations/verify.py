@@ -374,7 +374,8 @@ def _download_simulator(
     """Download ROCm's development package for its simulator, which runs any release's HIP."""
     recorded = environment.record and environment.record.stack
     stacks = sorted(catalog.stacks.values(), key=lambda stack: stack.name != recorded)
-    fitting = (s for s in stacks if s.toolchain and (not s.archs or set(archs) <= set(s.archs)))
+    with_sdk = (stack for stack in stacks if stack.toolchain and stack.index)
+    fitting = (s for s in with_sdk if not s.archs or set(archs) <= set(s.archs))
     if not (stack := next(fitting, None)):
         raise GfxsmithError(f"no stack has a development package for {', '.join(archs)}")
     toolchain = Services(settings, emit).toolchains.from_index(stack, archs, environment.python)

@@ -135,6 +135,12 @@ def is_ours(distribution: Distribution, ours: Mapping[str, str]) -> bool:
     )
 
 
+def is_from_an_index(distribution: Distribution) -> bool:
+    """False for one that is inherited, was installed from a URL or has a local version."""
+    is_direct = (distribution.metadata / "direct_url.json").exists()
+    return distribution.own and not is_direct and "+" not in distribution.version
+
+
 def constraints(
     python: Interpreter, kept: Iterable[Distribution], free: Collection[str]
 ) -> list[str]:

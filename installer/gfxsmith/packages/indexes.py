@@ -2,7 +2,7 @@
 
 import configparser
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,11 @@ class Indexes:
 
 
 def configured_indexes(
-    environ: Mapping[str, str], project: Path, prefix: Path, listed: Iterable[Index]
+    environ: Mapping[str, str],
+    project: Path,
+    prefix: Path,
+    listed: Iterable[Index],
+    is_for_cuda: Callable[[str], bool] = urls.is_vendor_index,
 ) -> Indexes:
     """Gather those that are `listed` in requirements files, then uv's, then pip's.
 
@@ -68,7 +72,9 @@ def configured_indexes(
         urls.conceal(index.url)
     for url in (*(index.url for index in (*of_files, *of_project)), *tied.values()):
         urls.conceal_tokens(url)
-    found = (*of_files, *of_variables, *of_project, *of_uv, *of_pip)
+    every = (*of_files, *of_variables, *of_project, *of_uv, *of_pip)
+    found = [index for index in every if not is_for_cuda(index.url)]
+    tied = {name: url for name, url in tied.items() if not is_for_cuda(url)}
     paths = (re.sub("^~(?=/)", lambda _: str(home), pip[key]) for key in ("cert", "client-cert"))
     cert, client = (path and str(Path(path).absolute()) for path in paths)
     return Indexes(*_in_order(found), tied, Tls(cert, client, tuple(pip["trusted-host"].split())))
@@ -79,12 +85,7 @@ def _in_order(found: Iterable[Index]) -> tuple[str | None, tuple[Index, ...], st
 
     A default that is missing stays, or PyPI would serve its names.
     """
-    usable = [
-        index
-        for index in found
-        if not urls.is_vendor_index(index.url)
-        and (index.default or not index.path or index.path.exists())
-    ]
+    usable = [index for index in found if index.default or not index.path or index.path.exists()]
     default = next((index for index in usable if index.default), None)
     extra = [index for index in usable if not (index.default or urls.is_pypi(index.url))]
     if not default or urls.is_pypi(default.url):
@@ -147,7 +148,7 @@ class _UvSettings:
                 for source in sources if isinstance(sources, list) else [sources]:
                     url = self._named.get(source.get("index", ""))
                     holds = "marker" not in source or Marker(source["marker"]).evaluate()
-                    if url and holds and not urls.is_vendor_index(url):
+                    if url and holds:
                         tied.setdefault(canonicalize_name(name), url)
         except (AttributeError, TypeError, ValueError) as error:
             message = f"tool.uv.sources in {path} is not valid for uv"

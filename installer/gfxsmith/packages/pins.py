@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -307,7 +308,8 @@ def build_requirements(
             str(source), str(system["build-backend"]), system.get("backend-path"), run, str(venv)
         )
         try:
-            return [*system["requires"], *hooks.get_requires_for_build_wheel()]
+            with warnings.catch_warnings(action="ignore"):  # the backend's, passed on
+                return [*system["requires"], *hooks.get_requires_for_build_wheel()]
         except BackendUnavailable as error:
             raise _failure(source, error.traceback) from error
 

@@ -95,7 +95,8 @@ def tie_to_stack(
     pinned = (for_archs(text, archs) for text in (*stack.packages.values(), *stack.pins))
     pins: dict[str, str] = {canonicalize_name(pin.name): str(pin) for pin in pinned}
     if not stack.index:
-        added = owned_among(resolver.added(spec, sorted(owned_among(pins))))
+        added = owned_among(spec.names) - _by_url(spec) if stack.companions_of else frozenset()
+        added = added or owned_among(resolver.added(spec, sorted(owned_among(pins))))
         if unavailable := sorted(added - _by_url(spec)) if stack.companions_of else []:
             raise _no_build(unavailable[0], stack, "no index is known for that torch")
         return spec

@@ -7,6 +7,7 @@ import json
 import platform
 import re
 import shutil
+import sys
 import tempfile
 import time
 import tomllib
@@ -69,6 +70,7 @@ class InstallSpec:
     requirements of it that are not followed. `upgrade` is as in the settings. With `pinned`, which
     has packages as pylock.toml does, nothing else counts and nothing is resolved. `hashes` has
     lines of a requirements file with --hash, and `files` the wheels that are on this machine.
+    `settings` are further keys of uv's own table.
     """
 
     requirements: Sequence[str]
@@ -83,6 +85,7 @@ class InstallSpec:
     hashes: Sequence[str] = ()
     files: Mapping[str, Path] = field(default_factory=dict)
     index_is_flat: bool = False
+    settings: Mapping[str, object] = field(default_factory=dict)
 
     @property
     def names(self) -> set[str]:
@@ -152,9 +155,10 @@ def _project(
         for name, ignored in spec.ignored.items()
     ]
     excluded = [*sorted(spec.excluded), *scoped]
+    own = {"index": indexes, "sources": sources, "exclude-dependencies": excluded}
     return {
         "project": {"name": PROJECT, "version": "0", "dependencies": spec.requirements},
-        "tool": {"uv": {"index": indexes, "sources": sources, "exclude-dependencies": excluded}},
+        "tool": {"uv": {**spec.settings, **own}},
     }
 
 
@@ -290,6 +294,24 @@ class Uv:
         with spec_files(self._mirrored(spec), self.indexes) as (directory, arguments):
             lines = self._run([*command, *arguments], "resolve packages", directory).splitlines()
         return dict(line.partition("==")[::2] for line in lines if "==" in line)
+
+    def trial(self, spec: InstallSpec, python: str, first: Index, output: str, earlier: str) -> str:
+        """Resolve a spec for a version of Python, with an index that comes before all others.
+
+        The name `output` decides the format. The versions in `earlier` are kept if possible.
+        """
+        command: proc.Argv = [
+            *("pip", "compile", "--quiet", "--no-header", "--annotation-style=line", "-o", output),
+            *("--python", sys.executable, "--python-version", python),
+        ]
+        with spec_files(self._mirrored(spec), [first, *self.indexes]) as (directory, arguments):
+            (directory / output).write_text(earlier, encoding="utf-8")
+            try:
+                self._run([*command, *arguments], "resolve packages", directory)
+            except ResolveError:  # uv may have used a stale index page
+                refresh = [] if self._net.offline else ["--refresh"]
+                self._run([*command, *refresh, *arguments], "resolve packages", directory)
+            return read_text(directory / output)
 
     def forget(self, names: Sequence[str]) -> None:
         """Remove these packages from uv's cache."""

@@ -14,6 +14,7 @@ from gfxsmith.base.events import Note, Sink
 from gfxsmith.base.files import json_digest
 from gfxsmith.binaries import glibc
 from gfxsmith.catalog.catalog import SMOKE, TORCH
+from gfxsmith.catalog.extension import Extension
 from gfxsmith.environment import torch_guard
 from gfxsmith.environment.environment import Environment
 from gfxsmith.environment.report import Report
@@ -173,6 +174,7 @@ def _is_built(step: Step, plan: Plan, environment: Environment, earlier: Sequenc
         and found
         and installed
         and (installed.version, installed.variant) == (found.version, step.variant.name)
+        and _place_of(installed.extension) == _place_of(step.recipe.extension)
         and installed.made_for == json_digest(made_for(step, plan.build_for, environment.python))
         and (not step.named or installed.made_from == json_digest(made_from(step)))
         and (
@@ -184,6 +186,11 @@ def _is_built(step: Step, plan: Plan, environment: Environment, earlier: Sequenc
             s.name in step.variant.needs and s.action is not Action.PRESENT for s in earlier
         )
     )
+
+
+def _place_of(extension: Extension | None) -> str | None:
+    """Return the directory from which an editable install imports."""
+    return extension.directory if extension and extension.is_live else None
 
 
 def _is_installed(step: Step, plan: Plan, environment: Environment) -> bool:

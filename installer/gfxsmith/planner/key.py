@@ -66,6 +66,7 @@ def further_inputs(step: Step, environ: Mapping[str, str]) -> dict[str, object]:
     if (
         variant.source
         and variant.source.path
+        and not step.recipe.extension
         and (source := directory / variant.source.path).is_dir()
     ):
         names = recipe_files(source)
@@ -77,6 +78,17 @@ def further_inputs(step: Step, environ: Mapping[str, str]) -> dict[str, object]:
     if variant.app and variant.distribution != step.name:
         inputs["distribution"] = variant.distribution
     return {name: value for name, value in inputs.items() if value}
+
+
+def whole_source(step: Step) -> dict[str, object]:
+    """Return the key's input for the files that an editable install leaves out of its wheel."""
+    extension = step.recipe.extension
+    is_editable = extension and extension.editable and extension.digests
+    return (
+        {"files": extension.digests.files}
+        if extension and extension.digests and is_editable
+        else {}
+    )
 
 
 def made_with(step: Step, environ: Mapping[str, str]) -> str:

@@ -31,7 +31,8 @@ class Request:
 
     `kept` is what an earlier install left, and `existing` the environment of --into.
 
-    `python` is a version that is fixed; without one, `pythons` are tried first, in order. `rocm` is
+    `python` is a version that is fixed; without one, `pythons` are tried first, in order, within
+    the project's `python_range`. `rocm` is
     auto, pip, system, tarball, embedded, or "path" if `trees` is the one that the user named;
     `tarball` is an archive that the user named. `cards` are the true archs of this machine's GPUs,
     if they are the ones built for. `recorded_override` is the arch of an earlier --gfx-override.
@@ -48,6 +49,7 @@ class Request:
     existing: Interpreter | None = None
     python: str | None = None
     pythons: tuple[str, ...] = ()
+    python_range: str = ""
     rocm: str = "auto"
     trees: tuple[RocmTree, ...] = ()
     tarball: Tarball | None = None

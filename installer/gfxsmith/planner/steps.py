@@ -18,7 +18,7 @@ from gfxsmith.planner.variants import Platform, Refusal, choose_options, choose_
 
 MAX_DEPTH = 64
 # For a stack that names none, and for no stack.
-_USUAL = ("3.12", "3.13", "3.14", "3.11", "3.10")
+USUAL_PYTHONS = ("3.12", "3.13", "3.14", "3.11", "3.10")
 
 
 def asked_for(request: Request, catalog: Catalog) -> dict[str, ComponentSpec]:
@@ -173,7 +173,7 @@ class StepMaker:
             reasons.append(variant.summary)
         if not (asked and asked.variant):
             reasons += [f"not {reason}" for reason in rejected if variant.name]
-        if not recipe.bundled:
+        if recipe.is_own:
             reasons.append(f"recipe from {recipe.folder}")
         return reasons
 
@@ -220,7 +220,14 @@ def _python_candidates(stack: Stack | None, request: Request, reach: Reach) -> l
     installed = [version for version in request.pythons if not offered or version in offered]
     ranges = [SpecifierSet(text) for text in {v.when.python for v in reach.variants} if text]
     distinct: dict[tuple[bool, ...], str] = {}
-    for version in (*installed, *(offered or _USUAL)):
+    versions = [*installed, *(offered or USUAL_PYTHONS)]
+    if wanted := request.python_range:
+        versions = [
+            v for v in versions if v in SpecifierSet(wanted) and v in (offered or USUAL_PYTHONS)
+        ]
+    if not versions:
+        raise Refusal([f"it has no build for Python {wanted}"], "choose a Python with --python")
+    for version in versions:
         distinct.setdefault(tuple(version in each for each in ranges), version)
     return list(distinct.values())
 
@@ -230,7 +237,7 @@ def _loss(plan: Plan) -> tuple[int, int]:
     planned = {step.name for step in plan.steps}
     return (
         sum(len(set(step.variant.wants) - planned) for step in plan.steps),
-        sum(step.recipe.variants.index(step.variant) for step in plan.steps),
+        sum(step.recipe.index_of(step.variant) for step in plan.steps),
     )
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
@@ -64,7 +65,7 @@ def choose_variant(
             f"{t}: {text}" for t, found in misfits.items() for text in _nearest(found, platform)
         ]
 
-    for variant in recipe.variants:
+    for variant in (_at_wanted_release(each, wanted, platform) for each in recipe.variants):
         title = str(ComponentSpec(recipe.name, variant.name))
         problems = list(_problems(recipe, variant, wanted, platform, models))
         if variant.name != wanted.variant and (wanted.variant or variant.by_name):
@@ -80,6 +81,15 @@ def choose_variant(
         rejected() or [f"{recipe.name}: a variant must be named"],
         hint or f"gfxsmith show {recipe.name} lists what it needs",
     )
+
+
+def _at_wanted_release(variant: Variant, wanted: ComponentSpec, platform: Platform) -> Variant:
+    """Move a variant to the newest of its releases that is allowed, if its own version is not."""
+    if not (variant.releases and variant.version) or wanted.allows(variant.version):
+        return variant
+    allowed = (each for each in variant.releases if wanted.allows(each.version))
+    fitting = [each for each in allowed if not any(platform.unmet(each.when))]
+    return variant.at(max(fitting, key=lambda each: Version(each.version))) if fitting else variant
 
 
 def _nearest(misfits: list[Misfit], platform: Platform) -> list[str]:
@@ -125,6 +135,10 @@ def _problems(
     version = platform.version_of(recipe, variant)
     if version and not wanted.allows(version):
         yield f"its version is {version}, not {wanted.versions}"
+    elif wanted.versions and variant.package and not version:
+        own = Requirement(variant.package).specifier
+        if (own & wanted.versions).is_unsatisfiable():
+            yield f"its version is {str(own).removeprefix('==')}, not {wanted.versions}"
     yield from cannot_compute(variant, models)
 
 

@@ -39,12 +39,13 @@ def linked(
             if (is_library or file.suffix == ".py") and file.parts[0] != "..":
                 modules.add(file.parts[0].partition(".")[0])
             if is_library:
-                wanted.update(_needed(Path(file.locate())))
+                wanted.update(needed_by(Path(file.locate())))
     found = (next((f / name for f in directories if (f / name).is_file()), None) for name in wanted)
     return sorted(modules), sorted(filter(None, found))
 
 
-def _needed(library: Path) -> Iterator[str]:
+def needed_by(library: Path) -> Iterator[str]:
+    """Name the libraries that a library links."""
     try:
         with library.open("rb") as stream:
             for segment in ELFFile(stream).iter_segments("PT_DYNAMIC"):

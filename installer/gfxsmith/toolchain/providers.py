@@ -8,6 +8,7 @@ from pathlib import Path
 from gfxsmith.base.errors import ResolveError
 from gfxsmith.base.events import Note, Sink
 from gfxsmith.base.text import release_of
+from gfxsmith.base.urls import without_secrets
 from gfxsmith.cache.downloads import Downloads
 from gfxsmith.catalog.stack import Stack, Tarball, for_archs
 from gfxsmith.packages.interpreter import Interpreter
@@ -99,9 +100,11 @@ class Toolchains:
         """Provide the stack's development packages."""
         assert stack.toolchain is not None
         requirement = str(for_archs(stack.toolchain, archs))
+        # Where each family has its own index, the same requirement gives other libraries.
+        family = f" from {without_secrets(stack.index or '')}" if stack.family_index else ""
         return downloaded.provide_sdk(
             self.directory,
-            requirement,
+            requirement + family,
             lambda directory: self._make_venv(directory, requirement, stack, archs, python),
             self.environ,
             self.emit,

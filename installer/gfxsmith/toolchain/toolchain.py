@@ -3,7 +3,7 @@
 import platform
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -154,7 +154,7 @@ def try_compilers(
 class Compiler:
     """Where the toolchain will come from. With the provider "none", `why` says what is missing.
 
-    `whole` says that HIP is needed, and not just a clang.
+    `whole` says that HIP is needed, and not just a clang. `relax` is as in RelaxableError.
     """
 
     provider: Literal["pip", "system", "tarball", "embedded", "none"]
@@ -163,3 +163,4 @@ class Compiler:
     hint: str = ""
     tarball: Tarball | None = None
     whole: bool = False
+    relax: Mapping[str, str] = field(default_factory=dict)

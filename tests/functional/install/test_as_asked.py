@@ -26,11 +26,11 @@ def version_of(prefix, name):
 
 @pytest.mark.parametrize(
     "line",
-    ["Gadget==9.9", "gadget @ https://example.invalid/g.whl", "torch==2.10.0", "torchvision<0.2"],
+    ["Gadget==9.9", "gadget @ https://example.invalid/g.whl", "torch==2.3.0", "torchvision<0.2"],
 )
 def test_a_version_that_gfxsmith_would_replace_is_refused_by_the_plan(user, line):
     gadget(user, needs=["torch"])
-    assert "is asked for" in user.asks("plan", "gadget", *requirements(user, line), status=3).err
+    assert line.split()[0] in user.asks("plan", "gadget", *requirements(user, line), status=3).err
     requirements(user, line, "limits.txt")
     user.asks("plan", "gadget", *requirements(user, "-c limits.txt"), status=3)
 

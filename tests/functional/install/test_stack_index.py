@@ -38,7 +38,8 @@ def test_owned_names_come_from_the_stack_and_all_others_from_pypi(user, amd, pyp
     user.env = user.folder / ".gfxsmith"
     ran = user.asks("install")
     assert ran.json["stack"] == "rocm-10.1"
-    assert ran.actions == {"rocm": "installed", "torch": "installed", "split-qkv": "built"}
+    from_the_stack = dict.fromkeys(["rocm", "torch", "torchvision"], "installed")
+    assert ran.actions == from_the_stack | {"split-qkv": "built"}
     assert ran.checks["torch", "gfx942", "compiled"] == "passed"
     versions = installed(user)
     assert versions["torch"] == versions["amd-torch-device-gfx942"] == TORCH

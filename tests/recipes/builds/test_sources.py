@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from gfxsmith.catalog.load import read_recipe
 from gfxsmith.hardware.arch import load_archs
-from gfxsmith.packages.requirements import read_requirements
+from gfxsmith.packages.requirements import Listing, read_pip_file
 from tests.support.downloads import pypi_wheel, sdist
 from tests.support.paths import RECIPES
 
@@ -63,7 +63,9 @@ def test_vllm_has_upstreams_archs_and_no_cuda_requirement(tmp_path):
     variant = rewritten("vllm", tmp_path, "requirements/rocm.txt", "requirements/common.txt")
     archs = (tmp_path / "CMakeLists.txt").read_text().split('HIP_SUPPORTED_ARCHS "')[1]
     assert set(variant.when.arch) == set(archs.partition('"')[0].split(";"))
-    listed = read_requirements((), [tmp_path / variant.run.requires_from[0]], pytest.fail).lines
+    read_pip_file(tmp_path / variant.run.requires_from[0], listing := Listing(), tmp_path)
+    assert listing.ignored == []
+    listed = [line.requirement for line in listing.lines]
     names = {Requirement(text).name for text in listed}
     assert {"transformers", "numba"} <= names
     assert not [name for name in names if name.startswith(("nvidia", "cuda", "flashinfer"))]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from gfxsmith.cli import render
-from gfxsmith.cli.options import BUILD, REQUEST, Call, command
+from gfxsmith.cli.options import BUILD, REQUEST, Call, command, relaxing
 from gfxsmith.cli.render import Junit, Markdown
 
 if TYPE_CHECKING:
@@ -14,15 +14,21 @@ if TYPE_CHECKING:
 @command("components", *REQUEST, *BUILD, "locked", "bundle")
 def main(call: Call, junit: Junit = None, markdown: Markdown = None) -> None:
     """Build what is needed, install it, and prove that it works."""
+    from gfxsmith.export.uv_project import mention_export
     from gfxsmith.operations.install import install
 
     def show(outcome: "InstallResult", passed: bool) -> None:
         document = render.plan_json(outcome.planned) | render.report_json(outcome.report)
         call.output.result(document, _lines(call, outcome, passed))
         render.save_reports(call, outcome.report, junit, markdown)
+        if passed:
+            mention_export(call.settings, outcome.planned.environment, call.output.event)
 
     render.show_even_on_failure(
-        lambda: install(call.settings, call.output.event, call.output.confirm), show
+        lambda: relaxing(
+            call, call.settings, lambda s: install(s, call.output.event, call.output.confirm)
+        ),
+        show,
     )
 
 

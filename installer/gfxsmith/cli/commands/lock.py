@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gfxsmith.base.errors import UsageError
-from gfxsmith.cli.options import BUILD, REQUEST, Call, command
+from gfxsmith.cli.options import BUILD, REQUEST, Call, command, relaxing
+from gfxsmith.cli.render import requirements_lines
 from gfxsmith.cli.text import paint, table
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ def main(
 ) -> None:
     """Pin every version, file and commit, for install --locked."""
     from gfxsmith.operations.lock import check_locks, lock
+    from gfxsmith.packages.translation import verdicts_json
 
     if check and (build or upgrade or upgrade_all):
         raise UsageError("--check changes nothing", hint="give it without --build and --upgrade")
@@ -40,7 +42,9 @@ def main(
     done = (
         check_locks(settings, emit)
         if check
-        else lock(settings, emit, build=build, confirm=call.output.confirm)
+        else relaxing(
+            call, settings, lambda s: lock(s, emit, build=build, confirm=call.output.confirm)
+        )
     )
     made = done.locks.lock
     steps = [
@@ -57,7 +61,8 @@ def main(
         "changes": done.changes,
         "written": done.written,
     }
-    call.output.result(document, _lines(done))
+    verdicts = made.project.verdicts if made.project else ()
+    call.output.result(document | verdicts_json(verdicts), _lines(done))
 
 
 def _lines(done: "LockResult") -> Iterator[str]:
@@ -73,6 +78,7 @@ def _lines(done: "LockResult") -> Iterator[str]:
         ("Wheels", ", ".join(built) or "none pinned; lock --build pins them"),
     ]
     yield from table([(paint(name, bold=True), text) for name, text in facts], indent="")
+    yield from requirements_lines(lock.project.verdicts if lock.project else ())
     if done.changes:
         yield from ["", paint("Changes", bold=True), *(f"  {text}" for text in done.changes)]
     yield ""

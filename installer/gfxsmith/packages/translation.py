@@ -1,0 +1,69 @@
+"""What became of a project's requirements. An environment's record and a lock both hold it."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from pydantic import Field
+
+from gfxsmith.base.toml import Name, RequirementText, Specifier
+from gfxsmith.catalog.extension import Extension, Stored
+
+
+class Treatment(StrEnum):
+    """What is done with a requirement."""
+
+    KEPT = "kept"
+    COMPONENT = "component"
+    CHANGED = "changed"
+    BUILT = "built"
+    DROPPED = "dropped"
+    REFUSED = "refused"
+
+
+class Verdict(Stored):
+    """One requirement's outcome. It is not `known` while only an index or a download can tell.
+
+    `own` is false for one that a package from an index pulls in.
+    """
+
+    text: str
+    name: str
+    outcome: Treatment
+    why: str = ""
+    needed_by: str = ""
+    own: bool = True
+    known: bool = True
+
+
+class Translation(Stored):
+    """The components, packages and extensions that stand for a project's requirements.
+
+    `inputs` is a digest of what it was made from. `sources` has the lines that PEP 508 cannot
+    write, and the user's choices, such as `--relax torch`. `relaxed` names what was allowed to
+    move, and did. `dropped` and `ignored` are as in `Requirements`. It holds no login.
+    """
+
+    inputs: str = ""
+    sources: tuple[str, ...] = ()
+    components: tuple[str, ...] = ()
+    packages: tuple[RequirementText, ...] = ()
+    python: Specifier = ""
+    relaxed: tuple[Name, ...] = ()
+    dropped: tuple[Name, ...] = ()
+    ignored: Mapping[Name, tuple[Name, ...]] = Field(default_factory=dict)
+    extensions: tuple[Extension, ...] = ()
+    verdicts: tuple[Verdict, ...] = ()
+
+    @property
+    def for_uv(self) -> list[str]:
+        """Every requirement that uv resolves: the user's own, and the extensions'."""
+        return [*self.packages, *(text for each in self.extensions for text in each.requires)]
+
+
+def verdicts_json(verdicts: tuple[Verdict, ...]) -> dict[str, object]:
+    """Return the JSON keys for the user's own requirements, and for those that they pull in."""
+    rows = [(each.own, each.model_dump(mode="json", exclude={"own"})) for each in verdicts]
+    return {
+        "requirements": [row for own, row in rows if own],
+        "dependencies": [row for own, row in rows if not own],
+    }

@@ -1,0 +1,1 @@
+"""A project that was written for CUDA: its files, their translation, and its extensions."""
