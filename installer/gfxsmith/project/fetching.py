@@ -55,7 +55,7 @@ class SourceReader:
     def of_line(self, line: Line) -> Extension:
         """Describe what is at a line's directory or URL."""
         environ = self.pins.environ
-        self.emit(Started("reading", redact(line.text)))
+        self.emit(Started("reading", f"the source of {line.name}"))
         if line.path:
             found = read_directory(line.path, environ)[0]
             with TemporaryDirectory(prefix="gfxsmith-") as scratch:

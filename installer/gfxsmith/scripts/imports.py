@@ -15,7 +15,8 @@ def attempt(name: str) -> str | None:
     try:
         module = importlib.import_module(name)
     except (Exception, SystemExit) as error:
-        return f"{type(error).__name__}: {error}"
+        cause = f" ({error.__cause__})" if error.__cause__ else ""  # torch hides the loader's
+        return f"{type(error).__name__}: {error}{cause}"
     # An uninstalled package often leaves its folder behind, and any folder can be imported.
     folders = getattr(module, "__path__", ()) if getattr(module, "__file__", None) is None else ()
     if folders and not any(holds_modules(Path(folder)) for folder in folders):
