@@ -110,6 +110,13 @@ def test_what_torchs_headers_never_see_is_no_obstacle(prepared):
     assert len(precompiled(build)) == 1
 
 
+def test_a_file_that_cannot_use_the_headers_does_not_keep_them_from_others(prepared):
+    files = {"a.cpp": program(1, f"#define SCALE 2\n{INCLUDE}"), "b.cpp": program(2)}
+    build = prepared(files | {"c.cpp": program(3)}, TORCH)
+    hows = [build.compile(f"{name}.cpp") for name in "abc"]
+    assert hows == ["compiled", WITH_HEADERS, WITH_HEADERS]
+
+
 def test_other_flags_make_headers_worth_precompiling_again(prepared):
     files = {"a.cpp": program(1), "b.cpp": program(2)}
     for flag in ("-O1", "-O2"):

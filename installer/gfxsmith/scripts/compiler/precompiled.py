@@ -23,6 +23,8 @@ _LARGE = (
     *("torch/extension.h", "torch/torch.h", "torch/python.h", "torch/all.h", "torch/script.h"),
     *("torch/serialize/tensor.h", "torch/types.h", "ATen/ATen.h", "ATen/hip/HIPContext.h"),
 )
+# It only declares PyObject, and torch skips it in a file that has read Python.h first.
+_PYTHON_STUB = "torch/csrc/utils/python_stub.h"
 _ROOM_BYTES = 4 * 2**30  # g++ writes up to 1 GB, and the build needs room too
 _LINE_COMMENT = re.compile(rb"\n[ \t]*//.*")
 
@@ -108,7 +110,7 @@ def _fits(header: Header, passes: Sequence[Pass], build: Build) -> bool:
         differing = {name for name, _ in one.initial.items() ^ initial.items()}
         if any(map(header.mentions, differing)):
             return False
-        unread = set(files)
+        unread = set(files) - {f"{build.torch_include}/{_PYTHON_STUB}"}
         for each in one.includes:
             is_foreign = each.path and not each.path.startswith(f"{build.torch_include}/")
             if is_foreign and each.path not in unread:  # its macros might steer torch's headers
@@ -125,7 +127,7 @@ def _fits(header: Header, passes: Sequence[Pass], build: Build) -> bool:
 def _make(
     build: Build, command: Command, passes: Sequence[Pass], group: Path, names: Sequence[str]
 ) -> Header | None:
-    """Precompile these headers, unless that has been tried, or would not serve this file."""
+    """Precompile these headers, unless that has failed before, or would not serve this file."""
     directory = group / digest_of([names, command.macros, command.directories])[:16]
     if directory.exists() or shutil.disk_usage(group).free < _ROOM_BYTES:
         return None
@@ -150,6 +152,7 @@ def _make(
         initial=[one.initial for one in passes],
     )
     if not _fits(header, passes, build):
+        shutil.rmtree(directory)  # another file may do better with the same
         return None
     before = os.times()
     is_made = all(_run(argv) is not None for argv in _commands(header, command, build.archs))
