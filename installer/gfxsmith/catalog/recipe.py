@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
+from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from gfxsmith.base.text import key_name
@@ -235,6 +236,15 @@ class Release(Table):
     when: When = When()
 
 
+class ReleaseRewrite(Rewrite):
+    """A rewrite for those of a variant's other releases that are in `versions`."""
+
+    versions: Specifier
+
+    def is_for(self, release: Release) -> bool:
+        return SpecifierSet(self.versions).contains(release.version, prereleases=True)
+
+
 class Variant(Table):
     """One way to get a component: a [[variant]] table merged over the recipe's top level.
 
@@ -243,7 +253,8 @@ class Variant(Table):
     comes `from_stack`, or else is no more than what it `needs` and `wants`. `same_as` names other
     distributions that provide the same thing. `delete` has patterns for files of such a package
     that do harm. `indexes` ties distributions to an index, where "stack" is the stack's.
-    `evidence` says what it showed when it was `tried`. `releases` are other versions that it takes.
+    `evidence` says what it showed when it was `tried`. `releases` are other versions that it takes,
+    and `release_rewrite` adapts their sources.
     """
 
     name: Name | None = None
@@ -272,6 +283,7 @@ class Variant(Table):
     size_mb: float | None = Field(default=None, ge=0)
     app: App | None = None
     releases: Many[Release] = ()
+    release_rewrite: Many[ReleaseRewrite] = ()  # not in `build`, all of which is in the cache key
 
     def at(self, release: Release) -> Self:
         """Return this variant for another of its releases, which has not been tried."""
@@ -282,6 +294,9 @@ class Variant(Table):
         }
         if self.source:
             changes["source"] = self.source.model_copy(update={"sha256": release.sha256})
+            first = (each for each in self.release_rewrite if each.is_for(release))
+            rewrites = (*first, *self.build.rewrite)
+            changes["build"] = self.build.model_copy(update={"rewrite": rewrites})
         elif self.package:
             changes["package"] = f"{re.split('[<>=!~]', self.package)[0]}=={release.version}"
         return self.model_copy(update=changes)
@@ -324,6 +339,9 @@ class Variant(Table):
         is_sdist = bool(self.source and self.source.sdist)
         if any(bool(r.sha256) != is_sdist or not (is_sdist or self.package) for r in self.releases):
             raise ValueError("releases need a package, or else an sdist and a sha256 each")
+        for rewrite in self.release_rewrite:
+            if not (is_sdist and any(map(rewrite.is_for, self.releases))):
+                raise ValueError(f"release-rewrite: no release of an sdist is {rewrite.versions}")
         rules = self.model or ModelRules()
         named = {*rules.options, *rules.set}.union(*({*c.per, *c.options} for c in self.cost))
         if unknown := named - {"arch", *self.options}:
@@ -368,8 +386,12 @@ class Recipe:
         """Return the place of a variant, which may have been moved to another release."""
         if variant in self.variants:
             return self.variants.index(variant)
-        moved = ([each.at(release) for release in each.releases] for each in self.variants)
-        return next(place for place, others in enumerate(moved) if variant in others)
+        return next(
+            place
+            for place, each in enumerate(self.variants)
+            for release in each.releases
+            if release.version == variant.version and each.at(release) == variant
+        )
 
     @property
     def variant_names(self) -> tuple[str, ...]:

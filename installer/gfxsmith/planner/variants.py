@@ -12,7 +12,7 @@ from gfxsmith.base.errors import UsageError, did_you_mean
 from gfxsmith.base.text import parse_bool
 from gfxsmith.base.toml import OptionValue
 from gfxsmith.catalog.catalog import TORCH, ComponentSpec
-from gfxsmith.catalog.recipe import Need, Option, Recipe, Variant, When
+from gfxsmith.catalog.recipe import Need, Option, Recipe, Release, Variant, When
 from gfxsmith.catalog.stack import Stack
 from gfxsmith.hardware.arch import ArchInfo
 from gfxsmith.modelconfig.needs import ModelNeeds
@@ -87,9 +87,16 @@ def _at_wanted_release(variant: Variant, wanted: ComponentSpec, platform: Platfo
     """Move a variant to the newest of its releases that is allowed, if its own version is not."""
     if not (variant.releases and variant.version) or wanted.allows(variant.version):
         return variant
-    allowed = (each for each in variant.releases if wanted.allows(each.version))
-    fitting = [each for each in allowed if not any(platform.unmet(each.when))]
-    return variant.at(max(fitting, key=lambda each: Version(each.version))) if fitting else variant
+    allowed = _allowed_releases(variant, wanted)
+    fitting = (variant.at(each) for each in allowed if not any(platform.unmet(each.when)))
+    return next(fitting, variant)
+
+
+def _allowed_releases(variant: Variant, wanted: ComponentSpec) -> list[Release]:
+    """List the releases that the user's pin allows, the newest first."""
+    pin = SpecifierSet(wanted.versions, prereleases=True)
+    allowed = (each for each in variant.releases if each.version in pin)
+    return sorted(allowed, key=lambda each: Version(each.version), reverse=True)
 
 
 def _nearest(misfits: list[Misfit], platform: Platform) -> list[str]:
@@ -134,7 +141,11 @@ def _problems(
         yield "the stack has its own"
     version = platform.version_of(recipe, variant)
     if version and not wanted.allows(version):
-        yield f"its version is {version}, not {wanted.versions}"
+        if releases := _allowed_releases(variant, wanted):  # of which none fits
+            newest = releases[0]
+            yield from (f"at {newest.version} {text}" for text in platform.unmet(newest.when))
+        else:
+            yield f"its version is {version}, not {wanted.versions}"
     elif wanted.versions and variant.package and not version:
         own = Requirement(variant.package).specifier
         if (own & wanted.versions).is_unsatisfiable():

@@ -110,6 +110,21 @@ def test_deepspeed_has_fused_adam_built_ahead(builder, rocm_torch_wheel, tmp_pat
     assert not [name for name in versions_in(target) if name.startswith("nvidia")]
 
 
+def test_a_projects_older_deepspeed_is_built_for_our_arch(builder, rocm_torch_wheel, tmp_path):
+    target = venv_with(tmp_path / "venv", rocm_torch_wheel)
+    (requirements := tmp_path / "requirements.txt").write_text("deepspeed==0.16.4\n")
+    ran = timed(builder, "install", "-r", requirements, "--arch", "gfx942", "--into", target)
+    assert ran.actions["deepspeed"] == "built"
+    assert ran.checks["deepspeed", "gfx942", "compiled"] == "passed"
+    assert versions_in(target)["deepspeed"] == "0.16.4+rocm6.4.torch2.13.gfx942"
+    (library,) = target.glob("lib/*/site-packages/deepspeed/ops/**/*.so")
+    assert builder.asks("inspect", library).json["targets"] == ["gfx942"]
+    assert "AdamFunctor" in " ".join(kernel_names(library, "gfx942"))
+    assert not [name for name in versions_in(target) if name.startswith("nvidia")]
+    again = builder.asks("install", "-r", requirements, "--arch", "gfx942", "--into", target)
+    assert again.actions["deepspeed"] == "present"
+
+
 def test_cupy_from_its_sdist(builder, tmp_path):
     add_more_libraries()
     target = tmp_path / "venv"

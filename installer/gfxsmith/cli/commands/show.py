@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 _KEYS = {
     *("name", "summary", "version", "needs", "wants", "conflicts", "when", "by_name", "tried"),
-    *("source", "package", "options", "size_mb"),
+    *("source", "package", "options", "size_mb", "releases"),
 }
+_RELEASES_NAMED = 6
 
 
 @command("recipes")
@@ -78,6 +79,7 @@ def _lines(
 def _facts(variant: "Variant") -> Iterator[tuple[str, str]]:
     yield "what", variant.summary
     yield "version", variant.version or ""
+    yield "releases", _releases(variant)
     yield "from", _origin(variant)
     yield "needs", ", ".join(variant.needs)
     yield "wants", f"{', '.join(variant.wants)} (each where it fits)" if variant.wants else ""
@@ -93,6 +95,15 @@ def _facts(variant: "Variant") -> Iterator[tuple[str, str]]:
     yield "size", format_size(variant.size_mb * 2**20) if variant.size_mb else ""
     yield "tried", ": ".join(LEVELS[variant.tried])
     yield "evidence", variant.evidence
+
+
+def _releases(variant: "Variant") -> str:
+    from packaging.version import Version
+
+    versions = sorted({release.version for release in variant.releases}, key=Version)
+    if len(versions) > _RELEASES_NAMED:
+        return f"{len(versions)} others, from {versions[0]} to {versions[-1]} (--json lists them)"
+    return ", ".join(versions)
 
 
 def _origin(variant: "Variant") -> str:
