@@ -17,7 +17,7 @@ from gfxsmith.catalog.recipe import Heading, Variant
 _LISTED_AT_MOST = 20
 _TOKEN = re.compile(rf"{STRING}|#[^\n]*|\w+|\n|\S", re.DOTALL)
 # Items of a list are replaced whole. Any other table may be completed by a variant.
-_WHOLE = ("Rewrite", "Cost", "Release")
+_WHOLE = ("Rewrite", "Cost", "Release", "ReleaseRewrite")
 
 
 @dataclass(frozen=True, slots=True)

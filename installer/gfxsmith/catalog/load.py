@@ -25,6 +25,7 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel has the recipes inside the package. An editable install reads those of the checkout.
 BUNDLED = next(p for p in (_PACKAGE / "_recipes", _PACKAGE.parents[1] / "recipes") if p.is_dir())
 RECIPE_FILE = "recipe.toml"
+CONDITIONS = ("when", "build.rewrite.when", "releases.when", "release-rewrite.when")
 HEADING_KEYS = {field.alias or name for name, field in Heading.model_fields.items()}
 
 
@@ -268,7 +269,7 @@ def _with_heading_hint(problem: Problem) -> Problem:
 
 
 def _unknown_names(draft: Draft, archs: ArchTable) -> Iterator[Problem]:
-    for when in ("when", "build.rewrite.when"):
+    for when in CONDITIONS:
         yield from draft.unknown_names(f"{when}.family", "family", archs.families)
         yield from draft.unknown_names(f"{when}.features", "feature", FEATURE_NAMES)
     options = [name for _, name in draft.texts("options.?")]

@@ -301,6 +301,11 @@ class Variant(Table):
             changes["package"] = f"{re.split('[<>=!~]', self.package)[0]}=={release.version}"
         return self.model_copy(update=changes)
 
+    def as_installed(self, version: str | None) -> Self:
+        """Return this variant at the release that an installed version is of."""
+        public = (version or "").partition("+")[0]
+        return next((self.at(each) for each in self.releases if each.version == public), self)
+
     @property
     def has_files(self) -> bool:
         """False for a profile, and for what is part of another component or of the system."""

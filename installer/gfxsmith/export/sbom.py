@@ -213,7 +213,7 @@ def _package(
 def _built_origin(component: Installed, recipe: Recipe | None) -> Origin:
     """The recipe tells the source only if it has not changed since the build."""
     origin = Origin(component.sha256, commit=component.commit)
-    for variant in recipe.variants if recipe else ():
+    for variant in (v.as_installed(component.version) for v in recipe.variants) if recipe else ():
         assert recipe is not None
         step = Step(recipe, variant, None, Action.BUILT, "", options=component.options)
         inputs = made_from(replace(step, commit=component.commit))

@@ -165,7 +165,7 @@ def _unknown_archs(drafts: Sequence[Draft], table: ArchTable) -> Iterator[Proble
     """Find unknown archs. They are only warnings: the arch may be newer than gfxsmith."""
     archs = [*table.rows, *table.unrated]
     for draft in drafts:
-        for dotted in ("when.arch", "build.rewrite.when.arch"):
+        for dotted in (f"{when}.arch" for when in load.CONDITIONS):
             yield from map(draft.placed, draft.unknown_names(dotted, "known arch", archs))
 
 

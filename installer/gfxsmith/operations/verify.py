@@ -236,7 +236,7 @@ def _recorded(recipe: Recipe, kept: Installed, python: Interpreter) -> Component
     """Describe a recorded component. It is checked even if it is gone, or no longer for ROCm."""
     indexed = recipe.variants[kept.variant_index : kept.variant_index + 1]
     named = (each for each in (*indexed, *recipe.variants) if each.name == kept.variant)
-    variant = next(named, None) or _likeliest(recipe.variants, python)
+    variant = (next(named, None) or _likeliest(recipe.variants, python)).as_installed(kept.version)
     found = python.find(variant.distributions)
     if found and found.version != kept.version:  # somebody has replaced it
         return _component(recipe, _likeliest(recipe.variants, python), None, python)
