@@ -1,7 +1,7 @@
 // Read before each CUDA file of a build with `build.from-cuda`: what nvcc has and HIP lacks.
 //
-// It includes no header of HIP, since a source may set HIP's macros first. Everything is a template,
-// so that a plain function of the same name, in the source or in a later HIP, is preferred.
+// It includes no header of HIP, since a source may set HIP's macros first. Everything is a
+// template, so that a plain function of that name, in the source or in a later HIP, is preferred.
 #if defined(__HIP__) && !defined(GFXSMITH_FROM_CUDA_H)
 #define GFXSMITH_FROM_CUDA_H
 #pragma clang system_header
@@ -19,9 +19,26 @@ template <class = void> GFXSMITH_DEVICE void __syncwarp(unsigned = ~0u) {
 }
 #endif
 
+// torch's Half converts both to float and to __half, and HIP has a shuffle for each.
+struct __half;
+#define GFXSMITH_OF_HALF(name, Lane)                                                              \
+  template <class T, class H = decltype(static_cast<T*>(nullptr)->operator __half())>             \
+  GFXSMITH_DEVICE T name(T value, Lane lane) {                                                    \
+    return name(H(value.operator __half()), lane);                                                \
+  }                                                                                               \
+  template <class T, class H = decltype(static_cast<T*>(nullptr)->operator __half())>             \
+  GFXSMITH_DEVICE T name(T value, Lane lane, int width) {                                         \
+    return name(H(value.operator __half()), lane, width);                                         \
+  }
+GFXSMITH_OF_HALF(__shfl, int)
+GFXSMITH_OF_HALF(__shfl_up, unsigned)
+GFXSMITH_OF_HALF(__shfl_down, unsigned)
+GFXSMITH_OF_HALF(__shfl_xor, int)
+#undef GFXSMITH_OF_HALF
+
 // HIP takes only masks of 64 bits. With one of 32, each half of a wave of 64 lanes acts as a warp.
-#if defined(GFXSMITH_WARPS_OF_32) && !defined(__shfl_sync) && !defined(__shfl_up_sync) && \
-    !defined(__shfl_down_sync) && !defined(__shfl_xor_sync) && !defined(__ballot_sync) && \
+#if defined(GFXSMITH_WARPS_OF_32) && !defined(__shfl_sync) && !defined(__shfl_up_sync) &&         \
+    !defined(__shfl_down_sync) && !defined(__shfl_xor_sync) && !defined(__ballot_sync) &&         \
     !defined(__any_sync) && !defined(__all_sync)
 namespace gfxsmith_warp {
 
@@ -49,34 +66,34 @@ GFXSMITH_DEVICE unsigned ballot(unsigned mask, bool vote) {
 
 }  // namespace gfxsmith_warp
 
-#define GFXSMITH_WITH_MASK(Mask)                                                          \
-  template <class T> GFXSMITH_DEVICE T __shfl_sync(Mask, T value, int from, int width = 32) { \
-    namespace w = gfxsmith_warp;                                                          \
-    return w::read(value, w::first(width) + (from & (width - 1)), 0, 63);                 \
-  }                                                                                       \
-  template <class T>                                                                      \
-  GFXSMITH_DEVICE T __shfl_up_sync(Mask, T value, unsigned delta, int width = 32) {       \
-    namespace w = gfxsmith_warp;                                                          \
-    return w::read(value, w::lane() - (delta & 31), w::first(width), 63);                 \
-  }                                                                                       \
-  template <class T>                                                                      \
-  GFXSMITH_DEVICE T __shfl_down_sync(Mask, T value, unsigned delta, int width = 32) {     \
-    namespace w = gfxsmith_warp;                                                          \
-    return w::read(value, w::lane() + (delta & 31), 0, w::last(width));                   \
-  }                                                                                       \
-  template <class T>                                                                      \
-  GFXSMITH_DEVICE T __shfl_xor_sync(Mask, T value, int bits, int width = 32) {            \
-    namespace w = gfxsmith_warp;                                                          \
-    return w::read(value, w::lane() ^ (bits & 31), 0, w::last(width));                    \
-  }                                                                                       \
-  template <class = void> GFXSMITH_DEVICE unsigned __ballot_sync(Mask mask, int vote) {   \
-    return gfxsmith_warp::ballot(mask, vote);                                             \
-  }                                                                                       \
-  template <class = void> GFXSMITH_DEVICE int __any_sync(Mask mask, int vote) {           \
-    return gfxsmith_warp::ballot(mask, vote) != 0;                                        \
-  }                                                                                       \
-  template <class = void> GFXSMITH_DEVICE int __all_sync(Mask mask, int vote) {           \
-    return gfxsmith_warp::ballot(mask, !vote) == 0;                                       \
+#define GFXSMITH_WITH_MASK(Mask)                                                                  \
+  template <class T> GFXSMITH_DEVICE T __shfl_sync(Mask, T value, int from, int width = 32) {     \
+    namespace w = gfxsmith_warp;                                                                  \
+    return w::read(value, w::first(width) + (from & (width - 1)), 0, 63);                         \
+  }                                                                                               \
+  template <class T>                                                                              \
+  GFXSMITH_DEVICE T __shfl_up_sync(Mask, T value, unsigned delta, int width = 32) {               \
+    namespace w = gfxsmith_warp;                                                                  \
+    return w::read(value, w::lane() - (delta & 31), w::first(width), 63);                         \
+  }                                                                                               \
+  template <class T>                                                                              \
+  GFXSMITH_DEVICE T __shfl_down_sync(Mask, T value, unsigned delta, int width = 32) {             \
+    namespace w = gfxsmith_warp;                                                                  \
+    return w::read(value, w::lane() + (delta & 31), 0, w::last(width));                           \
+  }                                                                                               \
+  template <class T>                                                                              \
+  GFXSMITH_DEVICE T __shfl_xor_sync(Mask, T value, int bits, int width = 32) {                    \
+    namespace w = gfxsmith_warp;                                                                  \
+    return w::read(value, w::lane() ^ (bits & 31), 0, w::last(width));                            \
+  }                                                                                               \
+  template <class = void> GFXSMITH_DEVICE unsigned __ballot_sync(Mask mask, int vote) {           \
+    return gfxsmith_warp::ballot(mask, vote);                                                     \
+  }                                                                                               \
+  template <class = void> GFXSMITH_DEVICE int __any_sync(Mask mask, int vote) {                   \
+    return gfxsmith_warp::ballot(mask, vote) != 0;                                                \
+  }                                                                                               \
+  template <class = void> GFXSMITH_DEVICE int __all_sync(Mask mask, int vote) {                   \
+    return gfxsmith_warp::ballot(mask, !vote) == 0;                                               \
   }
 GFXSMITH_WITH_MASK(unsigned)
 GFXSMITH_WITH_MASK(int)
