@@ -55,7 +55,7 @@ class Prepared:
         """Returns how the object came about."""
         tool = self.job.env["PYTORCH_NVCC" if name.endswith((".cu", ".hip")) else "CXX"]
         torch = f"-I{self.root}/venv/target-0/torch/include"
-        self.run(tool, torch, "-c", self.source / name, "-o", f"{name}.o", *flags, status=status)
+        self.run(tool, torch, "-c", name, "-o", f"{name}.o", *flags, status=status)
         return from_cuda.journal(self.job)[-1].how
 
     def result_of(self, name):

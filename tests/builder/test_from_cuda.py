@@ -32,10 +32,12 @@ setup(name="tiny", version="1", ext_modules=modules, cmdclass={"build_ext": comm
 """
 SUM = """#include "device_launch_parameters.h"
 #include <cuda_runtime.h>
+#include <c10/util/Half.h>
 __device__ float twice(float);
 #ifdef WITH_CUDA
 __global__ void sum_kernel(float* x) {
   if (!__any_sync(0xffffffff, *x > 0)) __trap();
+  x[threadIdx.x] = __shfl_up(c10::Half(*x), 1);
   x[threadIdx.x] += twice(__shfl_down_sync(0xffffffff, x[threadIdx.x], 16));
 }
 void sum(float* x) { sum_kernel << <1, 32 >> > (x); cudaDeviceSynchronize(); }

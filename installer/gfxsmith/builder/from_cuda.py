@@ -148,6 +148,8 @@ def _description(job: BuildJob, headers: Path, cache_dir: Path) -> Build:
 
 def _write_headers(directory: Path, has_warps_of_32: bool) -> None:
     texts = {name: f"#include <{hip}>\n" for name, hip in knowledge()["headers"].items()}
+    for name in knowledge()["math-constants"]:
+        texts["math_constants.h"] += f"#define CUDART_{name} HIP_{name}\n"
     texts["from-cuda.h"] = "#define GFXSMITH_WARPS_OF_32\n" * has_warps_of_32
     texts["from-cuda.h"] += (DATA / "from-cuda.h").read_text(encoding="utf-8")
     for name, text in texts.items():

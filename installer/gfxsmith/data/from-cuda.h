@@ -5,6 +5,10 @@
 #if defined(__HIP__) && !defined(GFXSMITH_FROM_CUDA_H)
 #define GFXSMITH_FROM_CUDA_H
 #pragma clang system_header
+// Sources rely on getting these through CUDA's headers.
+#include <float.h>
+#include <stdint.h>
+
 #define GFXSMITH_DEVICE __attribute__((device, always_inline)) inline
 
 #ifndef __trap

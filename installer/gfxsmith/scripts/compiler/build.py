@@ -67,7 +67,7 @@ class Build:
 
         This reads no condition and no search path, so it serves only to predict and to look up.
         """
-        queue, digests, others = [os.path.normpath(source)], {}, set()
+        queue, digests, others = [os.path.normpath(Path.cwd() / source)], {}, set()
         for path in queue:
             if path in digests or not Path(path).is_file():
                 continue
