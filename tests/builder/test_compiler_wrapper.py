@@ -73,6 +73,16 @@ def test_a_changed_library_or_a_new_header_of_the_same_name_is_noticed(prepared)
     assert (shadowed.compile("a.cpp", "-iquote."), shadowed.result_of("a.cpp")) == ("compiled", "6")
 
 
+def test_a_header_that_appears_outside_the_source_is_noticed(prepared, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    before = INCLUDE + "#if __has_include(<opt.h>)\n#define N 2\n#else\n#define N 1\n#endif\n"
+    for value in "12":
+        build = prepared({"a.cpp": program("N", before)}, TORCH)
+        build.compile("a.cpp", f"-I{outside}")
+        assert build.result_of("a.cpp") == value
+        (outside / "opt.h").touch()
+
+
 @pytest.mark.parametrize(
     ("before", "flags", "value"),
     [

@@ -82,10 +82,27 @@ def test_spaced_launch_brackets_are_joined_and_nothing_else(prepared):
 
 
 @pytest.mark.parametrize(
+    ("text", "is_renamed"),
+    [
+        ("#if __CUDA_ARCH__ >= 800\nf();\n#endif", True),
+        ("#if A && \\\n __CUDA_ARCH__\n#if B\n#else\ng();\n#endif\n#else\n// no\n#endif", True),
+        ("#if __CUDA_ARCH__ >= 800\nptx();\n#else\nplain();\n#endif", False),
+        ("#if __CUDA_ARCH__ >= 800 || USE_ROCM\nf();\n#endif", False),
+    ],
+)
+def test_code_for_cuda_does_not_vanish_unless_other_code_takes_its_place(
+    prepared, text, is_renamed
+):
+    expected = text.replace("__CUDA_ARCH__", "GFXSMITH_CUDA_ARCH") if is_renamed else text
+    assert (prepared({"a.ipp": text}).source / "a.ipp").read_text() == expected
+
+
+@pytest.mark.parametrize(
     ("text", "arch", "emulated"),
     [
         ("int n = 32; // warpSize", "gfx942", True),
         ("int n = warpSize;", "gfx942", False),
+        ("#define WARP_SIZE 64", "gfx942", False),
         ("int n = warpSize;", "gfx1100", True),
         ("template <class T> T __shfl_sync(unsigned, T, int);", "gfx1100", False),
     ],

@@ -96,6 +96,22 @@ inline __attribute__((device)) int first() { return step(0); }
     assert found[0] == found[1]
 
 
+def test_code_for_a_cuda_version_or_arch_keeps_its_meaning_on_64_lanes(prepared):
+    bodies = {
+        "old": "#if __CUDA_ARCH__ >= 600\n*x = __shfl_down(*x, 1) + __any(*x);\n#endif",
+        "new": "*x = __shfl_down_sync(~0u, *x, 1) + __any_sync(~0u, *x);",
+    }
+    start = "#include <hip/hip_runtime.h>\n__global__ void k(int* x) {\nx += threadIdx.x;\n"
+    files = {f"{name}.cu": f"{start}{body}\n}}\n" for name, body in bodies.items()}
+    build, found = prepared(files, hipcc=shutil.which("hipcc")), []
+    for name in files:
+        build.compile(name, "-O2")
+        found.append(
+            [each.kernels() for each in code_objects(build.source / f"{name}.o", "gfx942")]
+        )
+    assert found[0] == found[1] != []
+
+
 @pytest.mark.parametrize(
     ("code", "line", "cause"),
     [

@@ -20,7 +20,7 @@ from gfxsmith.scripts.compiler import flags
         ("--fmad=false -fmad true", "-ffp-contract=off"),
         ("-U__CUDA_NO_HALF_OPERATORS__", "-U__HIP_NO_HALF_OPERATORS__"),
         ("-Xcompiler -fPIC,-mavx2 -Xcompiler=-fno-gnu-unique", "-fPIC -Xarch_host -mavx2"),
-        ("--compiler-options \"'-fPIC -Wall'\" -Xcompiler -fopenmp", "-fPIC -Wall"),
+        ("--compiler-options \"'-fPIC -Wall'\" -Xcompiler -rdynamic", "-fPIC -Wall"),
         ("-rdc=true -fno-gpu-rdc", "-fgpu-rdc"),
         ("-rdc false -fno-gpu-rdc", "-fno-gpu-rdc"),
         ("--std c++17 -x cu --include-path a --offload-arch=gfx906", "-std=c++17 -x hip -Ia"),

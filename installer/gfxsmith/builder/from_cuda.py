@@ -72,12 +72,11 @@ def build(step: Step, job: BuildJob, uv: Uv, options: BuildOptions, emit: Sink) 
 def prepare(job: BuildJob, scripts: BuildScripts, cache_dir: Path, *, network: bool) -> BuildJob:
     """Adapt the source and the build's venv, and return the job with its new variables."""
     files = cuda_source.native_files(job.work.parent / "source")
-    for path in files:
-        if path.suffix in (".cu", ".cuh"):
-            cuda_source.join_launch_brackets(path)
     lanes = max((*load_archs().info(arch).wave_sizes, 64)[0] for arch in job.archs)
+    has_warps = cuda_source.can_have_warps_of_32(files, scripts, lanes)
+    renamed = [p for p in files if cuda_source.adapt(p, halves_waves=has_warps and lanes != 32)]
     home, tools = job.work / "cuda", job.work / "bin"
-    _write_headers(home / "include", cuda_source.can_have_warps_of_32(files, lanes))
+    _write_headers(home / "include", has_warps, bool(renamed))
     write_json(job.work / "build.json", asdict(_description(job, home / "include", cache_dir)))
     for tool in (tools / "cc", tools / "c++", tools / "hipcc"):
         _write_tool(tool, job.work / "build.json")
@@ -146,12 +145,14 @@ def _description(job: BuildJob, headers: Path, cache_dir: Path) -> Build:
     )
 
 
-def _write_headers(directory: Path, has_warps_of_32: bool) -> None:
+def _write_headers(directory: Path, has_warps_of_32: bool, has_renamed: bool) -> None:
     texts = {name: f"#include <{hip}>\n" for name, hip in knowledge()["headers"].items()}
     for name in knowledge()["math-constants"]:
         texts["math_constants.h"] += f"#define CUDART_{name} HIP_{name}\n"
     texts["from-cuda.h"] = "#define GFXSMITH_WARPS_OF_32\n" * has_warps_of_32
     texts["from-cuda.h"] += (DATA / "from-cuda.h").read_text(encoding="utf-8")
+    if has_renamed:
+        texts["from-cuda.h"] += (DATA / "from-cuda-renamed.h").read_text(encoding="utf-8")
     for name, text in texts.items():
         (directory / name).parent.mkdir(parents=True, exist_ok=True)
         (directory / name).write_text(text)

@@ -67,6 +67,9 @@ class Objects:
 
     def record(self, key: str, files: Collection[str]) -> None:
         """Note that the command read these files, and came to the object `key`."""
+        own = (Path(path) for path in files if path.startswith(f"{self._build.source}/"))
+        if any(b"__has_include" in path.read_bytes() for path in own):
+            return  # the text also depends on files that it did not read
         entry = {"object": key, "build": self._this_build, "state": self._state_of(files)}
         others = [item for item in self._entries.items() if item[0] != self._command_key]
         entries: dict[str, object] = dict(others[1 - _KEPT_COMMANDS :])
@@ -99,12 +102,17 @@ class Objects:
         return digest_of([self._setting, command.macros, paths])
 
     def _state_of(self, files: Iterable[str]) -> str:
-        """Hash the files, and the paths of the source's that could be found in their place."""
+        """Hash the files, and the names of those that could be found in their place."""
         state, by_name = hashlib.sha256(), self._build.by_name
         for path in sorted(files, key=self._build.portable):
             state.update(hashlib.sha256(Path(path).read_bytes()).digest())
             namesakes = by_name.get(path.rpartition("/")[2], ())
             state.update(os.fsencode("\n".join(map(self._build.portable, namesakes))))
+        for directory in (re.sub(r"^-(I|i[a-z]+)", "", flag) for flag in self._command.directories):
+            is_outside = directory.startswith("/") and not directory.startswith(self._build.root)
+            if is_outside and Path(directory).is_dir():
+                names = sorted(path.name for path in Path(directory).iterdir())
+                state.update(os.fsencode("\n".join(names)))
         return state.hexdigest()
 
 
