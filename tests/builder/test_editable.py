@@ -11,7 +11,7 @@ def install(tmp_path, source, packed):
     project = write(tmp_path / "project", source)
     built = wheel(tmp_path / "built", "app", "1.0", packed)
     editable = make_editable(built, project, source, tmp_path)
-    editable.copy_libraries()
+    editable.copy_libraries(tmp_path / "ledger")
     return project, venv(tmp_path / "venv", editable.path)
 
 
@@ -41,3 +41,13 @@ def test_a_library_is_copied_into_the_project_only_if_it_is_loaded_by_path(
     project, prefix = install(tmp_path, source, source | {"app/_C.so": "library"})
     assert (project / "app/_C.so").exists() == is_copied
     assert list(prefix.glob("lib/*/site-packages/app/_C.so"))
+
+
+def test_only_a_library_that_gfxsmith_copied_is_overwritten(tmp_path):
+    source = {"app/__init__.py": "# torch.ops.load_library"}
+    project = write(tmp_path / "project", source | {"app/_C.so": "my own"})
+    for text in ("first", "second"):
+        built = wheel(tmp_path / text, "app", "1.0", source | {"app/_C.so": text})
+        make_editable(built, project, source, tmp_path).copy_libraries(tmp_path / "ledger")
+    found = {path.name: path.read_text() for path in project.glob("app/_C*")}
+    assert found == {"_C.so": "second", "_C.so.before-gfxsmith": "my own"}

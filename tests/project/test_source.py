@@ -3,7 +3,7 @@ import os
 import pytest
 
 from gfxsmith.project.source import read_source, with_variables
-from gfxsmith.sources.directory import digests_of, source_files
+from gfxsmith.sources.directory import digests_of, left_out_of, source_files
 from tests.support.git import commit
 from tests.support.projects import write
 
@@ -20,12 +20,39 @@ setup(name="My_Ext", version="1.2", install_requires=NEEDS, extras_require={"Dev
 def test_a_cuda_extension_is_read_without_running_it(tmp_path):
     write(tmp_path, {"setup.py": CUDA + "open('ran', 'w')", "a.cu": ""})
     found, is_certain = read_source(tmp_path, os.environ)
-    assert (found.name, found.version, found.has_cuda, is_certain) == ("my-ext", "1.2", True, True)
+    assert (found.name, found.version, found.has_cuda, is_certain) == ("my-ext", "1.2", True, False)
     assert found.declared == ("torch>=2", "scipy", "ruff ; (extra == 'dev')")
     assert {"setuptools", "ninja", "numpy"} <= set(found.build_requires)
     environ = dict.fromkeys(["WITH_EXTRAS", "HF_TOKEN", "CUDA_HOME", "OTHER"], "1")
     assert with_variables(found, environ).env == {"WITH_EXTRAS": "1"}
     assert not (tmp_path / "ran").exists()
+
+
+def test_nothing_that_may_be_secret_is_taken_from_a_setup_py_or_its_variables(tmp_path):
+    environ = {"GH_PAT": "ghp_a1", "DB_PIN": "1234", "WITH_SEARCH": "True", "DIMS": "64,128"}
+    script = "".join(f"os.getenv({name!r})\n" for name in environ) + "'USE_X' in os.environ\n"
+    script += "setup(name='a', install_requires=['c @ git+https://me:hunter2@h.invalid/c'],"
+    script += " python_requires='>=3.12')"
+    found, _ = read_source(write(tmp_path, {"setup.py": script}), os.environ)
+    passed = with_variables(found, environ | {"USE_X": "1"}).env
+    assert passed == {"WITH_SEARCH": "True", "DIMS": "64,128", "USE_X": "1"}
+    assert found.declared == ("c @ git+https://h.invalid/c", "python>=3.12")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"setup.py": "from tools import kw\nsetup(**kw)", "tools.py": CUDA},
+        {
+            "pyproject.toml": "build-system.requires = ['scikit-build-core']",
+            "CMakeLists.txt": "find_package(Torch)",
+            "csrc/CMakeLists.txt": "if(CUDA_FOUND)",
+        },
+    ],
+)
+def test_cuda_is_found_behind_a_helper_and_cmake(tmp_path, files):
+    found, is_certain = read_source(write(tmp_path, files | {"a.cu": ""}), os.environ)
+    assert (found.has_cuda, is_certain) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -72,3 +99,34 @@ def test_a_directory_does_not_change_by_being_built_locked_or_run(tmp_path, is_c
     write(tmp_path, {"pkg/new.cuh": ""})
     after = digests_of(tmp_path, os.environ)
     assert (after.build != before.build, after.metadata) == (True, before.metadata)
+
+
+@pytest.mark.parametrize(
+    ("name", "for_build", "for_metadata"),
+    [
+        ("deps.txt", True, True),
+        ("tools/generate.py", True, True),
+        ("csrc/kernel.jinja", True, False),
+        ("kernel.tpp", True, False),
+        ("README.md", False, False),
+        ("pkg/model.py", False, False),
+        ("outputs/result.txt", False, False),
+    ],
+)
+def test_what_a_build_reads(tmp_path, name, for_build, for_metadata):
+    script = "from tools.generate import run\nopen('deps.txt'), open('README.md')"
+    before = digests_of(write(tmp_path, {"setup.py": script, "csrc/k.cu": "", name: ""}), {})
+    after = digests_of(write(tmp_path, {name: "edited"}), {})
+    assert (after.build != before.build, after.metadata != before.metadata) == (
+        for_build,
+        for_metadata,
+    )
+
+
+@pytest.mark.needs("git")
+def test_what_git_tracks_is_source_and_other_secrets_are_not(tmp_path):
+    files = {"setup.py": "", "a.log": "", "pkg/node_modules/a.js": "", "dist/k.o": ""}
+    commit(tmp_path, files)
+    write(tmp_path, {".env": "", "pkg/.netrc": ""})
+    assert source_files(tmp_path, os.environ) == sorted(files)
+    assert left_out_of(tmp_path, os.environ) == [".env", ".git", "pkg/.netrc"]

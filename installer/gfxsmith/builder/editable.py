@@ -4,15 +4,17 @@ The wheel is built from a copy, and is cached and locked like any other. Its fil
 project's directory has too are then left out, and imported from there.
 """
 
+import os
 import re
 import shutil
 import zipfile
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import count, filterfalse
 from pathlib import Path, PurePosixPath
 
-from gfxsmith.base.files import SCRIPTS_DIR, publishing, read_text, read_text_or_empty
+from gfxsmith.base.files import SCRIPTS_DIR, file_digest, publishing, read_text, read_text_or_empty
 from gfxsmith.builder.backends import writing_wheel
 
 _MODULE = re.compile(r"([\w/]+?)(?:/__init__)?\.(?:py|(?:[\w-]+\.)?so)")
@@ -27,13 +29,24 @@ class EditableWheel:
     path: Path
     libraries: Mapping[str, Path]
 
-    def copy_libraries(self) -> None:
+    def copy_libraries(self, ledger: Path) -> list[Path]:
+        """Copy the libraries, and return the new names of the files that were in their way.
+
+        `ledger` has an empty file named by the digest of each copy, as only those are overwritten.
+        """
+        renamed = []
         with zipfile.ZipFile(self.path) as archive:
             for name, place in self.libraries.items():
                 with publishing(place) as pending, archive.open(name) as stream:
                     with pending.open("wb") as copy:
                         shutil.copyfileobj(stream, copy)
                     pending.chmod(0o755)
+                    ledger.mkdir(parents=True, exist_ok=True)
+                    (ledger / file_digest(pending)).touch()
+                    if place.exists() and not (ledger / file_digest(place)).exists():
+                        names = (Path(f"{place}.before-gfxsmith{n or ''}") for n in count())
+                        renamed.append(place.rename(next(filterfalse(os.path.lexists, names))))
+        return renamed
 
 
 def make_editable(wheel: Path, project: Path, files: Collection[str], out: Path) -> EditableWheel:

@@ -44,11 +44,13 @@ class Extension(Stored):
     them, and `requires` those that remain for uv. `has_cuda` says that it compiles CUDA, which it
     does for the GPU unless it is `cpu_only`. `reads` names the variables that its setup.py asks
     for, and `env` has those that were set. `imports` and `code` are found once it is installed.
-    One from a lock is `detached` if its own directory is not on this machine.
+    `versions` are those that were asked for. One from a lock is `detached` if its own directory is
+    not on this machine.
     """
 
     name: Name
     version: VersionText = "0"
+    versions: str = ""
     origin: str = ""
     directory: str | None = None
     editable: bool = False

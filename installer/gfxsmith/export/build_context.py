@@ -22,6 +22,7 @@ from gfxsmith.lockfile.files import LOCK, PYLOCK
 from gfxsmith.operations.plan import InstallPlan
 from gfxsmith.operations.project import read_listing
 from gfxsmith.operations.replay import settings_of_lock
+from gfxsmith.sources.directory import left_out_of
 from gfxsmith.toolchain.downloaded import is_archive
 
 # All that is read of a model's directory. Its weights stay behind.
@@ -32,15 +33,24 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: gfxsmith\nRoot-Is-Purelib: true\nTag: p
 
 
 @dataclass(frozen=True, slots=True)
+class Tree:
+    """A project's directory, and what in it is not its source. An editable one `stays`."""
+
+    path: str
+    left_out: tuple[str, ...]
+    stays: bool
+
+
+@dataclass(frozen=True, slots=True)
 class ImageContext:
     """The files, arguments and secret of an install in an image.
 
-    Paths are relative to the project. `recipes` are those that `verify` reads later, and
-    the directories of editable projects.
+    Paths are relative to the project. `recipes` are those that `verify` reads later.
     """
 
     files: tuple[str, ...]
     recipes: tuple[str, ...]
+    trees: tuple[Tree, ...]
     arguments: tuple[str, ...]
     cache_secret: str | None
 
@@ -67,12 +77,22 @@ def context_of(planned: InstallPlan, settings: Settings, emit: Sink) -> ImageCon
     if not all(verdict.known for verdict in planned.translation.verdicts):
         text = "If a requirement turns out to need compiling, the image will lack the tools"
         emit(Note(f"{text}. Run gfxsmith lock, and export with --locked."))
-    recipes = (step.recipe for step in planned.plan.steps)
-    own = (r.folder for r in recipes if r.is_own or (r.extension and r.extension.is_live))
+    recipes = [step.recipe for step in planned.plan.steps]
+    own = (recipe.folder for recipe in recipes if recipe.is_own and not recipe.extension)
+    trees = (
+        Tree(
+            relative_to_project(recipe.folder, project),
+            tuple(left_out_of(recipe.folder, settings.environ)),
+            recipe.extension.is_live,
+        )
+        for recipe in recipes
+        if recipe.extension and recipe.extension.directory
+    )
     files = {relative_to_project(path, project) for path in _files(planned, settings)}
     return ImageContext(
         tuple(sorted(f for f in files if files.isdisjoint(map(str, Path(f).parents)))),
         tuple(sorted({relative_to_project(directory, project) for directory in own})),
+        tuple(trees),
         tuple(_arguments(planned, settings, in_image)),
         remote and ("aws" if remote.lower().startswith("s3:") else "cache-token"),
     )
@@ -104,8 +124,9 @@ def _files(planned: InstallPlan, given: Settings) -> Iterator[Path]:
     yield from filter(Path.exists, (settings.project / name for name in names))
     yield from settings.recipes
     for step in planned.plan.steps:
-        if not step.recipe.bundled and step.variant.source and step.variant.source.path:
-            yield step.recipe.folder / step.variant.source.path
+        source = None if step.recipe.bundled or step.recipe.extension else step.variant.source
+        if source and source.path:
+            yield step.recipe.folder / source.path
     yield from read_listing(settings).files
     if is_archive(settings.rocm) and "://" not in settings.rocm:
         yield Path(settings.rocm.partition("#sha256=")[0])

@@ -13,12 +13,12 @@ from gfxsmith.base.files import publishing, read_text
 from gfxsmith.base.urls import redact
 from gfxsmith.catalog.catalog import TORCH
 from gfxsmith.catalog.stack import LOCAL, ROCM
-from gfxsmith.config.load import ROCM_WORDS
+from gfxsmith.config.load import MANIFEST, ROCM_WORDS
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment.environment import ManagedEnvironment
 from gfxsmith.environment.torch_guard import PINS
 from gfxsmith.export.base_image import check_base, choose_base
-from gfxsmith.export.build_context import ImageContext, context_of, tool_for, write_own_wheel
+from gfxsmith.export.build_context import ImageContext, Tree, context_of, tool_for, write_own_wheel
 from gfxsmith.hardware.arch import Default
 from gfxsmith.lockfile.files import has_locks, read_locks
 from gfxsmith.lockfile.schema import Locks
@@ -74,6 +74,7 @@ class Image:
     keeps_toolchain: bool = False
     constraints: str | None = None
     cache_secret: str | None = None
+    trees: Sequence[Tree] = ()
 
 
 def dockerfile(image: Image) -> str:
@@ -106,6 +107,9 @@ def _build(image: Image) -> Iterator[str]:
     pip = [f"{_TOOL}/bin/pip", "install", image.tool]
     yield _run(["type=cache,target=/root/.cache/pip", *_SECRETS], pip)
     yield from map(_copy, image.files)
+    for tree in image.trees:  # its history may give it its version
+        flags = _excludes(name for name in tree.left_out if name != ".git")
+        yield _copy(tree.path).replace("COPY ", f"COPY {flags}", 1)
     yield from ("ARG GFXSMITH_JOBS", "ARG GFXSMITH_MEMORY")
     caches = [f"{_CACHE}/{name}" for name in _CACHED] if image.keeps_toolchain else [_CACHE]
     mounts = [*(f"type=cache,target={directory}" for directory in caches), *_SECRETS]
@@ -128,6 +132,9 @@ def _final(image: Image) -> Iterator[str]:
         yield f"COPY --from=build {path} {path}"
     for path in image.recipes:
         yield f"COPY --from=build {_exec_form([f'{PROJECT}/{_copyable(path)}'] * 2)}"
+    for tree in (tree for tree in image.trees if tree.stays):
+        flags = _excludes({*tree.left_out, ".git", MANIFEST})
+        yield f"COPY --from=build {flags}{_exec_form([f'{PROJECT}/{_copyable(tree.path)}'] * 2)}"
     yield f"ENV VIRTUAL_ENV={ENVIRONMENT} PATH={ENVIRONMENT}/bin:$PATH"
     if image.constraints:
         yield f"ENV UV_CONSTRAINT={ENVIRONMENT}/{image.constraints}"
@@ -148,6 +155,13 @@ def _run(mounts: Iterable[str], argv: Sequence[str]) -> str:
 
 def _copy(path: str) -> str:
     return f"COPY {_exec_form([f'./{_copyable(path)}'] * 2)}"
+
+
+def _excludes(names: Iterable[str]) -> str:
+    """Write COPY's flags. A ? stands for any character that a flag or a pattern would interpret."""
+    patterns = {re.sub(r"[^\w./-]", "?", name) for name in names if "__pycache__" not in name}
+    patterns |= {"**/__pycache__", "**/.netrc"}
+    return "".join(f"--exclude={pattern} \\\n    " for pattern in sorted(patterns))
 
 
 def _copyable(path: str) -> str:
@@ -209,7 +223,8 @@ def export_dockerfile(
     planned = _plan_image(settings, locks, base, emit)
     context = context_of(planned, settings, emit)
     tool = tool_for(gfxsmith, settings.project, with_s3=context.cache_secret == "aws")
-    running, building = _packages(planned, settings, needs_git="git+" in tool.requirement)
+    needs_git = "git+" in tool.requirement or any(".git" in t.left_out for t in context.trees)
+    running, building = _packages(planned, settings, needs_git=needs_git)
     wheels = [step.wheel for step in locks.lock.steps if step.wheel] if locks else []
     image = Image(
         base=base or choose_base(planned.plan.python, wheels),
@@ -223,6 +238,7 @@ def export_dockerfile(
         keeps_toolchain=_keeps_toolchain(planned.plan),
         constraints=PINS if any(step.name == TORCH for step in planned.plan.steps) else None,
         cache_secret=context.cache_secret,
+        trees=context.trees,
     )
     text, written = dockerfile(image), []
     check_base(image.base, wheels, emit)

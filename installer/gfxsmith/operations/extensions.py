@@ -52,7 +52,9 @@ def link_editables(
             files = set(source_files(project, settings.environ))
             editable = make_editable(wheels[step.name].path, project, files, Path(scratch))
             transaction.add_wheel(step.name, editable.path)
-            editable.copy_libraries()
+            renamed = editable.copy_libraries(settings.data_dir / "copied-libraries")
+        for path in renamed:
+            emit(WarningEvent(f"your own build of a library was in the way, and is now {path}"))
         if editable.libraries:
             emit(
                 Note(f"{step.name} loads its libraries by path, so they are copied into {project}.")

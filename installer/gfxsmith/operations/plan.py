@@ -21,11 +21,11 @@ from gfxsmith.operations.detect import archs_for
 from gfxsmith.operations.environments import active_environment, find_environment
 from gfxsmith.operations.project import (
     apply_translation,
-    offer_compiler,
+    as_installed,
     read_project,
-    translate_project,
 )
 from gfxsmith.operations.request import build_options, make_request
+from gfxsmith.operations.translation import offer_compiler, translate_project
 from gfxsmith.packages.dependencies import applies, is_version
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.requirements import Requirements
@@ -109,6 +109,8 @@ def plan_for(
     known = catalog(settings, record)
     detection = archs_for(settings, record, emit, installing=True)
     project = read_project(settings, known, emit)
+    if record and settings.upgrade is not None:
+        project = as_installed(project, record)
     request = make_request(project.settings, known, environment, detection, emit)
     earlier = record.project if record else None
     translated = translate_project(project, request, known, state, earlier, services, emit)

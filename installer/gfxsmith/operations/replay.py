@@ -31,11 +31,10 @@ from gfxsmith.operations.detect import archs_for
 from gfxsmith.operations.project import (
     Project,
     apply_translation,
-    moved_to,
     read_project,
-    translate_project,
 )
 from gfxsmith.operations.request import make_request
+from gfxsmith.operations.translation import translate_project
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.pylock import Pin
 from gfxsmith.packages.requirements import Requirements, is_project, parse_line
@@ -105,7 +104,7 @@ def lock_request(
     project = read_project(settings, known, emit, is_locked=not services)
     request = make_request(project.settings, known, environment, detection, emit)
     named = tuple(map(str, request.wanted))
-    earlier = lock and lock.project and moved_to(lock.project, None, given.project)
+    earlier = lock and lock.project and lock.project.starting_from(given.project)
     if services:
         for text in (
             *project.packages,
@@ -116,7 +115,9 @@ def lock_request(
         state = InstalledState(environment, locked_packages=pins)
         trial = replace(request, kept={}, recorded_stack=lock.stack if lock else None)
         trial = replace(trial, pythons=(lock.python, *request.pythons)) if lock else trial
-        found = translate_project(project, trial, known, state, earlier or None, services, emit)
+        found = translate_project(
+            project, trial, known, state, earlier or None, services, emit, for_lock=True
+        )
         translation = found.translation
     else:
         translation = _followed(earlier or None, project, known, emit)
@@ -298,7 +299,7 @@ def describe_as_lock(plan: Plan, asked: LockRequest) -> Lock:
         steps=tuple(steps),
         project=None
         if asked.translation == Translation()
-        else moved_to(asked.translation, asked.settings.project, None),
+        else asked.translation.relative_to(asked.settings.project),
         toolchain=LockedToolchain(rocm=_rocm_choice(asked.settings.rocm)),
     )
 

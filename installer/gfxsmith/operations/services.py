@@ -152,8 +152,9 @@ def _mirrors(wanted: Listing, found: Indexes, settings: Settings) -> dict[str, s
         del mirrors[PYPI]
     if found.default and (PYPI not in mirrors or any(index.default for index in wanted.indexes)):
         mirrors[PYPI] = found.default
-    for line in wanted.lines:  # an extension's own address has no login, and names its variables
-        address = re.sub(r"(?<=://)([^/]*/[^@]*)@.*|#.*", r"\1", line.url.removeprefix("git+"))
+    # An extension's own address has no login, and names its variables.
+    for url in (*wanted.logins, *(line.url for line in wanted.lines)):
+        address = re.sub(r"(?<=://)([^/]*/[^@]*)@.*|#.*", r"\1", url.removeprefix("git+"))
         if (whole := expand_variables(address, settings.environ)) != without_login(address):
             mirrors[without_login(address)] = whole
     return mirrors
@@ -162,7 +163,7 @@ def _mirrors(wanted: Listing, found: Indexes, settings: Settings) -> dict[str, s
 def _addresses(wanted: Listing, found: Indexes, net: Net, settings: Settings) -> Addresses:
     """Gather the URLs that may have secrets. As uv does, put in the variables that they name."""
     environ = settings.environ
-    direct = (line.url for line in wanted.lines)
+    direct = (*wanted.logins, *(line.url for line in wanted.lines))
     of_stacks = (stack.index for stack in settings.stacks.values())
     own = [*(index.url for index in (*wanted.indexes, *found.extra)), *found.tied.values()]
     urls = [url.removeprefix("git+") for url in (*direct, *of_stacks, *own) if url]

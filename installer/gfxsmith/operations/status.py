@@ -16,6 +16,7 @@ from gfxsmith.environment.environment import (
     Environment,
     InstalledComponent,
     ManagedEnvironment,
+    bare_name,
     installed_components,
     listed_packages,
 )
@@ -26,6 +27,7 @@ from gfxsmith.operations.environments import active_environment, open_environmen
 from gfxsmith.packages import dependencies
 from gfxsmith.packages.dependencies import Dependency, dependency_owners
 from gfxsmith.packages.interpreter import Distribution, distributions_in, read_venv
+from gfxsmith.packages.requirements import parse_line
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +82,9 @@ def status(settings: Settings, emit: Sink = discard) -> EnvironmentStatus:
         int(current.name) if current else None,
         tuple(sorted(components, key=lambda each: each.component.name == SMOKE)),
         tuple(sorted(set(own), key=lambda distribution: distribution.name)),
-        tuple(text for text in settings.components if not _is_installed(text, components, known)),
+        tuple(
+            t for t in settings.components if not _is_installed(t, components, known, environment)
+        ),
     )
 
 
@@ -98,7 +102,14 @@ def _component_status(
     return ComponentStatus(holding, found.version, state, users)
 
 
-def _is_installed(text: str, components: tuple[ComponentStatus, ...], known: Catalog) -> bool:
+def _is_installed(
+    text: str, components: tuple[ComponentStatus, ...], known: Catalog, environment: Environment
+) -> bool:
+    line = None if known.recipes.named(bare_name(text)) else parse_line(text)
+    if line and line.name:
+        return bool(environment.python.find([line.name]))
+    if line:  # a directory or a URL, whose project's name only an install finds out
+        return True
     wanted = known.wanted(text)
     return any(
         each.component.name == wanted.name

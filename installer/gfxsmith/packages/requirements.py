@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -80,7 +81,7 @@ class Listing:
     """All that some files say.
 
     `tied` maps packages to their own index. `options` are for uv's `pip` table, and `ignored` are
-    warnings.
+    warnings. `logins` are the addresses with a login that a directory's own files have.
     """
 
     lines: list[Line] = field(default_factory=list)
@@ -92,6 +93,7 @@ class Listing:
     files: list[Path] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
+    logins: list[str] = field(default_factory=list)
     requires_hashes: bool = False
 
 
@@ -145,7 +147,9 @@ def parse_line(
             raise ValueError("only a directory or a repository can be editable")
         if line.is_standard:
             Requirement(line.requirement)
-    except (ValueError, RecursionError) as error:
+        if line.marker:  # one that compares what cannot be compared parses all the same
+            Marker(line.marker).evaluate({"extra": ""})
+    except (ValueError, LookupError, RecursionError) as error:
         raise UsageError(
             f"{where}{': ' * bool(where)}{redact(text)[:200]!r} is not a requirement",
             hint="write NAME>=VERSION, NAME @ URL, git+URL or ./DIRECTORY",
@@ -180,11 +184,14 @@ def read_pip_lines(
                         seen.add(other)
                         listing.files.append(other[0])
                         pending.append((_lines(other[0]), *other))
-            _add_options(options, current.parent, listing)
+            _add_options(options, current.parent, listing, where)
             no_index |= "no_index" in options
         if len(pending) > MAX_FILES:
             raise UsageError(f"{file} includes over {MAX_FILES} files", hint="merge some of them")
-    if no_index and (flat := [index for index in listing.indexes if index.flat]):
+    if no_index:
+        if not (flat := [index for index in listing.indexes if index.flat]):
+            message = f"{file} has --no-index, and no other place to take packages from"
+            raise UsageError(message, hint="add --find-links, or remove --no-index")
         listing.indexes[:] = [*flat[:-1], replace(flat[-1], default=True)]
 
 
@@ -265,7 +272,13 @@ def _flag_of(name: str) -> str:
     return next(each.get_opt_string() for each in _option_parser().option_list if each.dest == name)
 
 
-def _add_options(options: Mapping[str, Any], base: Path, listing: Listing) -> None:
+def _add_options(options: Mapping[str, Any], base: Path, listing: Listing, where: str) -> None:
+    several = (*options.get("extra_index_urls", ()), *options.get("find_links", ()))
+    if any(url.startswith("${") for url in (options.get("index_url", ""), *several)):
+        raise UsageError(
+            f"{where}: a variable can stand for a part of an address, but not for its start",
+            hint="write https://${HOST}/PATH, or set PIP_INDEX_URL",
+        )
     if url := options.get("index_url"):
         listing.indexes.append(index_at(url, base, default=True))
     listing.indexes += (index_at(url, base) for url in options.get("extra_index_urls", ()))
@@ -274,7 +287,9 @@ def _add_options(options: Mapping[str, Any], base: Path, listing: Listing) -> No
     if "pre" in options:
         listing.options["prerelease"] = "allow"
     for key in ("no_binary", "only_binary"):  # not :all:, as the stack has wheels and an sdist
-        names = (name for text in options.get(key, ()) for name in text.split(","))
+        names = [name for text in options.get(key, ()) for name in text.split(",")]
+        if ":all:" in names:
+            listing.ignored.append(f"{where}: {_flag_of(key)} :all: is ignored; name the packages")
         if found := [name for name in names if name and not name.startswith(":")]:
             listing.options.setdefault(key.replace("_", "-"), []).extend(found)
 

@@ -1,7 +1,10 @@
 """What became of a project's requirements. An environment's record and a lock both hold it."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from enum import StrEnum
+from pathlib import Path
+from typing import Self
 
 from pydantic import Field
 
@@ -58,6 +61,21 @@ class Translation(Stored):
     def for_uv(self) -> list[str]:
         """Every requirement that uv resolves: the user's own, and the extensions'."""
         return [*self.packages, *(text for each in self.extensions for text in each.requires)]
+
+    def relative_to(self, project: Path) -> Self:
+        """Write its directories as a lock does."""
+        return self._with_directories(lambda path: os.path.relpath(path, project))
+
+    def starting_from(self, project: Path) -> Self:
+        """Find a lock's directories on this machine."""
+        return self._with_directories(lambda path: os.path.normpath(project / path))
+
+    def _with_directories(self, move: Callable[[str], str]) -> Self:
+        moved = (
+            each.model_copy(update={"directory": each.directory and move(each.directory)})
+            for each in self.extensions
+        )
+        return self.model_copy(update={"extensions": tuple(moved)})
 
 
 def verdicts_json(verdicts: tuple[Verdict, ...]) -> dict[str, object]:

@@ -26,7 +26,7 @@ from gfxsmith.base.errors import FetchError, GfxsmithError, InstallError, Resolv
 from gfxsmith.base.events import Downloading, Sink, discard
 from gfxsmith.base.files import publishing, read_text, read_text_or_empty
 from gfxsmith.base.http import OFFLINE_HINT, Net, for_uv, hint_for
-from gfxsmith.base.urls import PYPI, PYTHONS, Index
+from gfxsmith.base.urls import PYPI, PYTHONS, Index, without_login
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.pylock import Pin, pylock_of
 
@@ -299,9 +299,13 @@ class Uv:
         """Resolve a spec for a version of Python, with an index that comes before all others.
 
         The name `output` decides the format. The versions in `earlier` are kept if possible.
+        For an upgrade, the indexes are read anew.
         """
+        is_fresh = spec.upgrade is not None and not self._net.offline
+        spec = replace(spec, upgrade=None)
         command: proc.Argv = [
             *("pip", "compile", "--quiet", "--no-header", "--annotation-style=line", "-o", output),
+            *(["--refresh"] if is_fresh else []),
             *("--python", sys.executable, "--python-version", python),
         ]
         with spec_files(self._mirrored(spec), [first, *self.indexes]) as (directory, arguments):
@@ -309,7 +313,7 @@ class Uv:
             try:
                 self._run([*command, *arguments], "resolve packages", directory)
             except ResolveError:  # uv may have used a stale index page
-                refresh = [] if self._net.offline else ["--refresh"]
+                refresh = [] if self._net.offline or is_fresh else ["--refresh"]
                 self._run([*command, *refresh, *arguments], "resolve packages", directory)
             return read_text(directory / output)
 
@@ -352,7 +356,13 @@ class Uv:
 
     def _mirrored(self, spec: InstallSpec) -> InstallSpec:
         sources = {name: self._net.mirrored(url) for name, url in spec.sources.items()}
-        return replace(spec, index=spec.index and self._net.mirrored(spec.index), sources=sources)
+        requirements = list(spec.requirements)
+        for bare, whole in self._net.mirrors.items():  # what is stored has lost its login
+            if bare == without_login(whole) != whole:
+                address = re.compile(re.escape(bare) + r"(?![\w.-])")
+                requirements = [whole.join(address.split(text)) for text in requirements]
+        index = spec.index and self._net.mirrored(spec.index)
+        return replace(spec, requirements=requirements, index=index, sources=sources)
 
     def _run(self, arguments: proc.Argv, purpose: str, directory: Path = Path("/")) -> str:
         """Run uv, but never in the user's directory, where a project could configure it."""

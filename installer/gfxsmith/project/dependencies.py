@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import tomli_w
 from packaging.specifiers import SpecifierSet
@@ -30,11 +31,13 @@ from gfxsmith.packages.translation import Translation
 from gfxsmith.packages.uv import PROJECT, InstallSpec, Uv
 from gfxsmith.planner.plan import Plan
 from gfxsmith.project.fetching import SourceReader
-from gfxsmith.project.translate import Findings, serving_recipe, source_key
+from gfxsmith.project.findings import Findings, serving_recipe, source_key
 from gfxsmith.project.versions import ALL, offered_versions
 
 _NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([^`]+)`")
 _NOT_FOUND = re.compile(r"([\w.-]+) was not found in the (?:package registry|provided|cache)")
+_NO_WHEEL = re.compile(r"([\w.-]+)(?:\[\S*\]|\{[^}]*\})*==\S+ has no (?:usable )?wheels")
+_INCLUDED_BY = re.compile(r"because `([\w.-]+)")
 _NEEDS_TORCH = re.compile(r"No module named 'torch'|torch==0\b")
 _DEMAND = (
     r"([A-Za-z][\w.-]*)(?:\[\S*\])?(?:[<>=!~]\S*|\{{\S*\}})* depends? on (?:\S+ and )?({})(?![\w-])"
@@ -47,7 +50,8 @@ class DependencyFinder:
     """Adds to `findings`, one trial at a time.
 
     `base` has the user's constraints, indexes and settings for uv. `preferred` are the versions
-    that are installed or locked. With `is_stack_fixed`, no other torch can be offered.
+    that are installed or locked. `unchecked` are the lines with hashes, whose sdists uv may not run
+    before they have been held against those. With `is_stack_fixed`, no other torch can be offered.
     """
 
     reader: SourceReader
@@ -58,25 +62,34 @@ class DependencyFinder:
     base: InstallSpec
     preferred: Mapping[str, str]
     is_stack_fixed: bool
+    unchecked: dict[str, Line]
+    _retried: set[tuple[str, str]] = field(default_factory=set)
     _absent: set[str] = field(default_factory=set)
     _ordinary: set[tuple[str, str]] = field(default_factory=set)
     _served: dict[str, Recipe] = field(default_factory=dict)
 
     def look(self, lines: Sequence[Line], translation: Translation, plan: Plan) -> bool:
         """Resolve the lines that go to uv, and tell whether that taught anything new."""
+        if any(self._try_again(line.name) for line in lines):
+            return True
         chosen, stand_ins = self._stand_ins(translation, plan)
         rules = (r for r in self.rules.rules if r.action != "keep" and not r.versions)
         ruled = {n for r in rules if r.action != "namesake" for n in r.names if not is_pattern(n)}
         unread = {*stand_ins, *self._served, *ruled, *translation.dropped}
         of_stack = (each.name for each in lines if plan.stack and plan.stack.is_owner_of(each.name))
+        needs = (parse_line(t) for s in plan.steps if not s.recipe.extension for t in s.requires)
+        limits = [replace(need, extras=()).requirement for need in needs if need.versions]
+        judged = unread - self.findings.sdists.keys()
+        pip: Any = self.base.settings.get("pip", {})
         spec = replace(
             self.base,
             requirements=[line.requirement for line in lines],
-            constraints=[c for c in self.base.constraints if _name_in(c) not in unread],
+            constraints=[c for c in (*self.base.constraints, *limits) if _name_in(c) not in judged],
             excluded=frozenset({*self._absent, *of_stack, *translation.dropped}),
             ignored=translation.ignored,
             settings={
                 **self.base.settings,
+                "pip": {**pip, "only-binary": [*pip.get("only-binary", ()), *self.unchecked]},
                 "dependency-metadata": [{"name": name} for name in sorted(unread)],
                 "build-constraint-dependencies": [f"{TORCH}==0"],
             },
@@ -172,6 +185,12 @@ class DependencyFinder:
     ) -> None:
         """Record what lets the next trial get further, or else raise the error."""
         text, findings = " ".join(error.message.split()), self.findings
+        if lacking := self.unchecked.keys() & set(_NO_WHEEL.findall(text)):
+            for line in map(self.unchecked.pop, sorted(lacking)):
+                version = next(c.version for c in SpecifierSet(line.versions) if "==" in c.operator)
+                index = self.base.sources.get(line.name)
+                self.reader.check_sdist(line.name, version, index, line.hashes)
+            return
         if failed := _NOT_BUILT.search(text):
             if self._learn_from_build(parse_line(failed[1]), lines, text):
                 return
@@ -209,7 +228,7 @@ class DependencyFinder:
             index = self.base.sources.get(name)
             if self._is_extension(name, failed.versions.removeprefix("=="), index, needs_torch):
                 return True
-        return bool(own) and self._relax([name], lines)
+        return self._relax([name, *_INCLUDED_BY.findall(text)], lines)
 
     def _learn_from_conflict(
         self,
@@ -218,21 +237,19 @@ class DependencyFinder:
         stand_ins: Mapping[str, Sequence[str]],
         error: GfxsmithError,
     ) -> bool:
-        findings = self.findings
+        findings, mentioned = self.findings, list(dict.fromkeys(_WORD.findall(text)))
+        if any(map(self._try_again, mentioned)):
+            return True
         names = "|".join(map(re.escape, {*stand_ins, *self._served}))
         demands = [(canonicalize_name(a), b) for a, b in re.findall(_DEMAND.format(names), text)]
         for parent, name in demands:
             component = self._served[name].name if name in self._served else name
             if name in findings.ignored.get(parent, ()):
                 continue
-            if name in findings.sdists and name not in findings.relaxed and len(demands) == 1:
-                if self._try_again(name):
-                    return True
-            elif {ALL, name, component} & self.relax:
+            if {ALL, name, component} & self.relax:
                 findings.ignored.setdefault(parent, set()).add(name)
                 findings.pulled.setdefault(name, Line(name, name=name, needed_by=parent))
                 return True
-        mentioned = list(dict.fromkeys(_WORD.findall(text)))
         if self._relax(mentioned[::-1], lines):
             return True
         pinned = {line.name for line in lines if _upper_limit(line.versions)}
@@ -243,11 +260,11 @@ class DependencyFinder:
         return False
 
     def _try_again(self, name: str) -> bool:
-        """Forget the release of an extension that was read, as another package needs another."""
-        version = self.findings.sdists[name].version
-        if (name, version) in self._ordinary:
+        """Forget the release of an extension that was read, as another may be needed."""
+        found = self.findings.sdists.get(name)
+        if not found or (name, found.version) in self._retried:
             return False
-        self._ordinary.add((name, version))
+        self._retried.add((name, found.version))
         del self.findings.sdists[name]
         return True
 

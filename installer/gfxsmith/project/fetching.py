@@ -1,7 +1,8 @@
 """Reads the sources that a project's requirements name: directories, repositories and archives."""
 
+import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -72,6 +73,7 @@ class SourceReader:
                 place |= self._export(address.removeprefix("git+"), root)
             else:
                 archive = self._download(Link("", address, extra.get("sha256"), False))
+                _check_hash(line.name, archive, line.hashes)
                 place |= {"url": address, "sha256": archive.parent.name}
                 unpack(archive, root)
             if part := extra.get("subdirectory", "").strip("/"):
@@ -83,11 +85,18 @@ class SourceReader:
                 )
             return self._described(root / part, line.name, place)
 
+    def check_sdist(
+        self, name: str, version: str, index: str | None, hashes: Sequence[str]
+    ) -> None:
+        """Refuse a release's sdist unless it has one of these hashes. Nothing of it is run."""
+        for link in self._sdists(name, version, index):
+            _check_hash(name, self._download(link), hashes)
+
     def of_sdist(self, name: str, version: str, index: str | None) -> Extension | None:
         """Describe a release's sdist, if it has one."""
-        links = [link for link in self.pins.links_for(name, index) if _is_sdist_of(link, version)]
-        if not links:
+        if not (links := self._sdists(name, version, index)):
             return None
+        self.emit(Started("reading", f"the source of {name} {version}"))
         archive = self._download(links[0])
         place: dict[str, object] = {"name": name, "version": version, "sha256": archive.parent.name}
         is_private = index or self.pins.uv.indexes
@@ -98,6 +107,9 @@ class SourceReader:
         with TemporaryDirectory(prefix="gfxsmith-") as scratch:
             unpack(archive, root := Path(scratch, "source"))
             return self._described(root, name, place)
+
+    def _sdists(self, name: str, version: str, index: str | None) -> list[Link]:
+        return [link for link in self.pins.links_for(name, index) if _is_sdist_of(link, version)]
 
     def _export(self, address: str, root: Path) -> dict[str, str]:
         parts, git = urlsplit(address), self.pins.git
@@ -127,13 +139,29 @@ class SourceReader:
 
     def _asked(self, root: Path, found: Extension) -> Extension:
         try:
-            answer = ask_backend(root, found, self.pins.uv, self.pins.environ)
+            answer, switch = ask_backend(root, found, self.pins.uv, self.pins.environ)
         except BuildError as error:
             text = f"{found.name} did not say what it needs, so that is guessed from its files"
             self.emit(WarningEvent(f"{text}: {error.message}"))
             return found
+        if switch:
+            text = f"{answer.name} compiles its CUDA code only with {switch}, which is not set"
+            self.emit(WarningEvent(f"{text}, so it is built without that code"))
         return (
             answer if found.declared is not None else answer.model_copy(update={"declared": None})
+        )
+
+
+def _check_hash(name: str, archive: Path, hashes: Sequence[str]) -> None:
+    with archive.open("rb") as stream:
+        for kind in {text.partition(":")[0] for text in hashes}:
+            stream.seek(0)
+            if f"{kind}:{hashlib.file_digest(stream, kind).hexdigest()}" in hashes:
+                return
+    if hashes:
+        raise ResolveError(
+            f"{name}'s source has the sha256 {archive.parent.name}, which is not listed for it",
+            hint="check its --hash, and the index",
         )
 
 
@@ -145,9 +173,9 @@ def _as_metadata(path: Path) -> tuple[str, ...]:
         for line in listing.lines:
             plain = line.requirement if line.is_standard else line.name
             if plain and line.name != PYTHON and (plain, "") not in found:
-                condition = f"({line.marker}) and " * bool(line.marker) + f"extra == {extra!r}"
+                condition = (f"({line.marker}) and " if line.marker else "") + f"extra == {extra!r}"
                 found[plain, extra] = f"{plain.partition(';')[0]} ; {condition}" if extra else plain
-    return tuple(found.values())
+    return tuple(map(without_login, found.values()))
 
 
 def _is_sdist_of(link: Link, version: str) -> bool:

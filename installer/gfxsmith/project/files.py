@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gfxsmith.base.errors import UsageError
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.base.urls import redact, without_login
 from gfxsmith.catalog.catalog import Catalog
 from gfxsmith.catalog.packages import PackageRules
@@ -16,6 +17,7 @@ from gfxsmith.packages.requirements import Line, Listing, is_project, read_pip_f
 PYPROJECT = "pyproject.toml"
 _CONDA_SUFFIXES = (".yml", ".yaml")
 _USUAL_FILES = ("requirements.txt", PYPROJECT, "environment.yml", "environment.yaml")
+_WITH_LOGIN = re.compile(r"""https?://[^/\s"']+@[^\s"',;]+""")
 _SHORT_ALIAS = 6
 _SHORT_NAME = 10  # up to this length, one wrong letter is a near miss, and beyond it two are
 
@@ -53,9 +55,12 @@ def read_files(
 
 
 def add_settings_of(line: Line, listing: Listing) -> None:
-    """Add the constraints and indexes of a project's directory. Its requirements come later."""
-    path = line.path / PYPROJECT if line.path else None
-    if path and path.is_file() and (project := Pyproject(path)).is_static:
+    """Add a directory's constraints, indexes and logins. Its requirements come later."""
+    if not line.path:
+        return
+    for name in ("requirements.txt", PYPROJECT, "setup.py", "setup.cfg"):
+        listing.logins += _WITH_LOGIN.findall(read_text_or_empty(line.path / name))
+    if (path := line.path / PYPROJECT).is_file() and (project := Pyproject(path)).is_static:
         project.add_dependencies(replace(listing, lines=[]), line.extras)
 
 
@@ -89,7 +94,7 @@ def refuse_a_mistake(line: Line, catalog: Catalog, rules: PackageRules) -> None:
         raise UsageError(
             f"there is no component named {line.name!r}, and {rule.why}", hint=rule.fix
         )
-    if not rule and (meant := _near_miss(line.name, catalog)):
+    if not rule and (meant := _near_miss(line.name, catalog)) not in (None, line.name):
         raise UsageError(
             f"there is no component named {line.name!r}",
             hint=f"did you mean {meant}? If you mean the package {line.name}, list it in a file "

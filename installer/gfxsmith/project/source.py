@@ -5,11 +5,11 @@ import configparser
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from importlib.metadata import PathDistribution
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -19,16 +19,16 @@ from packaging.version import Version
 from gfxsmith.base import proc
 from gfxsmith.base.errors import BuildError, UsageError
 from gfxsmith.base.files import SCRIPTS_DIR, read_text_or_empty
+from gfxsmith.base.urls import without_login
 from gfxsmith.catalog.catalog import TORCH
 from gfxsmith.catalog.extension import Extension, recipe_of
 from gfxsmith.diagnose.errors import first_error
 from gfxsmith.packages.dependencies import is_version
-from gfxsmith.packages.pyproject import Pyproject
+from gfxsmith.packages.pyproject import PYTHON, Pyproject
 from gfxsmith.packages.requirements import Listing, read_pip_file
 from gfxsmith.packages.uv import InstallSpec, Uv
-from gfxsmith.sources.directory import source_files
+from gfxsmith.sources.directory import build_scripts, source_files
 
-_BUILD_FILES = ("setup.py", "build.py", "hatch_build.py", "pdm_build.py")
 _GPU_SUFFIXES = (".cu", ".hip")
 _MAX_HELPERS = 2000
 _METADATA_TIMEOUT_S = 300
@@ -39,23 +39,30 @@ _UNDECLARED = {
     "Cython": "cython",
     "pkg_resources": "setuptools<81",
 }
-_VARIABLE = re.compile(r"""(?:environ(?:\.get)?|getenv)\s*[\[(]\s*["']([A-Z][A-Z0-9_]+)["']""")
+_VARIABLE = re.compile(
+    r"""(?:environ(?:\.get)?|getenv)\s*[\[(]\s*["']([A-Z][A-Z0-9_]+)["']"""
+    r"""|["']([A-Z][A-Z0-9_]+)["']\s+(?:not\s+)?in\s+os\.environ"""
+)
 # Those that gfxsmith sets itself, that describe this machine, or that may be secrets.
 _NOT_PASSED = re.compile(
-    r"CC|CXX|CI|USER|LANG|TMPDIR|MAX_JOBS|FORCE_CUDA|(C|CXX|CPP|LD)FLAGS|.*(PATH|HOME|PREFIX|DIR)"
-    r"|.*(TOKEN|KEY|SECRET|PASS|AUTH|CREDENTIAL|PROXY|URL|ARCH|VISIBLE_DEVICES).*"
-    r"|(CONDA|GITHUB|PIP|UV|VIRTUAL|PYTHON).*"
+    r"CI|MAX_JOBS|FORCE_CUDA|(.*_)?(PATH|HOME|DIR|TOKEN|KEY|SECRET|PASS(WORD|WD)?|PWD|PIN)"
+    r"|(.*_)?(ARCH(S|_LIST|ITECTURES?)?|VISIBLE_DEVICES)|(CONDA|GITHUB|PIP|UV|PYTHON).*"
 )
+# A value goes into the lock, so it must be one that can be no secret.
+_SWITCH = re.compile(r"\d{1,4}([,;. ]\d{1,4})*|true|false|on|off|yes|no|y|n", re.IGNORECASE)
+_MAX_SWITCHES = 8
 
 
 def read_source(root: Path, environ: Mapping[str, str], guess: str = "") -> tuple[Extension, bool]:
     """Describe a source tree without running any of it, and tell whether that is the whole truth.
 
-    Where a setup.py computes them, the name is a `guess`, and so are the requirements.
+    Where a setup.py computes them, the name is a `guess`, and so are the requirements. Where it
+    reads switches, one of them may have to be set before it compiles its CUDA.
     """
     pyproject = Pyproject(path) if (path := root / "pyproject.toml").is_file() else None
-    script = "\n".join(read_text_or_empty(root / name) for name in _BUILD_FILES)
+    script = "\n".join(read_text_or_empty(root / name) for name in build_scripts(root))
     stated = _of_setup_cfg(root) | _of_setup_py(read_text_or_empty(root / "setup.py"))
+    stated = stated or {"**": None}  # only a backend's plugin knows
     is_static = bool(pyproject and pyproject.is_static)
     if not (is_static or _is_complete(stated)):
         stated |= _of_sdist(root)
@@ -63,11 +70,18 @@ def read_source(root: Path, environ: Mapping[str, str], guess: str = "") -> tupl
         stated |= {k: v for k, v in (("name", pyproject.name), ("version", pyproject.version)) if v}
     system = pyproject.build_system if pyproject else {}
     tools = _valid([*_texts(system.get("requires")), *_texts(stated.get("setup_requires"))])
-    uses_torch = bool(re.search(_IMPORTS.format(TORCH), script, re.MULTILINE)) or any(
-        canonicalize_name(Requirement(text).name) == TORCH for text in tools
+    cmake = ""
+    if re.search("cmake|scikit.build", f"{script}{system}", re.IGNORECASE):
+        lists = (name for name in source_files(root, environ) if name.endswith("CMakeLists.txt"))
+        cmake = "\n".join(read_text_or_empty(root / name) for name in lists)
+    uses_torch = bool(
+        re.search(_IMPORTS.format(TORCH), script, re.MULTILINE)
+        or re.search(r"find_package\s*\(\s*Torch\b", cmake)
+        or any(canonicalize_name(Requirement(text).name) == TORCH for text in tools)
     )
-    has_cuda = _compiles_cuda(root, script, uses_torch, environ)
-    reads = {name for name in _VARIABLE.findall(script) if not _NOT_PASSED.fullmatch(name)}
+    has_cuda = _compiles_cuda(root, script, cmake, uses_torch, environ)
+    variables = ("".join(found) for found in _VARIABLE.findall(script))
+    reads = {name for name in variables if not _NOT_PASSED.fullmatch(name)}
     name, version = stated.get("name"), str(stated.get("version"))
     extension = Extension(
         name=_as_name(name if isinstance(name, str) else guess or root.name),
@@ -75,28 +89,68 @@ def read_source(root: Path, environ: Mapping[str, str], guess: str = "") -> tupl
         uses_torch=uses_torch or has_cuda,
         has_cuda=has_cuda,
         build_requires=_build_requires(tools, script, system, uses_torch or has_cuda),
-        declared=None if is_static else _declared(stated, script, root),
+        declared=None
+        if is_static
+        else _stored(_declared(stated, script, root), stated.get("python_requires")),
         reads=tuple(sorted(reads)),
     )
-    return extension, isinstance(name, str) and (is_static or _is_complete(stated))
+    is_known = isinstance(name, str) and (is_static or _is_complete(stated))
+    return extension, is_known and not (has_cuda and reads)
 
 
 def has_gpu_sources(root: Path) -> bool:
     return any(next(root.rglob(f"*{suffix}"), None) for suffix in _GPU_SUFFIXES)
 
 
-def ask_backend(root: Path, found: Extension, uv: Uv, environ: Mapping[str, str]) -> Extension:
+def ask_backend(
+    root: Path, found: Extension, uv: Uv, environ: Mapping[str, str]
+) -> tuple[Extension, str]:
     """Run a source's build backend for its name, version and requirements. It may write to `root`.
+
+    The text is the switch, such as BUILD_EXT=1, without which it compiles none of its CUDA.
+    """
+    with _backend(root, found, uv, environ) as metadata:
+        made = metadata({})
+        version = Version(made.version).public if is_version(made.version) else found.version
+        declared = _stored(made.requires or (), made.metadata["Requires-Python"])
+        facts: dict[str, object] = {"name": _as_name(made.name), "version": version}
+        switch = _opt_in(found, metadata) if found.has_cuda and found.reads else ""
+    facts |= {"declared": declared, "has_cuda": found.has_cuda and not switch}
+    return found.model_copy(update=facts), switch
+
+
+def with_variables(extension: Extension, environ: Mapping[str, str]) -> Extension:
+    """Pass on the switches that its setup.py reads and that the user has set."""
+    given = {n: environ[n] for n in extension.reads if _SWITCH.fullmatch(environ.get(n, ""))}
+    return extension.model_copy(update={"env": given})
+
+
+@contextmanager
+def _backend(
+    root: Path, found: Extension, uv: Uv, environ: Mapping[str, str]
+) -> Iterator[Callable[[Mapping[str, str]], PathDistribution]]:
+    """Yield a function that has the metadata made, with further variables.
 
     A stand-in takes the place of torch, since which torch to install is not yet known.
     """
     from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
-    def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Any = None) -> None:
-        variables = {**env, **(extra_environ or {})}
-        done = proc.run(cmd, env=variables, cwd=root, timeout_s=_METADATA_TIMEOUT_S)
-        if not done.ok:
-            raise BuildError(first_error(done.output))
+    def metadata(variables: Mapping[str, str]) -> PathDistribution:
+        def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Any = None) -> None:
+            every = {**env, **variables, **(extra_environ or {})}
+            done = proc.run(cmd, env=every, cwd=root, timeout_s=_METADATA_TIMEOUT_S)
+            if not done.ok:
+                raise BuildError(first_error(done.output))
+
+        hooks = BuildBackendHookCaller(
+            str(root), backend, system.get("backend-path"), run, str(python)
+        )
+        out = mkdtemp(dir=scratch)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # the backend's, passed on
+                return PathDistribution(Path(out, hooks.prepare_metadata_for_build_wheel(out)))
+        except BackendUnavailable as error:
+            raise BuildError(first_error(error.traceback)) from error
 
     path = root / "pyproject.toml"
     system = Pyproject(path).build_system if path.is_file() else {}
@@ -112,32 +166,40 @@ def ask_backend(root: Path, found: Extension, uv: Uv, environ: Mapping[str, str]
             **recipe_of(found).variants[0].build.env,
             "PATH": f"{python.parent}:{environ.get('PATH', '')}",
         }
-        hooks = BuildBackendHookCaller(
-            str(root), backend, system.get("backend-path"), run, str(python)
-        )
-        try:
-            with warnings.catch_warnings(action="ignore"):  # the backend's, passed on
-                info = Path(scratch, hooks.prepare_metadata_for_build_wheel(scratch))
-        except BackendUnavailable as error:
-            raise BuildError(first_error(error.traceback)) from error
-        made = PathDistribution(info)
-        version = Version(made.version).public if is_version(made.version) else found.version
-        facts = {"name": _as_name(made.name), "version": version}
-        return found.model_copy(update=facts | {"declared": tuple(made.requires or ())})
+        yield metadata
 
 
-def with_variables(extension: Extension, environ: Mapping[str, str]) -> Extension:
-    """Pass on the switches that its setup.py reads and that the user has set."""
-    given = {name: environ[name] for name in extension.reads if environ.get(name)}
-    plain = {name: text for name, text in given.items() if "{" not in text and "://" not in text}
-    return extension.model_copy(update={"env": plain})
+def _opt_in(found: Extension, metadata: Callable[[Mapping[str, str]], object]) -> str:
+    """Show a setup.py a GPU. If it makes no CUDA extension, find the switch with which it does."""
+
+    def makes_one(switch: Mapping[str, str]) -> bool | None:
+        with TemporaryDirectory(prefix="gfxsmith-") as scratch:
+            mark = Path(scratch, "made")
+            try:
+                metadata({**switch, "FORCE_CUDA": "1", "NO_TORCH_GPU_MARK": str(mark)})
+            except BuildError:
+                return mark.exists() or None
+            return mark.exists()
+
+    if makes_one({}) is not False:
+        return ""
+    unset = [name for name in found.reads if name not in found.env][:_MAX_SWITCHES]
+    switches = ((name, value) for value in ("1", "True") for name in unset)
+    return next((f"{name}={value}" for name, value in switches if makes_one({name: value})), "")
+
+
+def _stored(requirements: Iterable[str], python: object) -> tuple[str, ...]:
+    pythons = _valid([f"{PYTHON}{python}"] if isinstance(python, str) and python else ())
+    return (*map(without_login, requirements), *(text for text in pythons if text != PYTHON))
 
 
 def _as_name(text: str) -> str:
     return canonicalize_name(re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-") or "project")
 
 
-def _compiles_cuda(root: Path, script: str, uses_torch: bool, environ: Mapping[str, str]) -> bool:
+def _compiles_cuda(
+    root: Path, script: str, cmake: str, uses_torch: bool, environ: Mapping[str, str]
+) -> bool:
     """Sources alone do not say so: a project may only carry another, or compile at first use."""
     if not (uses_torch or re.search(r"nvcc|ext_modules", script)):
         return False
@@ -146,7 +208,7 @@ def _compiles_cuda(root: Path, script: str, uses_torch: bool, environ: Mapping[s
         return False
     if re.search(r"CUDAExtension|\bnvcc\b", script):
         return True
-    if uses_torch and re.search(r"\bCUDA\b", read_text_or_empty(root / "CMakeLists.txt")):
+    if uses_torch and re.search(r"\bCUDA", cmake):
         return True
     helpers = [n for n in files if n.endswith(".py") and not n.endswith("/setup.py")][:_MAX_HELPERS]
     return "ext_modules" in script and any(
@@ -167,7 +229,7 @@ def _build_requires(
         for module, text in {**_UNDECLARED, "packaging": "packaging"}.items()
         if re.search(_IMPORTS.format(module), script, re.MULTILINE)
     )
-    return tuple(dict.fromkeys([*declared, *implied]))
+    return tuple(dict.fromkeys([*map(without_login, declared), *implied]))
 
 
 def _of_setup_py(text: str) -> dict[str, object]:

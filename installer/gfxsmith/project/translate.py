@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -23,65 +23,16 @@ from gfxsmith.packages.pyproject import PYTHON, Pyproject
 from gfxsmith.packages.requirements import Line, Listing, is_project, parse_line
 from gfxsmith.packages.translation import Translation, Treatment, Verdict
 from gfxsmith.project.files import PYPROJECT, portable_text
+from gfxsmith.project.findings import Choices, Findings, serving_recipe, source_key
 from gfxsmith.project.versions import Fit, exactly
 
 MAX_LINES = 20_000
 UNKNOWN = "not known until lock or install looks at it"
 # A local version that names a build for CUDA or the CPU: +cu128, +pt20cu118, +cu12torch2.6.
-_FOREIGN = re.compile(r"\+(?:[\w.]*cu(?:da)?\d+[\w.]*|cpu[\w.]*)")
+FOREIGN_TAG = re.compile(r"\+(?:[\w.]*cu(?:da)?\d+[\w.]*|cpu[\w.]*)")
+# How pip freeze writes a package that conda installed: the directory in which that was built.
+_CONDA_BUILD = re.compile(r".*_\d{10,}/work(/.*)?")
 _OPPOSITE = {">=": "<", "<": ">=", "==": "!=", ">": "<=", "<=": ">"}
-
-
-@dataclass(frozen=True, slots=True)
-class Choices:
-    """The user's --relax, --exclude and --cpu-only, and whether they have chosen the Python."""
-
-    relax: frozenset[str] = frozenset()
-    exclude: frozenset[str] = frozenset()
-    cpu_only: frozenset[str] = frozenset()
-    has_python: bool = False
-
-
-@dataclass(slots=True)
-class Findings:
-    """What has been learnt by reading sources and resolving.
-
-    `sources` has what is at a directory or URL, of which those in `guessed` are not certain yet.
-    `sdists` are the extensions on the index. `pulled` has what other packages ask for and uv must
-    not simply install, and `relaxed` the version that each ordinary package has moved to.
-    """
-
-    sources: dict[str, Extension] = field(default_factory=dict)
-    guessed: set[str] = field(default_factory=set)
-    sdists: dict[str, Extension] = field(default_factory=dict)
-    pulled: dict[str, Line] = field(default_factory=dict)
-    relaxed: dict[str, str] = field(default_factory=dict)
-    ignored: dict[str, set[str]] = field(default_factory=dict)
-    refused: dict[str, str] = field(default_factory=dict)
-    is_resolved: bool = False
-
-
-def source_key(line: Line) -> str:
-    return str(line.path) if line.path else without_login(line.url)
-
-
-def serving_recipe(name: str, catalog: Catalog, rules: PackageRules) -> Recipe | None:
-    """Find the component that stands for a name on PyPI, which a recipe's own name need not."""
-    rule = rules.rule_for(name)
-    if rule and rule.action == "component":
-        return catalog.recipes.named(rule.use or "")
-    if rule and rule.action == "keep" and not rule.why:
-        return None
-    wanted = canonicalize_name(name)
-    found = (
-        recipe
-        for recipe in catalog.recipes.mentioning(name)
-        if not recipe.extension and recipe.name != SMOKE
-        if any(
-            wanted in map(canonicalize_name, v.distributions) for v in recipe.variants if not v.app
-        )
-    )
-    return min(found, key=lambda recipe: recipe.bundled, default=None)
 
 
 class Translator:
@@ -112,13 +63,14 @@ class Translator:
         self._extensions: dict[str, Extension] = {}
         self._opened: set[tuple[str, str]] = set()
         self._python, self._relaxed = SpecifierSet(), set(fit.moved)
-        self._dropped = set(choices.exclude)
+        self._excluded = set(choices.exclude)
+        self._dropped: set[str] = set()
         self._ignored = {name: set(names) for name, names in findings.ignored.items()}
         self._pending: list[tuple[Line, bool]] = []
         self._overrides: dict[str, Line] = {}
 
     def translate(self, listing: Listing) -> Translation:
-        self._dropped.update(listing.excluded)
+        self._excluded.update(listing.excluded)
         self._overrides = {line.name: line for line in listing.overrides if self._holds(line)}
         self._pending = [(line, True) for line in listing.lines]
         self._pending += ((line, False) for line in self._findings.pulled.values())
@@ -150,7 +102,7 @@ class Translator:
             packages=asked_by(""),
             python=str(self._python),
             relaxed=tuple(sorted(self._relaxed)),
-            dropped=tuple(sorted(self._dropped)),
+            dropped=tuple(sorted(self._dropped | self._excluded)),
             ignored={name: tuple(sorted(names)) for name, names in sorted(self._ignored.items())},
             extensions=tuple(
                 each.model_copy(update={"requires": asked_by(name)})
@@ -190,6 +142,9 @@ class Translator:
             self._say(
                 replace(line, name=line.name or _guessed_name(line)), is_own, Treatment.DROPPED, why
             )
+        elif line.name and _CONDA_BUILD.fullmatch(str(line.path or line.url)):
+            plain = replace(line, url="", path=None)
+            self._named(plain, is_own, ["that directory was conda's, so any version is taken"])
         elif line.path or (line.url and not _wheel_name(line.url)):
             self._source(line, is_own)
         elif line.url:
@@ -204,7 +159,7 @@ class Translator:
             version = parse_wheel_filename(file)[1]
         except ValueError:
             version = None
-        if version and (_FOREIGN.search(str(version)) or self._is_for_cuda(line.url, version)):
+        if version and (FOREIGN_TAG.search(str(version)) or self._is_for_cuda(line.url, version)):
             plain = replace(line, url="", versions=f"=={version.public}", hashes=())
             self._named(plain, is_own, ["that wheel is for CUDA"])
         elif not self._is_ruled_out(line, is_own, self._rules.rule_for(line.name)):
@@ -238,7 +193,7 @@ class Translator:
             why = f"{line.path} has no {PYPROJECT} or setup.py"
             fix = "check the path; a submodule needs git submodule update --init --recursive"
             self._refuse(line, is_own, why, fix)
-        elif recipe and is_compiled:
+        elif recipe and is_compiled and "subdirectory=" not in line.url:
             self._component_from_source(line, is_own, recipe)
         elif line.url.startswith(("hg+", "svn+", "bzr+")):
             self._refuse(line, is_own, "only git repositories can be installed")
@@ -266,10 +221,8 @@ class Translator:
             self._refuse(line, is_own, why, f"--relax {line.name}")
 
     def _is_ruled_out(self, line: Line, is_own: bool, rule: PackageRule | None) -> bool:
-        if line.name in self._choices.exclude or line.name in self._dropped - {rule and line.name}:
+        if line.name in self._excluded:
             self._say(line, is_own, Treatment.DROPPED, "it is excluded")
-        elif why := self._findings.refused.get(line.name):
-            self._refuse(line, is_own, why, f"--relax {line.name}" * bool(line.versions))
         elif rule and rule.action == "drop":
             self._dropped.add(line.name)
             self._say(line, is_own, Treatment.DROPPED, rule.why)
@@ -285,8 +238,8 @@ class Translator:
         if (other := self._overrides.get(line.name)) and other.versions != line.versions:
             line = replace(line, versions=other.versions)
             changes.append(f"the project overrides it with {other.requirement}")
-        if tag := _FOREIGN.search(line.versions):
-            line = replace(line, versions=_FOREIGN.sub("", line.versions), hashes=())
+        if tag := FOREIGN_TAG.search(line.versions):
+            line = replace(line, versions=FOREIGN_TAG.sub("", line.versions), hashes=())
             changes.append(f"{tag[0]} is not a ROCm build")
         patterns = self._rules.drop_extras.get(line.name, ())
         if for_cuda := [extra for extra in line.extras if matches(extra, patterns)]:
@@ -403,8 +356,11 @@ class Translator:
         if name not in self._extensions:
             tools = (t for t in found.build_requires if self._is_tool(Requirement(t).name))
             update = {"cpu_only": name in self._choices.cpu_only, "build_requires": tuple(tools)}
+            update["versions"] = ""
             self._extensions[name] = found = found.model_copy(update=update)
             self._components.append(ComponentSpec(name))
+        asked = str(SpecifierSet(self._extensions[name].versions) & line.versions)
+        self._extensions[name] = self._extensions[name].model_copy(update={"versions": asked})
         self._say(line, is_own, Treatment.BUILT, "; ".join([*changes, found.summary]))
         if changes and line.needed_by:
             self._ignored.setdefault(line.needed_by, set()).add(name)
@@ -427,6 +383,8 @@ class Translator:
             yield from listing.lines
         for text in found.declared or ():
             line = parse_line(text, f"{found.name}'s metadata")
+            if line.name == PYTHON and not found.directory:
+                continue
             if "extra" not in line.marker and "" in extras:
                 yield line
             elif "extra" in line.marker and any(self._holds(line, each) for each in extras):
@@ -437,7 +395,7 @@ def constraints_of(listing: Listing, translation: Translation) -> tuple[str, ...
     """Return the user's constraints for uv, without those that the translation has overruled."""
     moved = {*translation.relaxed, *translation.dropped}
     moved |= {each.name for each in translation.verdicts if each.outcome is Treatment.CHANGED}
-    plain = (replace(c, versions=_FOREIGN.sub("", c.versions)) for c in listing.constraints)
+    plain = (replace(c, versions=FOREIGN_TAG.sub("", c.versions)) for c in listing.constraints)
     return tuple(c.requirement for c in plain if c.is_standard and c.name not in moved)
 
 
@@ -473,7 +431,9 @@ def _by_minor(versions: str) -> str:
     for clause in SpecifierSet(versions):
         numbers = clause.version.removesuffix(".*").split(".")
         minor, operator = ".".join(numbers[:2]), clause.operator
-        if len(numbers) < 3:
+        if len(numbers) == 2 and operator == ">":  # 3.12.1 is above 3.12
+            clauses.append(f">={minor}")
+        elif len(numbers) < 3:
             clauses.append(str(clause))
         elif operator in ("==", "~=", "==="):
             clauses.append(f"=={minor}.*")

@@ -1,13 +1,18 @@
 """Stands in for torch while a setup.py is asked for its metadata, and nothing is built.
 
-A .pth file imports it. Every name below `torch` exists, and there is no GPU.
+A .pth file imports it. Every name below `torch` exists. There is a GPU only if
+NO_TORCH_GPU_MARK names a file, which is made when a CUDA extension is.
 """
 
+import os
 import sys
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest.mock import MagicMock
+
+_MARK = os.environ.get("NO_TORCH_GPU_MARK")
 
 
 def _extension(name: str, sources: Any = (), *arguments: Any, **options: Any) -> Any:
@@ -16,20 +21,31 @@ def _extension(name: str, sources: Any = (), *arguments: Any, **options: Any) ->
     return Extension(name, [])
 
 
+def _cuda_extension(*arguments: Any, **options: Any) -> Any:
+    if _MARK:
+        Path(_MARK).touch()
+    return _extension(*arguments, **options)
+
+
 def _values_of(module: str) -> dict[str, Any]:
     if module == "torch":
         return {"__version__": "2.99.0"}  # newer than any lower limit
     if module == "torch.version":
         return {"__version__": "2.99.0", "cuda": "12.4", "hip": None}
     if module == "torch.cuda":
-        return {"is_available": lambda: False, "device_count": lambda: 0}
+        return {"is_available": lambda: bool(_MARK), "device_count": lambda: int(bool(_MARK))}
     if module != "torch.utils.cpp_extension":
         return {}
     from setuptools.command.build_ext import build_ext
 
     builder = type("BuildExtension", (build_ext,), {"with_options": classmethod(lambda c, **_: c)})
-    kinds = dict.fromkeys(("CppExtension", "CUDAExtension"), _extension)
-    return {**kinds, "BuildExtension": builder, "CUDA_HOME": None, "ROCM_HOME": None}
+    kinds = {"CppExtension": _extension, "CUDAExtension": _cuda_extension}
+    return {
+        **kinds,
+        "BuildExtension": builder,
+        "CUDA_HOME": _MARK and sys.prefix,
+        "ROCM_HOME": None,
+    }
 
 
 class _Module(ModuleType):

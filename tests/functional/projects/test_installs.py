@@ -1,12 +1,18 @@
 """Projects and extensions are installed and locked, from indexes on loopback."""
 
+import os
 import shutil
 import subprocess
 
 import pytest
 
+from gfxsmith.base.events import discard
+from gfxsmith.config.load import load_settings
+from gfxsmith.operations.services import Services
+from gfxsmith.project.fetching import read_directory
+from gfxsmith.project.source import ask_backend
 from tests.support.git import commit
-from tests.support.index import sha256
+from tests.support.index import sha256, tarball
 from tests.support.projects import project_files, publish_sdist, write
 from tests.support.servers import basic, file_server
 from tests.support.toolchains import embedded_wheel
@@ -56,6 +62,45 @@ def test_what_a_package_pulls_in_is_translated_too(user, pypi, rocm):
     user.asks("install", "six")
     assert installed(user.env) == there | {"six": "1.0"}
     user.asks("verify")
+
+    install(user, "model")  # it is met, and what it pulls in is overruled all the same
+    assert installed(user.env) == there | {"six": "1.0"}
+    assert "nvidia-cublas-cu12" not in user.asks("lock", "-r", "requirements.txt").json["packages"]
+
+
+def test_an_extension_stays_until_an_update_moves_it_within_its_pin(user, pypi, rocm):
+    pypi.add("six", "1.0")
+    publish_sdist(pypi, "scatter", "1.0", torch=True)
+    install(user, "scatter<3")
+    for version in ("2.0", "3.0"):
+        publish_sdist(pypi, "scatter", version, torch=True)
+    assert install(user, "scatter<3\nsix").actions["scatter"] == "present"
+    user.asks("update", "--yes")
+    assert installed(user.env)["scatter"][:4] == "2.0+"
+
+
+def test_an_sdist_is_not_run_before_its_hash_is_checked(user, pypi, tmp_path):
+    files = project_files("hashed", dynamic=True)
+    files["backend.py"] += f"open({str(tmp_path / 'ran')!r}, 'w')"
+    packed = {f"hashed-1.0/{name}": text for name, text in files.items()}
+    sdist = pypi.publish("hashed", tarball(pypi.folder / ".made/hashed-1.0.tar.gz", packed))
+    assert "sha256" in install(user, f"hashed==1.0 --hash=sha256:{'0' * 64}", status=3).err
+    assert not (tmp_path / "ran").exists()
+    install(user, f"hashed==1.0 --hash=sha256:{sha256(sdist)}")
+    assert (tmp_path / "ran").exists()
+
+
+def test_a_login_in_a_projects_own_dependency_is_used_and_not_kept(user, tmp_path):
+    commit(tmp_path / "git/dep.git", project_files("dep"))
+    with file_server(tmp_path / "git") as served:
+        served.authorization = basic("me", "hunter2")
+        url = served.url.replace("://", "://me:hunter2@")
+        write(user.folder, project_files("app", requires=[f"dep @ git+{url}/dep.git"]))
+        user.asks("install", "-e", ".")
+        user.asks("lock", "-e", ".")
+    assert "dep" in installed(user.env)
+    kept = [*user.folder.glob("*lock*"), user.env / "current/gfxsmith.json"]
+    assert "hunter2" not in "".join(path.read_text() for path in kept)
 
 
 def test_an_extension_by_name_is_cached_removed_and_held_to_its_pin_and_hash(user, pypi, rocm):
@@ -210,3 +255,16 @@ def test_real_backends_with_requirements_that_a_setup_py_computes(tmp_path):
     assert installed(user.env)["tagged"].startswith("3.1+")
     code = "import computed, single, tagged; print(computed, single, tagged)"
     assert python_says(user.env, code).count(str(user.folder)) == 3
+
+
+def test_cuda_that_a_switch_turns_on_is_not_demanded(tmp_path):
+    script = "import os, setuptools\nfound = []\nif os.getenv('APP_EXT') == 'True':\n"
+    script += "    from torch.utils.cpp_extension import CUDAExtension\n"
+    script += "    found = [CUDAExtension('k', ['k.cu'])]\n"
+    script += "setuptools.setup(name='app', ext_modules=found)"
+    write(tmp_path / "app", {"setup.py": script, "k.cu": ""})
+    uv = Services(load_settings(environ=User(tmp_path).environ, cwd=tmp_path), discard).uv
+    for given, expected in (({}, (False, "APP_EXT=True")), ({"APP_EXT": "True"}, (True, ""))):
+        found, _ = read_directory(tmp_path / "app", os.environ | given)
+        answer, switch = ask_backend(tmp_path / "app", found, uv, os.environ)
+        assert (answer.has_cuda, switch) == expected

@@ -201,3 +201,31 @@ def test_the_recorded_projects_plan_as_they_are_or_relaxed(user, field_data):
         ran = user.asks("plan", "-r", file.name, "--relax", "all")
         assert "torch" in ran.actions
     assert len(files) >= 6
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "says"),
+    [
+        ('six; os_name ~= "x"', [], "is not a requirement"),
+        ('six; "a" in extras', [], "is not a requirement"),
+        ("--no-index\nsix", [], "--find-links"),
+        ("-i ${INDEX}\nsix", [], "PIP_INDEX_URL"),
+        ("six", ["--exclude", "nvidia-*"], "takes a package's name"),
+        ("six", ["--extra", "dev"], "--extra is for a project"),
+        ("torchvision", ["--exclude", "torch"], "cannot be excluded"),
+    ],
+)
+def test_what_cannot_be_followed_is_refused(user, text, words, says):
+    assert says in plan(user, text, *words, status=2).err
+
+
+def test_arguments_and_what_pip_freeze_writes_under_conda_are_translated(user):
+    text = "six @ file:///tmp/build/80754af9/six_1644875935023/work"
+    ran = plan(user, text, "torch==2.13.0+cu128", "jax[cuda12]")
+    assert outcomes(ran) == dict.fromkeys(["six", "torch", "jax"], "changed")
+
+
+def test_an_image_gets_a_projects_source_and_not_its_secrets(user):
+    write(user.folder, project_files("app") | {".env": "TOKEN=1", "my env/pyvenv.cfg": ""})
+    text = user.types("export", "dockerfile", "-e", ".", "--gfxsmith", "gfxsmith").out
+    assert text.count("--exclude=.env ") == text.count("--exclude=my?env ") == 2

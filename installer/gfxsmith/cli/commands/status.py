@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gfxsmith.cli.options import ENVIRONMENT, Call, command
@@ -83,6 +84,10 @@ def _row(each: "ComponentStatus") -> tuple[str, str]:
     alone = "in every environment" if each.component.name == SMOKE else "nothing needs it any more"
     why = f"for {', '.join(each.needed_by)}" if each.needed_by else alone
     text = f"{each.version or ''} ({'asked for' if kept.asked else why})".strip()
+    if kept.extension and (directory := kept.extension.directory):
+        text += f"\n{'editable, ' if kept.extension.is_live else ''}from {directory}"
+        if kept.extension.is_live and not Path(directory).is_dir():
+            text += paint("\nthat directory is gone: install it again from its new place", "yellow")
     if each.state != "installed":
         text += paint(f"\n{each.state} since gfxsmith installed {kept.version}", "yellow")
     return paint(each.component.title, bold=True), text
