@@ -16,7 +16,7 @@ interface: Any = import_module("flash_attn.flash_attn_interface")
 CUSTOM_OPS = ("forward", "varlen_forward", "backward", "varlen_backward")
 ENTRY_POINTS = ("fwd", "varlen_fwd", "bwd", "varlen_bwd", "fwd_kvcache")
 TRITON_SWITCH = "FLASH_ATTENTION_TRITON_AMD_ENABLE"
-PER_HEAD = "_for_each_sequence"  # from triton-alibi-per-head.patch
+PER_HEAD = "_for_each_sequence"  # what our patches add to upstream's kernels for ALiBi
 
 
 def prepare(interpreted: bool) -> str | None:
@@ -78,8 +78,9 @@ def _arguments(
     batch: int = 1,
     **own: Any,
 ) -> dict[str, Any]:
-    is_triton = getattr(interface, "USE_TRITON_ROCM", False)
-    if slopes is not None and is_triton and not hasattr(interface.flash_attn_gpu, PER_HEAD):
+    backend = getattr(interface, "flash_attn_gpu", None)
+    is_upstreams_triton = "flash_attn_triton_amd" in getattr(backend, "__name__", "")
+    if slopes is not None and is_upstreams_triton and not hasattr(backend, PER_HEAD):
         # A lock may pin such a wheel. It wants slopes for each sequence, and on a GPU.
         if not slopes.is_cuda:
             raise NotImplementedError("this wheel lacks the patch for ALiBi in the interpreter")

@@ -155,18 +155,40 @@ def test_models_are_joined_into_options_and_cut_the_estimate(user):
     assert "leaves out" in narrowed.err
 
 
+GEMMA_2 = {"model_type": "gemma2", "head_dim": 256, "attn_logit_softcapping": 50.0}
+
+
 @pytest.mark.parametrize(
-    ("arch", "config", "told"),
+    ("word", "config", "told"),
     [
-        ("gfx942", {"model_type": "gemma2", "attn_logit_softcapping": 50.0}, "softcap"),
-        ("gfx942", {"head_dim": 512}, "head size 512"),
-        ("gfx1100", {"model_type": "mistral", "sliding_window": 4096}, "flash-attention[ck]"),
+        ("flash-attention[ck]", GEMMA_2, "softcap"),
+        ("flash-attention[ck]", {"head_dim": 512}, "head size 512, and the limit is 256"),
+        ("flash-attention", {"head_dim": 576}, "head size 576, and the limit is 512"),
     ],
 )
-def test_a_model_that_cannot_be_computed_is_refused_before_building(user, arch, config, told):
-    words = ["flash-attention", "--arch", arch, "--for-model", model(user, **config)]
+def test_a_model_that_cannot_be_computed_is_refused_before_building(user, word, config, told):
+    words = [word, "--arch", "gfx942", "--for-model", model(user, **config)]
     assert told in user.asks("install", *words, status=3).json["error"]["message"]
     assert not user.env.exists()
+
+
+@pytest.mark.parametrize("training", [[], ["--training"]])
+@pytest.mark.parametrize("arch", ["gfx1100", "gfx1201", "gfx942"])
+@pytest.mark.parametrize(
+    ("config", "not_ck"),
+    [
+        (GEMMA_2, "needs softcap"),
+        ({"model_type": "mistral", "sliding_window": 4096}, None),
+        ({"model_type": "modernbert", "local_attention": 128}, None),
+        ({"head_dim": 512}, "has head size 512"),
+    ],
+)
+def test_a_model_gets_a_variant_that_computes_it(user, config, not_ck, arch, training):
+    words = ["flash-attention", "--arch", arch, "--for-model", model(user, **config), *training]
+    chosen = step(user.asks("plan", *words))
+    assert chosen["variant"] == ("ck" if arch == "gfx942" and not not_ck else "triton")
+    if arch == "gfx942" and not_ck:
+        assert not_ck in user.types("plan", *words).out
 
 
 def test_torch_2_14_gets_the_rewrite_to_cxx20():

@@ -14,7 +14,8 @@ from ckbuild import flags
 from ckbuild.errors import Unrecognized
 from ckbuild.units import MB, Cost, Units, either_direction
 
-# On the scale of units.py, whose times are about a third over those of docs/build-speed.md.
+# On the scale of units.py, whose times are about a third over those
+# of benchmarks/flash-attention.md.
 GLUE_RUN, GLUE_FILE = Cost(34, 900 * MB), Cost(1.4, 35 * MB)
 PHILOX_RUN = Cost(3, 200 * MB)
 PHILOX_HEADER = "ATen/hip/detail/PhiloxCudaStateRaw.cuh"

@@ -12,7 +12,7 @@ from ckbuild.errors import CannotBuild
 ENTRY_POINTS = {"mha_fwd", "mha_varlen_fwd", "mha_fwd_kvcache", "mha_bwd", "mha_varlen_bwd"}
 # For each parameter that the glue may ignore: when that does no harm, and what to use otherwise.
 IGNORED = {
-    "softcap": ("{0} <= 0", "use eager attention or torch's flex_attention"),
+    "softcap": ("{0} <= 0", "install flash-attention[triton], or use eager attention"),
     "seqused_k": (
         "!{0}.has_value() || {0}->equal(cu_seqlens_k.diff())",
         "remove the unused keys and adjust cu_seqlens_k, or use flash_attn_with_kvcache",

@@ -56,12 +56,9 @@ def test_our_build_passes_with_no_variable_set(interpret, ours):
     report, checks = interpret(ours)
     assert list(checks) == list(shipped("flash-attention", "triton").checks.ops)
     assert not report.failures
-    for name, check in checks.items():
-        assert check.status == ("skipped" if name in IGNORED else "passed")
-        if name in IGNORED:
-            assert "refused" in check.detail and ". Use " in check.detail
-        else:
-            assert check.detail.endswith("backend triton; fed by split_qkv")
+    for check in checks.values():
+        assert check.status == "passed"
+        assert check.detail.endswith("backend triton; fed by split_qkv")
     assert {check.status for check in report.checks if check.level == "gpu"} == {"skipped"}
     assert report.caps == FusedOpCaps()
     assert not list(ours.rglob("__pycache__"))
@@ -74,13 +71,14 @@ def test_upstreams_build_fails_on_what_it_ignores(interpret, upstream):
     assert all("NMSE" in checks[name].detail for name in IGNORED)
 
 
-def test_the_fall_to_plain_torch_is_caught(interpret, ours):
-    _, checks = interpret(ours, ("flash_attention",), FLASH_ATTENTION_TRITON_AMD_REF="1")
+def test_the_fall_to_plain_torch_is_caught(interpret, upstream):
+    only = ("flash_attention",)
+    _, checks = interpret(upstream, only, FLASH_ATTENTION_TRITON_AMD_REF="1", **ENABLE)
     assert checks["flash_attention"].status == "failed"
     assert "a silent fallback" in checks["flash_attention"].detail
 
 
-def test_the_patches_refuse_what_would_change_the_result_and_no_more(cpu_torch_python, ours):
+def test_calls_at_the_edges_are_computed_or_raise(cpu_torch_python, ours):
     script = Path(__file__).with_name("triton_calls.py")
     env = {"PYTHONPATH": str(ours), "TRITON_INTERPRET": "1"}
     done = subprocess.run([cpu_torch_python, "-B", script], env=env, capture_output=True, text=True)

@@ -10,7 +10,8 @@ RELEASE, PINNED = (variant for variant in VARIANTS if variant["name"] == "ck")
 
 def test_both_ck_variants_differ_only_in_their_source_and_archs():
     different = {key for key in RELEASE | PINNED if RELEASE.get(key) != PINNED.get(key)}
-    assert different == {"summary", "version", "source", "when", "tried", "evidence", "by-name"}
+    source = {"version", "source", "releases"}
+    assert different == {*source, "summary", "when", "tried", "evidence", "by-name"}
 
 
 def test_the_default_options_leave_nothing_out():

@@ -1,0 +1,1 @@
+"""Checks, times and cross-compiles the Triton backend. See ../triton-attention.md."""
