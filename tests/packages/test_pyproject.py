@@ -31,7 +31,7 @@ source = [{ name = "Ours", url = "https://h.invalid/simple", priority = "explici
 [tool.poetry.dependencies]
 python = "^3.10"
 torch = "^2.5.1"
-any = "*"
+any = "^1 || ^2"
 speedy = { version = "~1.2", optional = true, extras = ["x"] }
 split = [{ version = "1.0", python = "<3.11" }, { version = "2.0", python = ">=3.11" }]
 tool = { git = "https://h.invalid/tool.git", branch = "a/b" }
@@ -65,7 +65,7 @@ def test_standard_tables_with_uvs_sources(tmp_path):
 def test_poetrys_table(tmp_path):
     listing, lines = read(tmp_path, POETRY, ["fast"], ["docs"])
     assert lines == [
-        *("torch<3.0.0,>=2.5.1", "any", 'split==1.0; python_version < "3.11"'),
+        *("torch<3.0.0,>=2.5.1", "any<3,>=2", 'split==1.0; python_version < "3.11"'),
         *('split==2.0; python_version >= "3.11"', "tool @ git+https://h.invalid/tool.git@a/b"),
         *(tmp_path / "ext", "private==1", "speedy[x]<1.3,>=1.2", "python<4.0,>=3.10", "sphinx>=7"),
     ]
@@ -84,6 +84,7 @@ def test_dependencies_that_setuptools_reads_from_a_file(tmp_path):
     [
         ('project = { name = "a", dependencies = "six" }', {}, "expected a list"),
         ('project = { name = "a", dependencies = [3] }', {}, "cannot be read"),
+        (UV.replace('name = "ours"', 'name = "x"').replace('"inner", ', ""), {}, "no index is"),
         ("project = 3", {}, "cannot be read"),
         ('tool.poetry.dependencies.six = "not a version"', {}, "cannot be read"),
         (POETRY, {"extras": ["fats"]}, "has no extra fats"),

@@ -24,6 +24,8 @@ def read(tmp_path, text):
         ("scipy==1.2", "scipy==1.2"),
         ("scipy=1.1|1.2", "scipy==1.2.*"),
         ("librosa=*", "librosa"),
+        ("numpy[version='>=1.2',build=py*]", "numpy>=1.2"),
+        ("tool=1.1.1w", "tool"),
     ],
 )
 def test_a_conda_package_becomes_a_requirement(tmp_path, spec, requirement):
@@ -33,9 +35,8 @@ def test_a_conda_package_becomes_a_requirement(tmp_path, spec, requirement):
 
 def test_the_pip_section_is_read_as_pip_would_and_overrules_conda(tmp_path):
     (tmp_path / "more.txt").write_text("six")
-    text = (
-        "dependencies:\n- jpeg=9e\n- tqdm=4.1\n- pip:\n  - -e .\n  - -r more.txt\n  - tqdm==4.2\n"
-    )
+    text = "dependencies:\n- jpeg=9e\n- tqdm=4.1\n- Pip:\n  - -e .\n  - -r file:more.txt\n"
+    text += "  - tqdm==4.2\n"
     jpeg, tqdm, project, *others = read(tmp_path, text)
     assert jpeg.left_out and tqdm.left_out
     assert (project.path, project.editable) == (tmp_path, True)
@@ -47,6 +48,7 @@ def test_the_pip_section_is_read_as_pip_would_and_overrules_conda(tmp_path):
     [
         *("", "- a", "dependencies: six", "dependencies: [", "dependencies: [[a]]"),
         *("dependencies: ['=1']", "dependencies:\n- pip: [{a: b}]"),
+        *("dependencies:\n- sel(linux): a", "dependencies:\n- https://h.invalid/a-1-0.conda"),
         pytest.param("dependencies: " + "[" * 5000, id="deep"),
     ],
 )

@@ -57,6 +57,7 @@ class Origin:
     commit: str | None = None
     source_sha256: str | None = None
     index: str | None = None
+    is_published: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +77,8 @@ class SbomPackage:
     def purl(self) -> str:
         index = public_url(self.origin.index)
         where = f"?repository_url={quote(index, safe=':')}" if index else ""
-        return f"pkg:pypi/{quote(self.name)}@{quote(self.version, safe='')}{where}"
+        kind = "pypi" if self.origin.is_published else "generic"  # PyPI may have a namesake
+        return f"pkg:{kind}/{quote(self.name)}@{quote(self.version, safe='')}{where}"
 
 
 def cyclonedx(packages: Sequence[SbomPackage], python: str, facts: Facts, now: datetime) -> Json:
@@ -206,6 +208,8 @@ def _package(
         ]
         facts += [(f"option:{key}", option_text(value)) for key, value in component.options.items()]
         origin = _built_origin(component, recipe) if component.key else origin
+        if component.extension and not component.extension.is_from_index:
+            origin = replace(origin, is_published=False)
     metadata, edges = cast(Message, installed.metadata), frozenset(needs)
     return SbomPackage(found.name, found.version, metadata, origin, edges, asked, licence, facts)
 

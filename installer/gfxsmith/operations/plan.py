@@ -89,10 +89,13 @@ def plan_for(
     emit: Sink,
     locks: "Locks | None" = None,
     services: "Services | None" = None,
+    *,
+    is_anew: bool = False,
 ) -> InstallPlan:
     """Plan an install into an environment, from the lock if there is one.
 
-    With `services`, the caches are asked for the wheels that the lock pins.
+    With `services`, the caches are asked for the wheels that the lock pins. `is_anew` is as for
+    `translate_project`.
     """
     environment = drop_replaced(environment, emit)
     if locks:
@@ -113,7 +116,9 @@ def plan_for(
         project = as_installed(project, record)
     request = make_request(project.settings, known, environment, detection, emit)
     earlier = record.project if record else None
-    translated = translate_project(project, request, known, state, earlier, services, emit)
+    translated = translate_project(
+        project, request, known, state, earlier, services, emit, is_anew=is_anew
+    )
     translation = translated.translation
     request, known = apply_translation(translation, request, known)
     if settings.upgrade is not None:  # what is there keeps its variant and options

@@ -116,7 +116,7 @@ def lock_request(
         trial = replace(request, kept={}, recorded_stack=lock.stack if lock else None)
         trial = replace(trial, pythons=(lock.python, *request.pythons)) if lock else trial
         found = translate_project(
-            project, trial, known, state, earlier or None, services, emit, for_lock=True
+            project, trial, known, state, earlier or None, services, emit, is_anew=True
         )
         translation = found.translation
     else:

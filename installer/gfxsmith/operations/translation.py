@@ -55,11 +55,12 @@ def translate_project(
     services: "Services | None",
     emit: Sink,
     *,
-    for_lock: bool = False,
+    is_anew: bool = False,
 ) -> Translated:
     """Translate a project. With `services`, sources are fetched and dependencies judged too.
 
     An `earlier` translation of the same inputs is used again, so that this needs no network.
+    With `is_anew`, as for a lock or for wheels, nothing counts as met because it is installed.
     """
     settings, listing = project.settings, project.listing
     if not (listing.lines or listing.constraints or any(w.versions for w in request.wanted)):
@@ -71,7 +72,7 @@ def translate_project(
     again = _refreshed(earlier, project) if earlier and is_same else None
     if again and _can_be_planned(again, request, catalog, state):
         return Translated(again)
-    work = _Translating(project, request, catalog, state, services, emit, for_lock)
+    work = _Translating(project, request, catalog, state, services, emit, is_anew)
     work.start_from(earlier)
     translation, fit = work.run()
     for step in fit.plan.steps if fit.plan else ():
@@ -109,9 +110,9 @@ class _Translating:
         state: InstalledState,
         services: "Services | None",
         emit: Sink,
-        for_lock: bool,
+        is_anew: bool,
     ) -> None:
-        self._for_lock = for_lock
+        self._is_anew = is_anew
         self._project, self._request, self._catalog = project, request, catalog
         self._state, self._services, self._emit = state, services, emit
         settings = self._settings = project.settings
@@ -128,11 +129,7 @@ class _Translating:
     def start_from(self, earlier: Translation | None) -> None:
         """Keep the commits and versions that are installed or locked, unless they are upgraded."""
         upgrade, environ = self._settings.upgrade, self._settings.environ
-        if (
-            upgrade is not None
-            and (record := self._state.environment.record)
-            and not self._for_lock
-        ):
+        if upgrade is not None and (record := self._state.environment.record) and not self._is_anew:
             self._findings.ignored = {name: set(names) for name, names in record.ignored.items()}
         recorded = (kept.extension for kept in self._request.kept.values())
         for each in filter(None, (*recorded, *(earlier.extensions if earlier else ()))):
@@ -218,12 +215,12 @@ class _Translating:
         environment, upgrade = self._state.environment, self._settings.upgrade
         python, record = environment.interpreter, environment.record
         installed = python.distributions if python and python.version == plan.python else {}
-        if python and installed and upgrade is None:
+        if python and installed and upgrade is None and not self._is_anew:
             met = [line for line in lines if are_met(python, [line.requirement])]
             users = (found for name, found in installed.items() if name not in environment.ours)
             own = {found.name for found in users if not is_from_an_index(found)}
             # What is met may pull in something that was overruled, and has to be so again.
-            is_plain = not (self._for_lock or (record and (record.dropped or record.ignored)))
+            is_plain = not (record and (record.dropped or record.ignored))
             is_settled = is_plain and len(met) == len(lines)
             lines = [] if is_settled else [e for e in lines if not (e in met and e.name in own)]
         if not lines:

@@ -1,5 +1,6 @@
 """Reads the requirements in a pyproject.toml: the standard tables, uv's and Poetry's."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -174,6 +175,7 @@ class Pyproject:
                     yield self._at_path(line, table["path"], bool(table.get("develop")))
                 else:
                     text = Factory.create_dependency(name, each).to_pep_508(with_extras=False)
+                    text = re.sub(r"\([^()]*\|\| *", "(", text)  # of alternatives, the newest
                     index = sources.get(table.get("source", "").lower(), "")
                     yield replace(self._lines([text])[0], index=index)
 
@@ -197,9 +199,7 @@ class Pyproject:
 
     def _from_source(self, line: Line, source: Mapping[str, Any]) -> Line:
         if "index" in source:
-            urls = {each.get("name"): each["url"] for each in self._uv.get("index", ())}
-            url = urls.get(source["index"])
-            return replace(line, index=index_at(url, self.path.parent).url) if url else line
+            return replace(line, index=self._index(source["index"]))
         if source.get("workspace"):
             return self._at_path(line, self._member(line.name), source.get("editable", True))
         if "path" in source:
@@ -212,6 +212,15 @@ class Pyproject:
     def _at_path(self, line: Line, path: str | Path, editable: bool) -> Line:
         found = self._lines([f"{line.name} @ {(self.path.parent / path).absolute().as_uri()}"])[0]
         return replace(line, url=found.url, path=found.path, versions="", editable=editable)
+
+    def _index(self, name: str) -> str:
+        """Find an index in this file or its workspace's. PyPI must not take its place."""
+        for file in filter(Path.is_file, (root / "pyproject.toml" for root in self.path.parents)):
+            for index in Pyproject(file)._uv.get("index", ()):
+                if index.get("name") == name:
+                    return index_at(index["url"], file.parent).url
+        message = f"{self.path}: no index is named {name}"
+        raise UsageError(message, hint="add it as [[tool.uv.index]]")
 
     def _member(self, name: str) -> Path:
         """Find a member of the workspace that this project heads, or belongs to."""

@@ -295,6 +295,7 @@ def _add_options(options: Mapping[str, Any], base: Path, listing: Listing, where
 
 
 def _included(name: str, file: Path, where: str) -> Path:
+    name = unquote(urlsplit(name).path) if name.startswith("file:") else name
     if "://" in name:
         message = f"{where}: {redact(name)} is a URL, and only files can be included"
         raise UsageError(message, hint="download it, and name the file")

@@ -12,6 +12,7 @@ from gfxsmith.base.errors import UsageError
 from gfxsmith.base.files import read_text
 from gfxsmith.base.toml import MAX_TOML_BYTES, with_plain_spaces
 from gfxsmith.catalog.packages import CondaNames, matches
+from gfxsmith.packages.dependencies import is_version
 from gfxsmith.packages.pyproject import PYTHON
 from gfxsmith.packages.requirements import (
     Line,
@@ -24,6 +25,7 @@ from gfxsmith.packages.requirements import (
 MAX_ENTRIES = 10_000
 # CHANNEL::NAME, then =VERSION or a range, and perhaps a build string after = or a space.
 _SPEC = re.compile(r"(?:\S+::)?([\w.-]+)\s*([<>=!~]*(?:[,|][<>=!~]*|[^=\s,|])*).*")
+_BRACKETS = re.compile(r"""\[(?:.*?\bversion=['"]?([^'"\]]*))?.*\]""")
 _CLAUSE = re.compile(r"([<>=!~]*)\s*(.*?)(\.?\*)?")
 
 
@@ -45,10 +47,12 @@ def read_conda_file(path: Path, listing: Listing, names: CondaNames) -> None:
     for entry in entries:
         if isinstance(entry, str):
             listing.lines.append(_line(entry, path, names))
-        elif isinstance(entry, Mapping) and isinstance(own := entry.get("pip") or [], list):
-            for_pip += own
+        elif isinstance(entry, Mapping) and [key.strip().lower() for key in entry] == ["pip"]:
+            (own,) = entry.values()
+            for_pip += own if isinstance(own, list) else [own]
         else:
-            for_pip.append(entry)
+            message = f"{path} has a dependency that is neither a package nor the pip section"
+            raise UsageError(message, hint="write each as NAME or NAME=VERSION")
         if len(entries) + len(for_pip) > MAX_ENTRIES:
             raise UsageError(f"{path} has over {MAX_ENTRIES} entries", hint="shorten it")
     texts = [each for each in for_pip if isinstance(each, str)]
@@ -66,7 +70,8 @@ def read_conda_file(path: Path, listing: Listing, names: CondaNames) -> None:
 
 def _line(text: str, path: Path, names: CondaNames) -> Line:
     spec = re.sub(r"\s*([,|])\s*", r"\1", re.sub(r"(?<=[<>=])\s+", "", text.strip()))
-    if not (found := _SPEC.fullmatch(spec)):
+    spec = _BRACKETS.sub(lambda found: f" {found[1] or ''}", spec)
+    if "://" in spec.rpartition("::")[2] or not (found := _SPEC.fullmatch(spec)):
         message = f"{path}: {text[:200]!r} is not a conda package"
         raise UsageError(message, hint="write NAME or NAME=VERSION")
     name = found[1].lower()
@@ -84,8 +89,10 @@ def _clause(text: str, is_python: bool) -> str:
     found = _CLAUSE.fullmatch(text)
     assert found is not None
     operator, version, star = found.groups()
-    if not version or operator not in ("", "=", "=="):
-        return version and operator + version + ".*" * bool(star and operator == "!=")
+    if not is_version(version):  # such as 1.1.1w, which no release on PyPI can have
+        return ""
+    if operator not in ("", "=", "=="):
+        return operator + version + ".*" * bool(star and operator == "!=")
     if is_python:
         return f"=={'.'.join(version.split('.')[:2])}.*"
     # conda's =1.2 means 1.2.*. With three numbers it is meant as one release.

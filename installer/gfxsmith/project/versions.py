@@ -148,7 +148,7 @@ class Fitter:
                     held[name], plan, nearest = exactly(name, version), other, version
                     break
             exists = any(SpecifierSet(pins[name]).contains(v, prereleases=True) for v in offered)
-            why = self._why_not(name, attempt, held) if exists else "no ROCm build has that version"
+            why = self._why_not(name, attempt, held) if exists else _lacking(name, pins[name])
             found = Unmet(why, nearest, attempt)
             (moved if nearest and name in movable else unmet)[name] = found
         return Fit(plan, moved, unmet)
@@ -169,6 +169,12 @@ class Fitter:
             return error.message
         others = [str(ComponentSpec(other, None, held[other])) for other in held if other != name]
         return f"it does not go with {', '.join(others)}" if others else _reason(error, name)
+
+
+def _lacking(name: str, pin: str) -> str:
+    if SpecifierSet(pin).is_unsatisfiable():
+        return f"no version is {pin.replace(',', ' and ')}"
+    return "that Python is not supported" if name == PYTHON else "no ROCm build has that version"
 
 
 def _has_compiler(plan: Plan) -> bool:

@@ -90,7 +90,7 @@ def stand_in_for_the_gpu(arch: str) -> None:
     target = GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
     driver = SimpleNamespace(get_current_target=lambda: target, get_benchmarker=lambda: None)
     triton.runtime.driver.set_active(driver)
-    if triton.__version__.startswith(("3.4.", "3.5.", "3.6.")):
+    if triton.__version__.startswith(tuple(f"3.{minor}." for minor in range(7))):
         mend_loop_bounds(importlib.import_module("triton.runtime.interpreter"))
 
 

@@ -110,6 +110,8 @@ def test_an_extension_by_name_is_cached_removed_and_held_to_its_pin_and_hash(use
     ran = user.asks("install", "scatter")
     assert (ran.actions["scatter"], installed(user.env)["scatter"][:4]) == ("built", "2.0+")
     assert user.asks("install", "scatter", "--env", "second").actions["scatter"] == "cached"
+    user.asks("build", "scatter", "--env", "second", "--out", "wheels")
+    assert len(list(user.folder.glob("wheels/scatter-2.0*.whl"))) == 1
     assert "sha256" in install(user, f"scatter==1.0 --hash=sha256:{'0' * 64}", status=3).err
     install(user, f"scatter==1.0 --hash=sha256:{sha256(old)}")
     assert installed(user.env)["scatter"][:4] == "1.0+"
