@@ -4,7 +4,7 @@ import random
 import pytest
 
 from gfxsmith.base.errors import UsageError
-from gfxsmith.modelconfig.read import needs_of, read_needs
+from gfxsmith.modelconfig.read import load_config, needs_of
 
 LLAMA = {"model_type": "llama", "hidden_size": 3072, "num_attention_heads": 32, "dtype": "bfloat16"}
 
@@ -21,7 +21,8 @@ def read(tmp_path, monkeypatch):
 
     def read(reference, fetch=pytest.fail, **environ):
         environ = {"HOME": str(tmp_path), **environ}
-        return read_needs(str(reference), training=False, fetch=fetch, environ=environ)
+        config = load_config(str(reference), fetch, environ)
+        return needs_of(config, name=str(reference), training=False)
 
     return read
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,9 @@ import pytest
 from gfxsmith.catalog.catalog import ComponentSpec
 from gfxsmith.catalog.load import load_catalog
 from gfxsmith.environment.environment import ManagedEnvironment
+from gfxsmith.environment.record import Installed
 from gfxsmith.hardware.arch import Known
+from gfxsmith.modelconfig.needs import ModelNeeds
 from gfxsmith.planner.installed import InstalledState, StepPin
 from gfxsmith.planner.plan import PinnedWheel, Request
 from gfxsmith.planner.solver import resolve
@@ -153,6 +156,37 @@ def test_models_are_joined_into_options_and_cut_the_estimate(user):
 
     narrowed = user.asks(*words, "--for-model", model(user), "--set", "flash-attn.head_dims=64")
     assert "leaves out" in narrowed.err
+
+
+def test_a_further_model_adds_to_what_is_installed(tmp_path):
+    known, state = load_catalog(()), InstalledState(ManagedEnvironment(tmp_path, {}))
+
+    def planned(kept, size, **needs):
+        models = (ModelNeeds("a", frozenset({size}), frozenset({"bf16"}), **needs),)
+        asked = (ComponentSpec("flash-attention"),)
+        request = Request(asked, Known("gfx942"), ("gfx942",), models=models, pythons=("3.12",))
+        made = resolve(replace(request, kept=kept), known, state).steps[-2]
+        return {made.name: Installed(variant=made.variant.name, options=made.options)}
+
+    both = planned(planned({}, 64, training=True), 128)["flash-attention"].options
+    assert (both["head-dims"], both["backward"], both["alibi"]) == ((64, 128), True, False)
+    assert planned(planned({}, 256, softcap=True), 128)["flash-attention"].variant == "triton"
+
+
+@pytest.mark.parametrize(
+    ("kind", "others", "told"),
+    [
+        ("llama", [], []),
+        ("llama4", [], ["does not call flash-attention"]),
+        ("qwen3_5", [], ["uses causal-conv1d", "uses the package flash-linear-attention"]),
+        ("nemotron_h", ["causal-conv1d"], ["uses mamba-ssm"]),
+    ],
+)
+def test_what_else_a_model_wants_is_said(user, kind, others, told):
+    words = ["--arch", "gfx942", "--for-model", model(user, model_type=kind)]
+    ran = user.types("plan", "flash-attention", *others, *words)
+    notes = " ".join((ran.out + ran.err).split()).split("config.json: transformers")[1:]
+    assert all(text in note for text, note in zip(told, notes, strict=True))
 
 
 GEMMA_2 = {"model_type": "gemma2", "head_dim": 256, "attn_logit_softcapping": 50.0}

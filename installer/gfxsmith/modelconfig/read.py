@@ -40,20 +40,6 @@ _NAME = re.compile(
 )
 
 
-def read_needs(
-    reference: str,
-    *,
-    training: bool,
-    fetch: Callable[[str], Path],
-    environ: Mapping[str, str] = os.environ,
-) -> ModelNeeds:
-    """Load a model's config, and return what it needs of an attention kernel.
-
-    `reference` is a config.json, a model directory or a hub name; `fetch` downloads the last.
-    """
-    return needs_of(load_config(reference, fetch, environ), name=reference, training=training)
-
-
 def needs_of(config: Mapping[str, Any], *, name: str, training: bool) -> ModelNeeds:
     """Derive a model's needs from its parsed config."""
     parts = parts_of(config, name)

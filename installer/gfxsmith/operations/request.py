@@ -10,6 +10,8 @@ from gfxsmith.base.events import Note, Sink, WarningEvent
 from gfxsmith.base.http import Net
 from gfxsmith.builder.workspace import BuildOptions
 from gfxsmith.catalog.catalog import Catalog
+from gfxsmith.catalog.load import BUNDLED
+from gfxsmith.catalog.models import notes_on
 from gfxsmith.catalog.stack import Tarball
 from gfxsmith.config.load import MANIFEST, ROCM_WORDS
 from gfxsmith.config.settings import Settings
@@ -17,7 +19,7 @@ from gfxsmith.environment.environment import Environment
 from gfxsmith.hardware.drivers import load_drivers
 from gfxsmith.hardware.host import Detection, overridden_arch
 from gfxsmith.modelconfig.needs import ModelNeeds
-from gfxsmith.modelconfig.read import fetch_config, read_needs
+from gfxsmith.modelconfig.read import fetch_config, load_config, needs_of
 from gfxsmith.operations.detect import driver_of
 from gfxsmith.packages.interpreter import inspect_python, installed_pythons, python_in
 from gfxsmith.planner.plan import Request
@@ -38,13 +40,15 @@ def make_request(
     record = environment.record
     cards = tuple(sorted({g.arch for g in detection.gpus if g.runs_as in detection.build_for}))
     tarball = _named_tarball(settings)
+    wanted = tuple(map(catalog.wanted, settings.components))
+    kept = record.components if record else {}
     return Request(
-        wanted=tuple(map(catalog.wanted, settings.components)),
+        wanted=wanted,
         arch=detection.arch,
         archs=detection.build_for,
-        kept=record.components if record else {},
+        kept=kept,
         options=options,
-        models=_models(settings, emit),
+        models=_models(settings, {*(each.name for each in wanted), *kept}, emit),
         stack=settings.stack,
         recorded_stack=record.stack if record and environment.managed else None,
         existing=None if environment.managed else environment.python,
@@ -87,7 +91,7 @@ def rocm_trees(settings: Settings, environment: Environment) -> tuple[RocmTree, 
     )
 
 
-def _models(settings: Settings, emit: Sink) -> tuple[ModelNeeds, ...]:
+def _models(settings: Settings, components: set[str], emit: Sink) -> tuple[ModelNeeds, ...]:
     if settings.training and not settings.for_model:
         emit(WarningEvent("--training has no effect without --for-model"))
     net = Net(mirrors=settings.mirrors, offline=settings.offline, emit=emit)
@@ -96,14 +100,14 @@ def _models(settings: Settings, emit: Sink) -> tuple[ModelNeeds, ...]:
     def fetch(name: str) -> Path:
         return fetch_config(name, net=net, cache_dir=directory, environ=environ)
 
-    models = tuple(
-        read_needs(reference, training=settings.training, fetch=fetch, environ=environ)
-        for reference in settings.for_model
-    )
-    for model in models:
-        for doubt in model.doubts:
-            emit(Note(f"{model.name}: {doubt}"))
-    return models
+    models = []
+    for name in settings.for_model:
+        config = load_config(name, fetch, environ)
+        models.append(model := needs_of(config, name=name, training=settings.training))
+        notes = notes_on(str(config.get("model_type")), components, (*settings.recipes, BUNDLED))
+        for text in (*model.doubts, *notes):
+            emit(Note(f"{name}: {text}"))
+    return tuple(models)
 
 
 def _fixed_python(settings: Settings, environment: Environment, emit: Sink) -> str | None:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from packaging.requirements import Requirement
@@ -112,6 +113,11 @@ class StepMaker:
         models = request.models if named else ()
         wanted = asked or ComponentSpec(name)
         variant, rejected = choose_variant(recipe, wanted, self._platform, models)
+        is_other = kept and variant.name != kept.variant and not wanted.variant
+        if kept and is_other and models and variant.model:
+            with suppress(Refusal):  # an earlier model may need the variant that is there
+                same = replace(wanted, variant=kept.variant)
+                variant, rejected = choose_variant(recipe, same, self._platform, models)
         if asked and self._platform.stack and not request.existing:
             self._refuse_bundled(name)
         for need in variant.needs:
@@ -120,7 +126,8 @@ class StepMaker:
         given = dict(request.options.get(name, {}))
         if kept and not named:
             given = {k: v for k, v in kept.options.items() if k in variant.options} | given
-        options, warnings = choose_options(recipe, variant, given, models)
+        installed = kept.options if kept and kept.variant == variant.name else {}
+        options, warnings = choose_options(recipe, variant, given, models, installed)
         self.warnings += warnings
         if variant.tried == "untried" and recipe.bundled:
             self.warnings.append(f"{wanted} is {': '.join(LEVELS[variant.tried])}")

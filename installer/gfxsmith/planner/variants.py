@@ -180,11 +180,17 @@ def unmet(
 
 
 def choose_options(
-    recipe: Recipe, variant: Variant, given: Mapping[str, object], models: Sequence[ModelNeeds]
+    recipe: Recipe,
+    variant: Variant,
+    given: Mapping[str, object],
+    models: Sequence[ModelNeeds],
+    installed: Mapping[str, OptionValue],
 ) -> tuple[dict[str, OptionValue], list[str]]:
-    """Return every option's value, and warnings."""
+    """Return every option's value, and warnings. Models add to the options that are `installed`."""
     needed = for_models(variant, models)
-    values = {name: option.default for name, option in variant.options.items()} | needed
+    earlier = needed.keys() & installed.keys()
+    added = {name: _with(needed[name], installed[name], variant.options[name]) for name in earlier}
+    values = {name: option.default for name, option in variant.options.items()} | needed | added
     known = {name for other in recipe.variants for name in other.options}
     warnings = []
     for name, value in given.items():
@@ -228,6 +234,16 @@ def cannot_compute(variant: Variant, models: Sequence[ModelNeeds]) -> Iterator[s
 def _joined(need: Need, models: Sequence[ModelNeeds]) -> OptionValue:
     values = [getattr(model, need.replace("-", "_")) for model in models]
     return any(values) if isinstance(values[0], bool) else tuple(sorted(set().union(*values)))
+
+
+def _with(needed: OptionValue, installed: OptionValue, option: Option) -> OptionValue:
+    if not (isinstance(needed, tuple) and isinstance(installed, tuple)):
+        return needed or installed
+    both = {*needed, *installed}
+    is_whole = option.default in (needed, installed) or (
+        isinstance(option.default, tuple) and both == set(option.default)
+    )
+    return option.default if is_whole else tuple(sorted(both))
 
 
 def _is_less(value: OptionValue, needed: OptionValue, option: Option) -> bool:
