@@ -9,6 +9,7 @@ from gfxsmith.diagnose.findings import load_causes
 from gfxsmith.diagnose.search import Sieve, fits, load_rules
 from gfxsmith.hardware.arch import load_archs
 from gfxsmith.operations.diagnose import diagnose
+from gfxsmith.operations.knowledge import KNOWLEDGE
 from tests.support.paths import CHECKOUT
 
 # Each log follows its answer: a cause, "unknown" for a failure without one, or "harmless".
@@ -20,6 +21,7 @@ FACTS = (
     "override-foreign",
     "override-unfit",
 )
+INFERRED = {"cuda-build", "missing-system-library", "missing-component"}
 WORDINGS = [
     tuple(case.split("\n", 1))
     for case in Path(__file__).with_name("wordings.txt").read_text("utf-8").split("=== ")[1:]
@@ -36,7 +38,7 @@ DRESSES = {
 
 
 def answer(text):
-    found = diagnose_text([text], load_archs(), lambda package: None)
+    found = diagnose_text([text], load_archs(), KNOWLEDGE)
     if found.findings:
         return found.findings[0].cause
     return "unknown" if found.first_error else "harmless"
@@ -63,7 +65,7 @@ def test_the_sieve_passes_every_pattern_that_fits():
 
 
 def test_every_cause_with_a_rule_has_a_row_and_a_wording():
-    ruled = {rule.name for rule in load_rules().causes}
+    ruled = {rule.name for rule in load_rules().causes} | INFERRED
     assert ruled <= set(load_causes())
     assert ruled == {want for want, _ in WORDINGS} - {"unknown", "harmless"}
     assert {name for cause in load_causes().values() for name in cause.overrules} <= ruled
@@ -91,3 +93,17 @@ def test_field_failures(field_data):
         found = diagnose(log)
         assert [finding.cause for finding in found.findings] == [cause] * bool(cause), log.name
         assert found.first_error is None, log.name
+
+
+@pytest.mark.field
+def test_more_field_failures(field_data):
+    logs = sorted((field_data / "more-failures").glob("*.log"))
+    assert logs
+    for log in logs:
+        answer = json.loads(log.with_suffix(".json").read_text())
+        found = diagnose(log)
+        assert found.first_error is None, log.name
+        assert len(found.findings) == (not answer["harmless"]), log.name
+        for finding in found.findings:
+            said = " ".join([finding.summary, finding.fix, *finding.commands]).lower()
+            assert any(word in said for word in answer["keywords"]), log.name

@@ -4,9 +4,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gfxsmith.diagnose.errors import is_probe, printable
+from gfxsmith.diagnose.collect_env import from_report
+from gfxsmith.diagnose.errors import is_probe, is_quoted, printable
 from gfxsmith.diagnose.findings import Finding, load_causes
-from gfxsmith.diagnose.search import Hit, LogRule, Matches, load_rules, match_rules
+from gfxsmith.diagnose.inference import failures, from_driver, from_missing
+from gfxsmith.diagnose.knowledge import Knowledge
+from gfxsmith.diagnose.search import Hit, LogRule, Matches, fits, load_rules, match_rules
 from gfxsmith.hardware.arch import ArchTable
 
 # The facts whose lines are shown beside a rule's own, by the name that the rule needs.
@@ -109,7 +112,7 @@ class Hardware:
         if not (named := arch_named(self.override)):
             yield "override-malformed"
             return
-        own = {device.arch for device in cards or self.devices if device.arch}
+        own = self.own_archs
         if named in own:
             return
         others = map(self.archs.info, own)
@@ -119,11 +122,17 @@ class Hardware:
         if not self.archs.exists(named) or any(info.override != self.override for info in others):
             yield "override-unfit"
 
+    @property
+    def own_archs(self) -> list[str]:
+        """The archs of the cards, or of the integrated GPU if there is no card."""
+        cards = [device for device in self.devices if not device.integrated]
+        return sorted({device.arch for device in cards or self.devices if device.arch})
+
     def values(self) -> dict[str, str]:
         """Return the values for the placeholders in a fix."""
         cards = [device for device in self.devices if not device.integrated]
-        own = {device.arch for device in cards or self.devices if device.arch}
-        arch = self.blamed or (own.pop() if len(own) == 1 else None)
+        own = self.own_archs
+        arch = self.blamed or (own[0] if len(own) == 1 else None)
         values = {
             "arch": arch,
             "stopgap": self.archs.info(arch).override if arch and not self.override else None,
@@ -148,11 +157,15 @@ class Hardware:
 
 @dataclass(frozen=True, slots=True)
 class Excerpt:
-    """An error's `text`, its `line` in the log, and its `context` of neighbouring lines."""
+    """An error's `text`, its `line` in the log, and its `context` of neighbouring lines.
+
+    `hint` says how to narrow down the cause of a fault, a crash or a hang.
+    """
 
     line: int
     text: str
     context: tuple[str, ...]
+    hint: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,40 +176,78 @@ class Diagnosis:
     first_error: Excerpt | None
 
 
-def diagnose_text(
-    pieces: Iterable[str], archs: ArchTable, component_of: Callable[[str], str | None]
-) -> Diagnosis:
-    """Find the causes of the failure in a log's text.
-
-    `component_of` gives the component that installs a package or module, if one does.
-    """
+def diagnose_text(pieces: Iterable[str], archs: ArchTable, known: Knowledge) -> Diagnosis:
+    """Find the causes of the failure in a log's text."""
     seen = match_rules(pieces, load_rules())
     hardware = _hardware(seen, archs)
-    decided = _choose_rules(seen, {*seen.facts, *hardware.facts()})
+    facts = {*seen.facts, *hardware.facts()}
+    overridden = arch_named(hardware.override)
+    inferred = [
+        *from_missing(seen, known),
+        *from_driver(seen, hardware.own_archs),
+        *from_report(seen, [overridden] if overridden else hardware.own_archs, facts, known),
+    ]
+    decided = _choose_rules(seen, inferred, facts)
     values = hardware.values() | _values(seen.facts.get("gcc", ()))
     if decided:
-        values |= _package(seen.facts.get("package", ()), component_of)
+        values |= _package(seen.facts.get("package", ()), known.component_of)
     findings = tuple(
         load_causes()[rule.name].finding(
-            _evidence(rule, hit, seen), {**values, **hit.values}, line=hit.line
+            _evidence(rule, hit, seen), _with_own(values, hit), line=hit.line
         )
         for rule, hit in decided
     )
-    error = seen.error
-    if not error or _build_recovered(error, seen):
-        return Diagnosis(findings, None)
-    if any(hit.line <= error.line + _SAME_FAILURE_LINES for _, hit in decided):
+    error = seen.error if seen.error and not _build_recovered(seen.error, seen) else None
+    error = error or (None if findings else _silent_failure(seen))
+    if not error or any(hit.line <= error.line + _SAME_FAILURE_LINES for _, hit in decided):
         return Diagnosis(findings, None)
     text = printable(error.text, error.words)
     context = (*map(printable, error.above[-3:]), text, *map(printable, error.below[:4]))
-    return Diagnosis(findings, Excerpt(error.line, text, context))
+    return Diagnosis(findings, Excerpt(error.line, text, context, _hint(error)))
 
 
-def _choose_rules(seen: Matches, facts: set[str]) -> list[tuple[LogRule, Hit]]:
-    """Choose one rule for each cause, in the order of the log."""
+def _with_own(values: dict[str, str], hit: Hit) -> dict[str, str]:
+    """Add what the line itself shows. A package that is no component gets no other's command."""
+    merged = {**values, **hit.values}
+    if "wanter" in hit.values and "component" not in hit.values:
+        merged.pop("component", None)
+    if library := merged.get("library"):
+        merged["stem"] = library.partition(".so")[0]
+    return merged
+
+
+def _silent_failure(seen: Matches) -> Hit | None:
+    """Find a crash or a hang that no line words as an error, or a report that shows no GPU."""
+    ended = max((hit.offset for hit in seen.facts.get("progress", ())), default=-1)
+    waits = (hit for hit in seen.facts.get("hang", ()) if not is_quoted(hit.text))
+    hits = [
+        *(hit for hit in failures(seen, "died") if not _build_recovered(hit, seen)),
+        *(hit for hit in waits if hit.offset > ended),
+    ]
+    if "rocm-torch" in seen.facts:
+        hits += (hit for hit in seen.facts.get("report", ()) if hit.values["value"] == "False")
+    return min(hits, key=lambda hit: hit.offset, default=None)
+
+
+def _hint(error: Hit) -> str | None:
+    rules = load_rules()
+    patterns = {fact.name: fact.match for fact in rules.facts}
+    hints = (
+        hint
+        for name, hint in rules.hints.items()
+        if any(fits(pattern, error.text) for pattern in patterns[name])
+    )
+    return next(hints, None)
+
+
+def _choose_rules(
+    seen: Matches, inferred: Sequence[tuple[LogRule, Hit]], facts: set[str]
+) -> list[tuple[LogRule, Hit]]:
+    """Choose one rule for each cause, in the order of the log. On one line, inference wins."""
+    matched = sorted(seen.causes.items(), key=_precedence)
     held = [
         (rule, hit)
-        for rule, hit in sorted(seen.causes.items(), key=_precedence)
+        for rule, hit in sorted([*inferred, *matched], key=lambda match: match[1].line)
         if facts.issuperset(rule.needs)
         and facts.isdisjoint(rule.without)
         and all(later.offset < hit.offset for later in seen.facts.get(rule.until, ()))

@@ -37,7 +37,9 @@ _WARNING = re.compile(
 _HARMLESS = re.compile(
     r"fatal: (?:not a git repository|No names found|no tag exactly)|pip's dependency resolver"
     r"|amdgpu\.ids|Unable to register \w+ factory|Invalid plugin kind|\(ignored\)"
-    r"|\bnvcc: (?:command )?not found"
+    r"|\bnvcc: (?:command )?not found|Could not detect ROCm (?:GPU architecture|warp size)"
+    r"|Unable to load file: \w+_metadata\.tn\.model|dxgkio_\w+: Ioctl failed"
+    r"|failed to load: libcuda\.so"
     r"|^\s*-- |[eE]rror: (?:0|None|no error|hipSuccess)\b|error: \d*\.\d|\b0 FAILED"
     r"|cannot find -l(?:aio|cufile)\b|/hipconfig(?:\.pl)? line|\bnvidia-smi: (?:command )?not found"
     r"|Returned hipError|\b(?:[Rr]etrying|[Ww]ill retry)\b|\b(?:PASSED|XFAIL|SKIPPED)\b"
@@ -59,7 +61,7 @@ ERROR = (
     r"|Fatal error|fatal +:|undefined symbol|cannot open shared|Unable to open /dev|Check failed"
     r"|GGML_ASSERT|Traceback \(most|\bAborted\b|(?:ROCm|HIP|CUDA) error|error loading"
     r"|code=dumped|failed to execute|\w Failure: |amdgpu: .{0,40}\bfailed|\bVK_ERROR_"
-    r"|level=ERROR|\[ERROR\]|(?:^|\s)E: |\] Error \d|\.  Stop\.$|\bFAILED\b"
+    r"|level=ERROR|\[(?:ERROR|Error)\]|(?:^|\s)E: |\] Error \d|\.  Stop\.$|\bFAILED\b"
     "|^\\s*\N{MULTIPLICATION SIGN} "
     r"|\[E:onnxruntime|(?:^|\s)F\d{4} |Non-OK-status|\bhipError(?:No|Invalid|Out|Illegal)"
     r"|Illegal instruction|Bus error|panicked at|ERROR +(?:- |\d\d-\d\d |\| )"
@@ -90,9 +92,13 @@ def is_warning(line: str, above: Sequence[str] = ()) -> bool:
     return bool(headings) and "CMake Warning" in headings[-1]
 
 
+def is_excused(line: str, above: Sequence[str] = ()) -> bool:
+    """Tell whether a line is no failure, whatever words it has."""
+    return is_quoted(line) or bool(_HARMLESS.search(line)) or is_warning(line, above)
+
+
 def is_error(line: str) -> bool:
-    excused = is_quoted(line) or _HARMLESS.search(line) or is_warning(line)
-    return not excused and bool(_ERROR.search(line))
+    return not is_excused(line) and bool(_ERROR.search(line))
 
 
 def is_echo(line: str) -> bool:

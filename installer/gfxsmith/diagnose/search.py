@@ -20,6 +20,8 @@ from gfxsmith.diagnose.findings import DATA, frozen
 
 # The facts of which more than the first line matters.
 _MANY = {"built": 64, "device": 16, "package": 16, "override": 4, "device-in-use": 16}
+_MANY |= {"progress": 64, "hang": 64, "died": 4, "gpu-fault": 4, "report": 4, "listed": 96}
+_MANY |= {"missing-library": 16, "missing-file": 8, "missing-module": 16}
 _FIRST_ERRORS = 3
 REACH_BYTES = 1000
 # After this many lines that only looked like a match, each pattern gets few tries a window.
@@ -40,7 +42,7 @@ class LogRule:
     `name` is what a line shows if it matches `match` and not `unless`. The facts in `needs` must be
     in the log too, none of `without`, and `until` not after the line. `near` must fit one of the
     lines around it, and `unless_near` none. With `warning`, a line counts even if it is worded as
-    one. A `weak` rule counts only where no other does.
+    one, and with `quoted` if it is source. A `weak` rule counts only where no other does.
 
     A rule with `words` in place of `match` is for wordings that nobody has listed. It is weak, and
     is matched only against the log's first errors, which must have all the words, in any order.
@@ -56,6 +58,7 @@ class LogRule:
     without: tuple[str, ...] = ()
     until: str = ""
     warning: bool = False
+    quoted: bool = False
     weak: bool = False
 
 
@@ -63,6 +66,7 @@ class LogRule:
 class LogRules:
     causes: tuple[LogRule, ...]
     facts: tuple[LogRule, ...]
+    hints: Mapping[str, str]
 
 
 @cache
@@ -93,7 +97,11 @@ def load_rules() -> LogRules:
             fields |= {"words": words, "weak": True}
         return LogRule(name, **frozen({**fields, "match": list(patterns(row))}))
 
-    return LogRules(tuple(rule(*cause) for cause in causes), tuple(rule(*fact) for fact in facts))
+    return LogRules(
+        tuple(rule(*cause) for cause in causes),
+        tuple(rule(*fact) for fact in facts),
+        shared["hints"],
+    )
 
 
 def _expanded(pattern: str, words: Mapping[str, str]) -> str:
@@ -412,7 +420,8 @@ def _shows_fact(rule: LogRule, line: str, above: Lines, below: Lines) -> bool:
 
 
 def _shows_cause(rule: LogRule, line: str, above: Lines, below: Lines) -> bool:
-    if errors.is_quoted(line.rpartition("\n")[2]) or (not rule.warning and errors.is_warning(line)):
+    is_quoted = not rule.quoted and errors.is_quoted(line.rpartition("\n")[2])
+    if is_quoted or (not rule.warning and errors.is_warning(line)):
         return False
     return _shows_fact(rule, line, above, below) and (
         rule.warning or not errors.is_warning(line, above())

@@ -16,6 +16,7 @@ from gfxsmith.doctor.context import PREFIX_VARIABLES, DoctorContext, Environment
 from gfxsmith.doctor.runtime import format_variables
 from gfxsmith.doctor.torch import NAMES
 from gfxsmith.hardware.arch import load_archs
+from gfxsmith.operations.knowledge import KNOWLEDGE
 from gfxsmith.toolchain.installed import DISTRIBUTION
 
 TIMEOUT_S = 60
@@ -73,7 +74,7 @@ def check_compiler(context: DoctorContext) -> Iterator[Finding]:
         evidence = f"{hipcc} did not compile a tiny kernel in {TIMEOUT_S} s"
         yield finding("broken-toolchain", evidence, "Try again on an idle machine.", severe=False)
         return
-    known = diagnose_text([failed.output], load_archs(), lambda package: None).findings
+    known = diagnose_text([failed.output], load_archs(), KNOWLEDGE).findings
     cause = known[0].cause if known else "broken-toolchain"
     evidence = f"{hipcc} fails on a tiny kernel: {first_error(failed.output)}"
     bare = {name: value for name, value in context.environ.items() if name not in overrides}

@@ -14,7 +14,7 @@ from gfxsmith.base.files import SCRIPTS_DIR, read_text_or_empty, remove_empty_pa
 from gfxsmith.catalog.catalog import TORCH
 from gfxsmith.config.settings import Settings
 from gfxsmith.diagnose.findings import Finding, Repair, Severity
-from gfxsmith.doctor import build_tools, driver, runtime, torch
+from gfxsmith.doctor import build_tools, driver, libraries, runtime, torch
 from gfxsmith.doctor.context import DoctorContext, EnvironmentFacts, UnusedCards, finding
 from gfxsmith.doctor.driver import check_wsl
 from gfxsmith.doctor.report import facts, report, scrubber
@@ -229,7 +229,9 @@ def _findings(context: DoctorContext) -> Iterator[Finding]:
     yield from runtime.check_integrated(context)
     if environment:
         yield from runtime.check_runtime(context, environment)
+        yield from libraries.check_system_libraries(context, environment)
         yield from torch.check_extensions(context, environment)
+        yield from libraries.check_cuda_builds(context, environment)
         yield from runtime.check_code(context, environment)
         yield from check_tritons(context, environment)
         yield from build_tools.check_tools(context, environment)

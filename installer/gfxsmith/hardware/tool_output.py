@@ -28,7 +28,9 @@ _FAILURE = re.compile(
     re.I,
 )
 _ANSWERED = re.compile(
-    r"hsa agents|agent \d+$|number of platforms|gfx000$|sm_\d+$|\[\]$|PCI\\VEN_|slot:\s", re.I
+    r"hsa agents|agent \d+$|number of platforms|gfx000$|sm_\d+$|\[\]$|PCI\\VEN_|slot:\s"
+    r"|gpu models and configuration",
+    re.I,
 )
 MAX_NAME_CHARS = 120
 SLOT = re.compile(r"(?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]\s+(.+)", re.I)
@@ -174,6 +176,20 @@ def hipinfo(lines: Sequence[str]) -> Iterator[ReportedGpu]:
             yield ReportedGpu(gfx_in(torch[2]), name=torch[1])
 
 
+def collect_env(lines: Sequence[str]) -> Iterator[ReportedGpu]:
+    """Parse the report of torch's or vLLM's `collect_env`, which has a line for each GPU."""
+    listing = False
+    for line in lines:
+        key, value = split_field(line)
+        listing = key == "gpu models and configuration" or (
+            listing and bool(re.fullmatch(r"gpu \d+", key))
+        )
+        if listing and (target := re.search(r"\((gfx[^)]{1,40})\)", value)):
+            yield ReportedGpu(gfx_in(target[1]), name=value[: target.start()].strip())
+        elif listing and re.search("Radeon|Instinct", value):
+            yield ReportedGpu(name=value.removesuffix("NoGCNArchNameOnOldPyTorch"))
+
+
 def clinfo(lines: Sequence[str]) -> Iterator[ReportedGpu]:
     """Parse the output of the distributions' clinfo, also with `-l`.
 
@@ -299,6 +315,7 @@ def _mentions(records: Iterable[Mapping[str, str]]) -> Iterator[ReportedGpu]:
 _READERS = (
     rocminfo,
     hipinfo,
+    collect_env,
     clinfo,
     smi_json,
     rocm_smi_text,

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from gfxsmith.base.errors import (
@@ -18,11 +17,12 @@ from gfxsmith.diagnose.diagnosis import Diagnosis, diagnose_text
 from gfxsmith.diagnose.findings import Finding
 from gfxsmith.diagnose.search import read_log
 from gfxsmith.hardware.arch import load_archs
+from gfxsmith.operations.knowledge import KNOWLEDGE
 
 
 def diagnose(log: Path) -> Diagnosis:
     """Find the causes of failure in a log. `-` is standard input."""
-    return diagnose_text(read_log(log), load_archs(), _component_of)
+    return diagnose_text(read_log(log), load_archs(), KNOWLEDGE)
 
 
 def explain(error: GfxsmithError) -> tuple[Finding, ...]:
@@ -40,15 +40,5 @@ def _findings(pieces: Iterable[str]) -> list[Finding]:
     """Without the advice to run the command that has just failed."""
     return [
         replace(each, commands=tuple(c for c in each.commands if "gfxsmith install" not in c))
-        for each in diagnose_text(pieces, load_archs(), lambda package: None).findings
+        for each in diagnose_text(pieces, load_archs(), KNOWLEDGE).findings
     ]
-
-
-@cache
-def _component_of(package: str) -> str | None:
-    from gfxsmith.catalog.load import BUNDLED, LazyRecipes, recipe_directories
-
-    shipped = {directory.name: directory for directory in recipe_directories(BUNDLED)}
-    name = package.removesuffix("_cuda").removesuffix("_2")  # as in flash_attn_2_cuda
-    recipe = LazyRecipes({}, shipped, load_archs()).named(name)
-    return recipe.name if recipe else None

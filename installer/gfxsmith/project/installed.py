@@ -8,6 +8,7 @@ from contextlib import suppress
 from importlib.metadata import PathDistribution
 from pathlib import Path, PurePosixPath
 
+from gfxsmith.binaries.cuda import is_cuda_library
 from gfxsmith.binaries.scan import scan_files
 from gfxsmith.catalog.catalog import TORCH
 from gfxsmith.catalog.extension import Extension
@@ -16,10 +17,6 @@ from gfxsmith.packages.dependencies import is_version, needs_of
 from gfxsmith.packages.interpreter import Distribution, Interpreter
 from gfxsmith.toolchain.libraries import needed_by
 
-_CUDA_LIBRARY = re.compile(
-    r"lib(cuda(rt)?|cublas(Lt)?|cudnn\w*|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvinfer\w*"
-    r"|torch_cuda|c10_cuda)[-.]"
-)
 _SIGNS = (b"libcu", b"libnccl", b"libnv", b"_cuda.so")
 
 
@@ -73,7 +70,7 @@ def _cuda_links(found: Distribution) -> Iterator[tuple[str, str]]:
         return
     for file in libraries:
         if _may_link_cuda(path := found.metadata.parent / file):
-            yield from ((file.name, n) for n in needed_by(path) if _CUDA_LIBRARY.match(n))
+            yield from ((file.name, n) for n in needed_by(path) if is_cuda_library(n))
 
 
 def _may_link_cuda(path: Path) -> bool:

@@ -22,7 +22,7 @@ def main(
     saved: Annotated[
         Path | None,
         typer.Option(
-            "--from", metavar="FILE", help="Read saved rocminfo, amd-smi or lspci output."
+            "--from", metavar="FILE", help="Read saved rocminfo, lspci or collect_env output."
         ),
     ] = None,
 ) -> None:

@@ -41,6 +41,8 @@ def _lines(found: "Diagnosis") -> Iterator[str]:
         yield wrapped(f"The first error, on line {error.line}, has no known cause:")
         for line in error.context:
             yield wrapped(line, lead=paint("> ", "red") if line == error.text else "  ")
+        if error.hint:
+            yield wrapped(error.hint, lead=f"  {paint('hint:', 'cyan')} ")
         if found.findings:
             yield "\nLater in the log:"
     elif not found.findings:
