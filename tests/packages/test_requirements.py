@@ -48,6 +48,7 @@ def test_a_requirements_file_as_pip_reads_it(tmp_path, encoding):
     assert found.options == {"prerelease": "allow", "no-binary": ["mine"]}
     assert found.ignored == [
         f"{path}, line 3: --trusted-host is ignored",
+        f"{path}, line 5: --no-binary :all: is ignored; name the packages",
         f"{path}, line 10: --config-settings is ignored",
     ]
 
