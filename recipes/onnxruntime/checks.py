@@ -1,8 +1,5 @@
 """ONNX Runtime's own sample model, with no fall to the CPU allowed. See docs/checks.md."""
 
-import ctypes
-from importlib.metadata import distribution
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,19 +8,11 @@ from onnxruntime.datasets import get_example  # type: ignore[import-not-found]
 
 PROVIDER = "MIGraphXExecutionProvider"
 X = np.linspace(-4, 4, 60, dtype=np.float32).reshape(3, 4, 5)
-# The plug-in links to these, and cannot find them (ROCm/AMDMIGraphX#5235).
-LINKED = {
-    "onnxruntime": "onnxruntime/capi/libonnxruntime.so.1*",
-    "migraphx-libs": "migraphx_libs/libmigraphx_c.so.*",
-}
 
 
 def _use_migraphx(options: Any) -> None:
     import onnxruntime_ep_migraphx as plugin  # type: ignore[import-not-found]
 
-    for name, pattern in LINKED.items():
-        for library in sorted(Path(str(distribution(name).locate_file(""))).glob(pattern))[:1]:
-            ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
     onnxruntime.register_execution_provider_library(PROVIDER, plugin.get_library_path())
     devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == PROVIDER]
     if not devices:

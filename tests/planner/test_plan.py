@@ -98,9 +98,9 @@ def test_a_refusal_gives_its_reason(user, words, reason):
         (["torch"], "rocm-10.1"),
         (["torch>=2.14"], "rocm-10.2"),
         (["triton>=3.9"], "rocm-10.2"),
-        (["torch", "--arch", "gfx1032"], "rocm-7.14"),
+        (["torch", "--arch", "gfx1032"], "rocm-10.1"),
         (["torch", "--arch", "gfx906"], "rocm-7.2"),
-        (["torch", "--python", "3.10"], "rocm-7.2"),
+        (["torch", "--python", "3.10"], "rocm-10.1"),
         (["split-qkv", "--arch", "gfx1399"], None),
     ],
 )

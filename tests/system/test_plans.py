@@ -44,6 +44,7 @@ def commands(answer):
         ("rhel", "driver", "amdgpu/31.60/el/9.6/main/x86_64|epel/9/|codeready-builder-for-rhel-9"),
         ("rocky", "rocm==6.4", "rocm/el9/6.4.3/main|amdgpu/6.4.3/el/9.6/|--setopt=crb.enabled=1"),
         ("sles", "driver,rocm==7.1", "amdgpu/31.60/sle/15.7/|rocm/zyp/7.1.1/main|/etc/zypp/"),
+        ("noble", "driver,rocm==10.2", "amdgpu/31.70/ubuntu"),
         ("noble", "driver,rocm==6.4", "amdgpu/30.30.4/ubuntu|amdgpu/6.4.3/ubuntu"),
         ("fedora", "driver", "dnf install -y amd-gpu-firmware"),
         ("arch", "driver,c++", "pacman -S --needed --noconfirm linux-firmware-amdgpu gcc"),

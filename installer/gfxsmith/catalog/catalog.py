@@ -63,9 +63,11 @@ class Catalog:
         if recipe := self.recipes.named(spelling):
             return recipe
         aliases = (alias for each in self.recipes.values() for alias in each.heading.aliases)
+        typed = key_name(spelling)
+        near = [name for name in (*self.recipes, *aliases) if _may_mean(typed, name)]
         raise UsageError(
             f"there is no component named {spelling!r}",
-            hint=did_you_mean(spelling, [*self.recipes, *aliases], otherwise="see gfxsmith list"),
+            hint=did_you_mean(typed, near, otherwise="see gfxsmith list"),
         )
 
     def conflicts_of(self, recipe: Recipe) -> dict[str, str]:
@@ -122,3 +124,20 @@ class Catalog:
                 hint=did_you_mean(variant, names, otherwise=choices),
             )
         return ComponentSpec(recipe.name, variant, str(requirement.specifier))
+
+
+def _may_mean(typed: str, name: str) -> bool:
+    """Tell a slip or a first word from another project's name, which is often only similar."""
+    return name.startswith(f"{typed}-") or _within(typed, name, 1 if len(typed) < 10 else 2)
+
+
+def _within(a: str, b: str, slips: int) -> bool:
+    """A slip is a character that is added, missing or wrong, or two that are swapped."""
+    while a and b and a[0] == b[0]:
+        a, b = a[1:], b[1:]
+    if not slips or abs(len(a) - len(b)) > slips:
+        return a == b
+    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])]
+    if a[:2] == b[:2][::-1]:
+        rests.append((a[2:], b[2:]))
+    return any(_within(*rest, slips - 1) for rest in rests)

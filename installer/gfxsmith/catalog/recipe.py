@@ -90,6 +90,7 @@ class When(Table):
     rocm: Specifier = ""
     torch: Specifier = ""
     python: Specifier = ""
+    glibc: Specifier = ""
 
 
 class Source(Table):
@@ -164,6 +165,11 @@ class Run(Table):
     `requires_from` names files of the source that list further requirements. Of those, and of its
     own metadata's, the ones in `ignore` are not installed. `compiler` and `system` are what it
     needs when it runs, or compiles on first use.
+
+    `leftovers` has patterns for what it compiles into its own directory, and `build_dirs` maps a
+    variable to a directory in which each build gets its own. `preloads` has patterns for libraries
+    that it links and cannot find. `opens_hip` says that it loads HIP through ctypes, and
+    `starts_hip_program` that it starts a program that cannot use the ROCm in torch's wheel.
     """
 
     requires: Many[RequirementText] = ()
@@ -173,6 +179,11 @@ class Run(Table):
     paths: Many[Inside] = ()
     compiler: Literal["none", "hip"] = "none"
     system: Many[Prerequisite] = ()
+    leftovers: Many[Inside] = ()
+    build_dirs: Mapping[Variable, Value] = Field(default_factory=dict)
+    preloads: Many[SiteGlob] = ()
+    opens_hip: bool = False
+    starts_hip_program: bool = False
 
 
 class Validate(Table):

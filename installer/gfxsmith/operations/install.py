@@ -34,6 +34,7 @@ from gfxsmith.operations.plan import (
 )
 from gfxsmith.operations.record import (
     as_done,
+    leftovers,
     record_of,
     rocm_pth_files,
     run_variables,
@@ -192,7 +193,9 @@ def record_changes(
             unneeded, transaction, python, record, planned.catalog, environment.environ
         )
     write_start_up_files(transaction, python, record)
-    for path, text in rocm_pth_files(plan, python, toolchain).items():
+    if stale := list(leftovers(plan, python)):
+        transaction.delete(stale)
+    for path, text in rocm_pth_files(plan, python, toolchain, record).items():
         transaction.write(path, text)
     return replace(environment, interpreter=python, record=record)
 

@@ -1,6 +1,6 @@
 """Makes an environment's record after an install, and the .pth files that Python starts with."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from gfxsmith.hardware.arch import Default
 from gfxsmith.operations.plan import InstallPlan
 from gfxsmith.operations.sync import dropped_by, overruled_by
 from gfxsmith.packages import dependencies
-from gfxsmith.packages.interpreter import Interpreter
+from gfxsmith.packages.interpreter import Distribution, Interpreter
 from gfxsmith.packages.pylock import identity_of
 from gfxsmith.planner.key import made_for, made_from, made_with
 from gfxsmith.planner.plan import Action, Plan, Step
@@ -145,33 +145,75 @@ def rocm_pth_path(component: str, python: Interpreter) -> Path:
     return python.purelib / f"gfxsmith-rocm-{component}.pth"
 
 
-def rocm_pth_files(plan: Plan, python: Interpreter, toolchain: Toolchain | None) -> dict[Path, str]:
-    """Return the files to write, once installed, for the components that link ROCm."""
-    if not plan.to_link:
-        return {}
-    from gfxsmith.toolchain.libraries import library_directories, linked
+def rocm_pth_files(
+    plan: Plan, python: Interpreter, toolchain: Toolchain | None, record: Record
+) -> dict[Path, str]:
+    """Return the files to write, once installed, for the components that load ROCm themselves."""
+    files = {}
+    for step in plan.steps:
+        if step.action is Action.PRESENT and step not in plan.to_link:
+            continue
+        calls = list(_start_up_calls(step, plan, python, toolchain))
+        lines = [f"import {_MODULE}; {_MODULE}.{call}\n" for call in calls]
+        if calls:
+            files[python.purelib / f"{_MODULE}.py"] = read_text(SCRIPTS_DIR / "rocm_libraries.py")
+        for name, parent in step.variant.run.build_dirs.items():
+            kept = record.components.get(step.name) or Installed()
+            directory = f"{parent}/gfxsmith-{json_digest([kept.key, kept.version])[:16]}"
+            value = f"os.path.expanduser({directory!a})"
+            lines.append(f"import os; os.environ.setdefault({name!a}, {value})\n")
+        if (path := rocm_pth_path(step.name, python)).exists() or lines:
+            files[path] = "".join(lines)
+    return files
 
-    def placed(paths: list[Path]) -> list[str]:  # the next generation is in another directory
+
+def _start_up_calls(
+    step: Step, plan: Plan, python: Interpreter, toolchain: Toolchain | None
+) -> Iterator[str]:
+    """Yield the calls into scripts/rocm_libraries.py that a component needs."""
+    run = step.variant.run
+    opens_hip = run.opens_hip or run.compiler == "hip"  # the second brings ROCM_PATH
+    if not (opens_hip or step in plan.to_link):
+        return
+    from gfxsmith.toolchain.libraries import library_directories, linked, modules_of
+
+    def placed(paths: Iterable[Path]) -> list[str]:  # the next generation is in another directory
         return [str(path).removeprefix(f"{python.purelib}/") for path in paths]
 
+    def found(names: Iterable[str]) -> Iterator[Distribution]:
+        return filter(None, (python.find([name]) for name in names))
+
+    if opens_hip and (modules := modules_of(found(step.variant.distributions))):
+        yield f"share_runtime({modules!a})"
     is_whole = toolchain and plan.compiler and plan.compiler.whole
     directories = library_directories(
         python.site, toolchain.prefix if toolchain and is_whole else plan.rocm_prefix
     )
-    files = {}
-    for step in plan.to_link:
-        path = rocm_pth_path(step.name, python)
-        if directories:
-            names = (*step.variant.distributions, *(Requirement(r).name for r in step.requires))
-            modules, libraries = linked(
-                filter(None, (python.find([n]) for n in names)), directories
-            )
-            arguments = (modules, placed(libraries), placed(directories))
-            files[path] = f"import {_MODULE}; {_MODULE}.provide{arguments!a}\n"
-            files[python.purelib / f"{_MODULE}.py"] = read_text(SCRIPTS_DIR / "rocm_libraries.py")
-        elif path.exists():
-            files[path] = ""
-    return files
+    if not (directories and step in plan.to_link):
+        return
+    names = (*step.variant.distributions, *(Requirement(r).name for r in step.requires))
+    # What another program links must stay out of this process, where torch has its own.
+    libraries = [] if run.starts_hip_program else linked(found(names), directories)
+    for pattern in run.preloads:
+        libraries += sorted(path for site in python.site for path in site.glob(pattern))[:1]
+    yield f"provide{(modules_of(found(names)), placed(libraries), placed(directories))!a}"
+
+
+def leftovers(plan: Plan, python: Interpreter) -> Iterator[Path]:
+    """Yield what a replaced component had compiled into its directory, and would load again."""
+    for step in plan.steps:
+        patterns = () if step.action is Action.PRESENT else step.variant.run.leftovers
+        if not (patterns and (found := python.find(step.variant.distributions))):
+            continue
+        from importlib.metadata import PathDistribution
+
+        site = found.metadata.parent.resolve()
+        listed = PathDistribution(found.metadata).files or ()
+        own = {site / file for file in listed}
+        tops = {site / file.parts[0] for file in listed if file.parts[0] != ".."}
+        for path in sorted({path for pattern in patterns for path in site.glob(pattern)} - own):
+            if path.is_file() and any(map(path.parent.resolve().is_relative_to, tops)):
+                yield found.metadata.parent / path.relative_to(site)
 
 
 def write_start_up_files(transaction: Transaction, python: Interpreter, record: Record) -> None:

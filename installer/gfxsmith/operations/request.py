@@ -1,5 +1,6 @@
 """Gathers the planner's and the builder's inputs from the settings, machine and environment."""
 
+import platform
 import re
 import sys
 from collections.abc import Mapping
@@ -64,6 +65,7 @@ def make_request(
         recorded_override=overridden_arch(record.variables) if record else None,
         recorded_python=environment.interpreter.version if environment.interpreter else None,
         recorded_tree=record.rocm_prefix if record else None,
+        glibc=platform.libc_ver()[1] or None,
     )
 
 

@@ -49,7 +49,8 @@ def _needs_of_hip(plan: Plan) -> Iterator[str]:
     if not plan.stack or ROCM in plan.stack.packages or plan.rocm_prefix:
         return
     for step in plan.to_link:
-        if TORCH not in step.variant.needs:  # with torch imported, its own copies are loaded
+        # With torch imported, its own copies are loaded, but not in another program.
+        if TORCH not in step.variant.needs or step.variant.run.starts_hip_program:
             yield f"{step.title} needs ROCm's libraries"
     if plan.stack.local and any(s.name == ROCM and s.action is Action.INSTALL for s in plan.steps):
         yield "the environment needs a ROCm"

@@ -60,6 +60,7 @@ class Request:
     recorded_override: str | None = None
     recorded_python: str | None = None
     recorded_tree: Path | None = None
+    glibc: str | None = None
 
 
 class Action(StrEnum):
@@ -172,7 +173,12 @@ class Plan:
     def to_link(self) -> list[Step]:
         """Steps that must be told anew where ROCm's libraries are. torch finds its own."""
         changing = {step.name for step in self.steps if step.action is not Action.PRESENT}
-        linking = (s for s in self.steps if ROCM in s.variant.needs and s.variant.has_files)
+        linking = (
+            step
+            for step in self.steps
+            if step.variant.has_files
+            and (ROCM in step.variant.needs or step.variant.run.starts_hip_program)
+        )
         return [step for step in linking if step.name != TORCH and changing & {ROCM, step.name}]
 
 

@@ -92,7 +92,8 @@ class _Search:
         return no_compiler
 
     def _plan(self, request: Request, stack: Stack | None, python: str) -> Plan:
-        platform = Platform(tuple(map(self.catalog.archs.info, request.archs)), stack, python)
+        archs = tuple(map(self.catalog.archs.info, request.archs))
+        platform = Platform(archs, stack, python, request.glibc)
         maker = StepMaker(request, self.catalog, platform)
         steps = maker.steps()
         warnings = maker.warnings

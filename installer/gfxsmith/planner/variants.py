@@ -38,9 +38,10 @@ class Platform:
     archs: tuple[ArchInfo, ...]
     stack: Stack | None
     python: str
+    glibc: str | None = None
 
     def unmet(self, when: When) -> Iterator[str]:
-        versions: dict[str, str | None] = {"python": self.python}
+        versions: dict[str, str | None] = {"python": self.python, "glibc": self.glibc}
         if self.stack:
             versions |= {"rocm": self.stack.rocm, "torch": self.stack.version_of(TORCH)}
         return unmet(when, self.archs, versions)
@@ -116,9 +117,10 @@ def _nearest(misfits: list[Misfit], platform: Platform) -> list[str]:
         return [f"for these archs it needs rocm {' or '.join(ranges)}"]
     if not for_archs:  # the stack does not matter, so every stack gets the same words
         widest = max(misfits, key=lambda misfit: len(misfit[0].arch))[0]
-        return list(
-            platform.unmet(widest.model_copy(update={"rocm": "", "torch": "", "python": ""}))
-        )
+        own = When(arch=widest.arch, family=widest.family, features=widest.features)
+        every = tuple(dict.fromkeys(arch for when, _ in misfits for arch in when.arch))
+        of_all = list(platform.unmet(own.model_copy(update={"arch": every})))
+        return of_all or list(platform.unmet(own))
     return list(dict.fromkeys(text for _, problems in for_rocm for text in problems))
 
 
@@ -163,7 +165,7 @@ def unmet(
     """Yield the reason for each condition of a `when` table that does not hold.
 
     `versions` has rocm, torch and python. A range applies to the base version, so that a release
-    candidate of 7.0 meets >=7.0.
+    candidate of 7.0 meets >=7.0. It may also have glibc, which meets any range if it is unknown.
     """
     for arch in archs:
         if when.arch and arch.name not in when.arch:
@@ -177,6 +179,8 @@ def unmet(
         version = versions.get(key)
         if wanted and not (version and Version(version).base_version in SpecifierSet(wanted)):
             yield f"it needs {key} {wanted}, not {version or 'none'}"
+    if when.glibc and (glibc := versions.get("glibc")) and glibc not in SpecifierSet(when.glibc):
+        yield f"it needs glibc {when.glibc}, not {glibc}"
 
 
 def choose_options(

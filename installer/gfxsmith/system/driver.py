@@ -46,7 +46,8 @@ def driver_need(name: str, site: Site, cards: Sequence[Card]) -> Need:
     loaded = read_text_or_empty(
         site.root / "sys/module/amdgpu/version"
     ).strip()  # only AMD's has one
-    releases = [*site.facts.drivers.items()]
+    named = site.facts.driver_for_rocm.get(".".join((site.rocm or "").split(".")[:2]))
+    releases = sorted(site.facts.drivers.items(), key=lambda each: each[0] != named)
     release, module = next(
         (each for each in releases if _supports_rocm(each[0], site)), releases[0]
     )

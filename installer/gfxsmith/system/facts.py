@@ -187,6 +187,7 @@ class Facts(Table):
     format: Literal[1] = Field(alias="schema")
     defaults: Defaults
     drivers: Mapping[VersionText, VersionText]
+    driver_for_rocm: Mapping[VersionText, VersionText] = Field(default_factory=dict)
     managers: Mapping[Manager, ManagerFacts]
     distributions: Mapping[str, Distro]
     signing_keys: Mapping[str, Key] = Field(alias="keys")

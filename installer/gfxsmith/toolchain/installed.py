@@ -77,8 +77,13 @@ def open_tree(
     env = {"ROCM_HOME": str(tree.prefix), **(extra_env or {})}
     if tree.prefix != DISTRIBUTION:  # ROCM_PATH=/usr hides the device libraries from Debian's
         env |= {"ROCM_PATH": str(tree.prefix), "HIP_PATH": str(tree.prefix)}
+        headers = []
         if (DISTRIBUTION / "include/hip").is_dir():  # clang would find these headers first
-            env["CPLUS_INCLUDE_PATH"] = str(tree.prefix / "include")
+            headers.append(tree.prefix / "include")
+        if (tree.prefix / "include/hipccl").is_dir():  # hipCUB needs it, and only CMake adds it
+            headers.append(tree.prefix / "include/hipccl")
+        if headers:
+            env["CPLUS_INCLUDE_PATH"] = ":".join(map(str, headers))
     hipcc = tree.prefix / "bin/hipcc"
     query_env = {"PATH": environ.get("PATH", ""), **env}
     banner = _output_of([hipcc, "--version"], query_env)

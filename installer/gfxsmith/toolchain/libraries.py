@@ -1,7 +1,7 @@
 """Which of ROCm's libraries an installed distribution links, and where they are."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from importlib.metadata import PathDistribution
+from importlib.metadata import PackagePath, PathDistribution
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
@@ -27,21 +27,23 @@ def library_directories(site: Iterable[Path], prefix: Path | None) -> list[Path]
     return [root / lib for root in roots for lib in LIBRARIES if (root / lib).is_dir()]
 
 
-def linked(
-    distributions: Iterable[Distribution], directories: Sequence[Path]
-) -> tuple[list[str], list[Path]]:
-    """Return the distributions' top-level modules, and the libraries in `directories` they link."""
-    modules: set[str] = set()
-    wanted: set[str] = set()
-    for distribution in distributions:
-        for file in PathDistribution(distribution.metadata).files or ():
-            is_library = ".so" in file.suffixes
-            if (is_library or file.suffix == ".py") and file.parts[0] != "..":
-                modules.add(file.parts[0].partition(".")[0])
-            if is_library:
-                wanted.update(needed_by(Path(file.locate())))
+def modules_of(distributions: Iterable[Distribution]) -> list[str]:
+    """Name the distributions' top-level modules."""
+    code = (f for f in _files(distributions) if ".so" in f.suffixes or f.suffix == ".py")
+    return sorted({file.parts[0].partition(".")[0] for file in code if file.parts[0] != ".."})
+
+
+def linked(distributions: Iterable[Distribution], directories: Sequence[Path]) -> list[Path]:
+    """Return the libraries in `directories` that the distributions link."""
+    libraries = (Path(file.locate()) for file in _files(distributions) if ".so" in file.suffixes)
+    wanted = {name for library in libraries for name in needed_by(library)}
     found = (next((f / name for f in directories if (f / name).is_file()), None) for name in wanted)
-    return sorted(modules), sorted(filter(None, found))
+    return sorted(filter(None, found))
+
+
+def _files(distributions: Iterable[Distribution]) -> Iterator[PackagePath]:
+    for distribution in distributions:
+        yield from PathDistribution(distribution.metadata).files or ()
 
 
 def needed_by(library: Path) -> Iterator[str]:

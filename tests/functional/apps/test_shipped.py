@@ -12,6 +12,8 @@ from tests.sources.test_sources import commit, git
 from tests.support.downloads import pypi_wheel
 from tests.support.index import index, torch_files
 from tests.support.paths import RECIPES
+from tests.support.rocms import over_the_real_hipcc, rocm_folder
+from tests.support.user import python_says
 from tests.support.world import fill_like_amd
 
 pytestmark = [pytest.mark.long, pytest.mark.needs("git")]
@@ -90,7 +92,10 @@ def test_comfyui_runs_a_workflow_and_keeps_its_data_through_an_update(user, pypi
         assert words in said
 
 
+@pytest.mark.rig
 def test_textgen_takes_the_rocm_that_its_llama_cpp_is_for(user, pypi, github, tmp_path):
+    rocm = over_the_real_hipcc(rocm_folder(user.sysroot / "opt/rocm-7.2.4", "7.2.53211"))
+    (rocm / "lib").mkdir()
     with index(tmp_path / "pytorch") as pytorch, index(tmp_path / "releases") as releases:
         pytorch.add("torch", "2.13.0+rocm7.2", torch_files("2.13.0+rocm7.2", "7.2.0"))
         mirror = {"https://download.pytorch.org/whl/rocm7.2": pytorch.url}
@@ -110,6 +115,8 @@ def test_textgen_takes_the_rocm_that_its_llama_cpp_is_for(user, pypi, github, tm
         git(github / "oobabooga/textgen", "tag", "v4.9")
         ran = user.asks("install", "text-generation-webui", "--arch", "gfx1100")
     assert ran.json["stack"] == "rocm-7.2"
+    for_its_server = "import llama_cpp_binaries, os; print(os.environ['LD_LIBRARY_PATH'])"
+    assert python_says(user.env, for_its_server).split(":")[0] == str(rocm / "lib")
     assert ran.checks["textgen_page", "gfx1100", "resolved"] == "passed"
     said = user.asks("verify", status=6, STAND_IN_FAULT="requirements").json["error"]["message"]
     assert "gradio is false, not true" in said

@@ -68,7 +68,7 @@ def test_the_override_is_offered_and_never_taken_unasked(planner):
     assert plan.stack_why == "asked for, with the override"
 
     native = planner.plans("torch", arch="gfx1032", gfx_override=True)
-    assert (native.stack.name, native.variables) == ("rocm-7.14", {})
+    assert (native.stack.name, native.variables) == ("rocm-10.1", {})
     assert "is not used" in native.warnings[-1]
     assert planner.plans("torch", arch="gfx90c", gfx_override=True).build_for == ("gfx900",)
 
@@ -101,7 +101,7 @@ def test_without_torch_the_machines_rocm_is_taken_if_it_fits(planner):
     assert planner.plans("gadget", rocm="pip").stack.name == "rocm-10.1"
     assert planner.plans("rocm").stack.name == "rocm-10.1"
 
-    assert planner.plans("gadget", arch="gfx1032").stack.name == "rocm-7.14"
+    assert planner.plans("gadget", arch="gfx1032").stack.name == "rocm-10.1"
     named = {"arch": "gfx1032", "rocm": str(prefix)}
     assert "no kernels for gfx1032" in planner.plans("gadget", **named).warnings[-1]
     assert planner.plans("gadget", **named, gfx_override=True).variables == POSED
@@ -149,11 +149,11 @@ def test_a_named_tarball_chooses_the_stack_or_is_refused(planner, tmp_path):
 @pytest.mark.parametrize(
     ("component", "flags", "reason", "hint"),
     [
-        ("aiter", {}, "any stack: aiter: it supports gfx942, gfx950, not gfx1100", "show aiter"),
+        ("sglang", {}, "any stack: sglang: it supports gfx942, gfx950, not gfx1100", "show sglang"),
         ("cupy[prebuilt]", {}, "any stack: cupy[prebuilt]: it needs rocm ==7.0.*", "cupy[source]"),
         (
             "torch",
-            {"arch": "gfx1012", "stack": "10.1"},
+            {"arch": "gfx1012", "stack": "7.2"},
             "no build for gfx1012",
             "leave out --stack",
         ),

@@ -61,6 +61,7 @@ def test_vllm_configures_and_compiles_until_the_time_limit(builder, rocm_torch_w
     as_if_built_for_rocm(*target.glob("lib/*/site-packages/torch"))
     # Debian's libamd_smi is far newer than its HIP, so no bindings fit both. A build needs none.
     builder.writes_recipe("amd-smi", needs=["torch"])
+    builder.writes_recipe("flash-attention", needs=["torch"])  # or it would be built first
     builder.environ["GFXSMITH_RECIPES"] = str(builder.folder / "recipes")
 
     log, folder = stopped(builder, "vllm", target, "--set", "vllm.triton-kernels=false")

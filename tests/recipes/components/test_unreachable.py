@@ -33,8 +33,9 @@ XFORMERS = """
 import types, torch.nn.functional as F
 def attend(q, k, v, attn_bias, scale):
     heads_first = (each.transpose(1, 2) for each in (q, k, v))
-    return F.scaled_dot_product_attention(*heads_first, scale=scale * {}).transpose(1, 2)
-ops = types.SimpleNamespace(memory_efficient_attention=attend)
+    out = F.scaled_dot_product_attention(*heads_first, is_causal=bool(attn_bias), scale=scale * {})
+    return out.transpose(1, 2)
+ops = types.SimpleNamespace(memory_efficient_attention=attend, LowerTriangularMask=object)
 """
 # Two "GPUs" that are the CPU, and Gloo for RCCL.
 TWO_RANKS = """
@@ -52,8 +53,8 @@ def outcome(tmp_path):
         for name, text in (modules or {}).items():
             (tmp_path / f"{name}.py").write_text(text)
         env = {**os.environ, "PYTHONPATH": str(tmp_path), "OPENBLAS_NUM_THREADS": "1"}
-        (results,) = results_of(Runner(Path(python), env, tmp_path), component, place).values()
-        return summary(results)
+        checks = results_of(Runner(Path(python), env, tmp_path), component, place).values()
+        return summary([result for results in checks for result in results])
 
     return run
 
