@@ -102,6 +102,15 @@ def test_a_check_with_tensors(name, wrong, cpu_torch_python, tmp_path):
     )
 
 
+@pytest.mark.torch
+def test_aiters_triton_variant_checks_its_triton_kernel(cpu_torch_python, tmp_path, monkeypatch):
+    monkeypatch.setenv("AITER_TRITON_ONLY", "1")
+    (directory := tmp_path / "aiter/ops/triton/normalization").mkdir(parents=True)
+    (directory / "rmsnorm.py").write_text(HEAD.format(0) + NORM)
+    checks = outcomes(cpu_torch_python, tmp_path, shipped("aiter", "triton"), Place("cpu"))
+    assert checks["aiter_rms_norm"].status == "passed"
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("unsorted", "hip", "status"),
