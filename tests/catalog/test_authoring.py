@@ -166,7 +166,7 @@ def test_a_new_recipe_is_filled_in_from_the_index_and_plans(user, pypi, asked, v
     assert recipe["source"] == {"sdist": "my-ext", "sha256": sha256(archives[version])}
     assert recipe["build"]["requires"][:3] == ["setuptools>=70", "cmake", "wheel"]
     assert recipe["run"]["requires"] == ["einops"]
-    assert recipe["validate"] == {"imports": ["my_ext"], "code": ["my_ext/_C*.so"]}
+    assert recipe["validate"] == {"imports": ["torch", "my_ext"], "code": ["my_ext/_C*.so"]}
     assert len(text.split("\n")) - text.count("\n\n") <= 20
     user.types("recipe", "check", "recipes")
     planned = user.asks("plan", "my-ext", "--recipes", "recipes", "--arch", "gfx942")
