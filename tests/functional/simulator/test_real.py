@@ -5,6 +5,7 @@ The torch is the rig's, whose own ops run on the CPU, so its checks are left out
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from gfxsmith.validate.simulation import Simulation, SimulatorFault, known_fault
 from tests.support import ck
 from tests.support.building import real_user, timed, venv_with
 from tests.support.paths import RECIPES, RIG_DATA
+from tests.support.rdna_faults import RDNA_FAULTS
 from tests.support.smoke import make_subject
 from tests.support.toolchains import CLANGS, with_clang
 from tests.support.user import Ran
@@ -94,8 +96,8 @@ def run_everything(user, venv, arch):
     return checks
 
 
-def shown_faults(names, tmp_path):
-    simulation = Simulation.of(named_simulator(Path(SIMULATOR)), "gfx942", os.environ, tmp_path)
+def shown_faults(names, tmp_path, arch="gfx942"):
+    simulation = Simulation.of(named_simulator(Path(SIMULATOR)), arch, os.environ, tmp_path)
     found = {name: has_fault(simulation, make_subject(None, tmp_path), name) for name in names}
     assert None not in found.values()
     return {name for name in names if found[name]}
@@ -149,14 +151,17 @@ new = "l(i_idx) = l[i_idx] + rowsum_p[i_idx];"
 
 
 @pytest.mark.parametrize("arch", ["gfx1100", "gfx1201"])
-def test_the_triton_backend_passes_or_is_inconclusive(user, venv, arch):
+def test_the_triton_backend_passes_or_is_inconclusive(user, venv, arch, tmp_path, monkeypatch):
     use_hip_7(user)
     timed(user, "install", "flash-attention", "--arch", arch, "--into", venv)
     checks = run_everything(user, venv, arch)
     others = [check for check in checks.values() if check["status"] != "passed"]
     assert all(check["waived"] or "inconclusive" in check["detail"] for check in others)
     if arch == "gfx1100":
-        assert checks["flash_attention_gqa"]["status"] == checks["vector_add"]["status"] == "passed"
+        assert checks["vector_add"]["status"] == "passed"
+        monkeypatch.setattr("gfxsmith.validate.simulated.known_faults", lambda: RDNA_FAULTS)
+        if not shown_faults(RDNA_FAULTS, tmp_path, arch):
+            assert [check["name"] for check in others if not check["waived"]] == []
 
 
 def test_mamba_ssm_and_causal_conv1d(user, venv, tmp_path, monkeypatch):
@@ -179,3 +184,46 @@ def test_mamba_ssm_and_causal_conv1d(user, venv, tmp_path, monkeypatch):
             assert name == "selective_scan"
             assert misreads_vcc
             assert detail.startswith("f16, bf16: inconclusive: the process crashed")
+
+
+# Each case has a function, and inputs on the CPU. The rows of a segment are summed across a warp.
+EXTENSION_CASES = {
+    "torch-scatter": """
+from torch_scatter import scatter_max, segment_coo, segment_csr
+x, index = torch.randn(300), torch.randint(5, (300,)).sort().values
+cases = [
+    (lambda x, i: scatter_max(x, i, dim_size=5)[0], x, index),
+    (lambda x, i: segment_coo(x, i, dim_size=5, reduce="sum"), x, index),
+    (lambda x, p: segment_csr(x, p, reduce="sum"), x, torch.tensor([0, 3, 140, 140, 300])),
+    (lambda x, p: segment_csr(x, p, reduce="min"), x, torch.tensor([0, 3, 140, 141, 300])),
+]
+""",
+    "torch-spline-conv": """
+from torch_spline_conv import spline_basis, spline_weighting
+pseudo, size, is_open = torch.rand(40, 2), torch.tensor([4, 5]), torch.tensor([1, 0]).byte()
+basis, index = spline_basis(pseudo, size, is_open, 2)
+cases = [
+    (lambda *inputs: spline_basis(*inputs, 2)[0], pseudo, size, is_open),
+    (spline_weighting, torch.randn(40, 3), torch.randn(20, 3, 4), basis, index),
+]
+""",
+}
+COMPARE = """
+for function, *inputs in cases:
+    result = function(*(each.cuda() for each in inputs))
+    assert result.is_cuda
+    torch.testing.assert_close(result.cpu(), function(*inputs), atol=1e-4, rtol=1e-4)
+print(len(cases), "agree")
+"""
+
+
+@pytest.mark.parametrize("name", EXTENSION_CASES)
+def test_an_extension_with_no_recipe_gives_the_cpus_numbers(name, user, venv, tmp_path):
+    del user.environ["GFXSMITH_ROCM"]
+    timed(user, "install", name, "--arch", "gfx942", "--into", venv)
+    simulation = Simulation.of(named_simulator(Path(SIMULATOR)), "gfx942", user.environ, tmp_path)
+    code = f"import torch; torch.manual_seed(7)\n{EXTENSION_CASES[name]}{COMPARE}"
+    argv = [venv / "bin/python", "-c", code]
+    done = subprocess.run(argv, env=simulation.env, capture_output=True, text=True, timeout=600)
+    print(done.stdout, done.stderr)
+    assert done.stdout.endswith(" agree\n")
