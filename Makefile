@@ -5,7 +5,7 @@ RIG := tests/rig/rocm-root run
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint setup rig test-long test-field test-rig test-slow test-gpu bench bench-cli generated
+.PHONY: run test lint setup rig test-long test-field test-rig test-slow test-gpu bench bench-cli bench-extensions generated
 
 run: .venv/.product ## Detect, resolve, build and validate the smoke kernel
 	$(BIN)/gfxsmith install split-qkv $(ARGS)
@@ -44,6 +44,9 @@ test-gpu: .venv/.product ## On an AMD GPU: install, run every check, and write g
 
 bench: rig ## The flash-attention CK build against upstream's (rig; over an hour of CPU)
 	$(RIG) $(BIN)/python -m benchmarks.ck_build $(ARGS)
+
+bench-extensions: rig ## Three CUDA extensions against pip's build (rig; over an hour of CPU)
+	$(RIG) $(BIN)/python -m benchmarks.extensions $(ARGS)
 
 bench-cli: setup ## Time and memory of the commands
 	$(BIN)/python -m benchmarks.commands $(ARGS)
