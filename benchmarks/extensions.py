@@ -67,7 +67,6 @@ class Contest:
         packages = [next(RIG_DATA.glob("wheels/torch-*.whl")), "pip", "setuptools", "scipy"]
         self.cpu_s(find_uv_bin(), "venv", "--no-project", "--python", sys.executable, venv)
         self.cpu_s(find_uv_bin(), "pip", "install", "--python", venv, *packages)
-        _load_libraries_lazily(next(venv.glob("lib/*/site-packages/torch/_ops.py")))
         self.cpu_s(venv / "bin/python", "-c", "import torch.utils.cpp_extension")  # byte code
 
     def install(self, what: str | Path) -> float:
@@ -119,14 +118,6 @@ class Contest:
 
     def _file(self, kind: str, name: str, suffix: str) -> Path:
         return next(self.cache.glob(f"{kind}/*/{name.replace('-', '_')}-*.{suffix}"))
-
-
-def _load_libraries_lazily(ops: Path) -> None:
-    """The rig's torch has no GPU functions, and torch.ops.load_library would insist on them."""
-    lazily = "ctypes.CDLL(None).dlopen(path.encode(), os.RTLD_LAZY) or ctypes.CDLL(path)"
-    text = ops.read_text().replace("  ctypes.CDLL(path)", f"  import os; {lazily}")
-    ops.unlink()  # it is a link into uv's cache
-    ops.write_text(text)
 
 
 def _kernels(directory: Path) -> set[tuple[str, bytes]]:

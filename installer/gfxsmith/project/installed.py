@@ -29,9 +29,11 @@ def with_checks(extension: Extension, python: Interpreter) -> Extension:
     if not (found := python.find([extension.name])):
         return extension
     libraries = _libraries(found)
-    tops = (name.parts[0].partition(".")[0] for name in libraries if ".libs" not in name.parts[0])
-    imports = [TORCH] * (extension.uses_torch and bool(libraries)) + sorted(set(tops))
     site = found.metadata.parent
+    # A library at the top that only registers torch's operators is loaded by its path.
+    modules = (n for n in libraries if len(n.parts) > 1 or _contains(site / n, [b"PyInit_"]))
+    tops = (name.parts[0].partition(".")[0] for name in modules if ".libs" not in name.parts[0])
+    imports = [TORCH] * (extension.uses_torch and bool(libraries)) + sorted(set(tops))
     code = [n for n in libraries if extension.for_gpu and scan_files([site / n]).targets]
     update = {"imports": tuple(imports), "code": tuple(glob.escape(str(name)) for name in code)}
     return extension.model_copy(update=update)
@@ -69,16 +71,16 @@ def _cuda_links(found: Distribution) -> Iterator[tuple[str, str]]:
     if any(re.search("rocm|hip", file.name) for file in libraries):
         return
     for file in libraries:
-        if _may_link_cuda(path := found.metadata.parent / file):
+        if _contains(path := found.metadata.parent / file, _SIGNS):
             yield from ((file.name, n) for n in needed_by(path) if is_cuda_library(n))
 
 
-def _may_link_cuda(path: Path) -> bool:
+def _contains(path: Path, signs: Collection[bytes]) -> bool:
     """A search is far quicker than reading the ELF tables of every library."""
     with (
         suppress(OSError, ValueError),
         path.open("rb") as stream,
         mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data,
     ):
-        return any(data.find(sign) >= 0 for sign in _SIGNS)
+        return any(data.find(sign) >= 0 for sign in signs)
     return False

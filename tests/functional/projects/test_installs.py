@@ -7,12 +7,15 @@ import subprocess
 import pytest
 
 from gfxsmith.base.events import discard
+from gfxsmith.catalog.extension import Extension
 from gfxsmith.config.load import load_settings
 from gfxsmith.operations.services import Services
+from gfxsmith.packages.interpreter import inspect_python
 from gfxsmith.project.fetching import read_directory
+from gfxsmith.project.installed import with_checks
 from gfxsmith.project.source import ask_backend
 from tests.support.git import commit
-from tests.support.index import sha256, tarball
+from tests.support.index import sha256, tarball, wheel
 from tests.support.projects import project_files, publish_sdist, write
 from tests.support.servers import basic, file_server
 from tests.support.toolchains import embedded_wheel
@@ -270,3 +273,14 @@ def test_cuda_that_a_switch_turns_on_is_not_demanded(tmp_path):
         found, _ = read_directory(tmp_path / "app", os.environ | given)
         answer, switch = ask_backend(tmp_path / "app", found, uv, os.environ)
         assert (answer.has_cuda, switch) == expected
+
+
+def test_a_library_that_is_no_module_is_not_imported(tmp_path):
+    files = {"ops.so": "", "mod.cpython-311.so": "PyInit_mod", "pkg/_C.so": ""}
+    prefix = venv(tmp_path / "venv", wheel(tmp_path, "app", "1.0", files))
+    python = inspect_python(prefix / "bin/python", os.environ)
+    assert with_checks(Extension(name="app", uses_torch=True), python).imports == (
+        "torch",
+        "mod",
+        "pkg",
+    )

@@ -24,7 +24,7 @@ Names = Annotated[
 ]
 _KINDS = {
     "wheels": "built wheels",
-    "objects": "compiled batches of kernels",
+    "objects": "compiled kernels and files",
     "sources": "downloads and git checkouts",
     "logs": "build logs",
     "leftovers": "files of failed or running builds",
