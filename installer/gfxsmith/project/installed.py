@@ -35,6 +35,11 @@ def with_checks(extension: Extension, python: Interpreter) -> Extension:
     tops = (name.parts[0].partition(".")[0] for name in modules if ".libs" not in name.parts[0])
     imports = [TORCH] * (extension.uses_torch and bool(libraries)) + sorted(set(tops))
     code = [n for n in libraries if extension.for_gpu and scan_files([site / n]).targets]
+    # A package may catch the ImportError of its GPU code, and go on without it.
+    for name in code:
+        stem = name.name.partition(".")[0]
+        if len(name.parts) > 1 and _contains(site / name, [f"PyInit_{stem}\0".encode()]):
+            imports.append(".".join([*name.parts[:-1], stem]))
     update = {"imports": tuple(imports), "code": tuple(glob.escape(str(name)) for name in code)}
     return extension.model_copy(update=update)
 
