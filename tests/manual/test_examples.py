@@ -23,7 +23,8 @@ from tests.support.world import fill_like_amd, gadget, source_files, venv
 pytestmark = pytest.mark.long
 
 CANNOT_RUN = {
-    r"^(make|pip|python -m|dask|docker|sbatch) ": "another tool, with tests of its own",
+    r"^(make|pip|dask|docker|sbatch) |python -m ": "another tool, with tests of its own",
+    r"^uv |--into \.venv|gfxsmith export uv": "a uv project; the tests of `export uv` make one",
     r"s3://|--scheduler|meta-llama/": "a server elsewhere; tests/cache and tests/engine start one",
     r"gfxsmith bench|--stack NAME": "a GPU",
     r"gfxsmith (system(?! --script)|install (amdgpu-driver|rocm-system))": "root; see tests/system",
