@@ -24,6 +24,7 @@ pytestmark = pytest.mark.long
 
 CANNOT_RUN = {
     r"^(make|pip|dask|docker|sbatch) |python -m ": "another tool, with tests of its own",
+    r"tests/rig/|-- hipcc |--fetch-compiler": "a real compiler; the tests in the rig have one",
     r"^uv |--into \.venv|gfxsmith export uv": "a uv project; the tests of `export uv` make one",
     r"s3://|--scheduler|meta-llama/": "a server elsewhere; tests/cache and tests/engine start one",
     r"gfxsmith bench|--stack NAME": "a GPU",
