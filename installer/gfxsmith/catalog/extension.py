@@ -17,7 +17,10 @@ _VERSION_VARIABLES = (
 
 
 class Stored(BaseModel):
-    """A value that records and locks hold. Keys that a later release added are ignored."""
+    """A value that records and locks hold.
+
+    Keys that a later release added are ignored; a change of meaning increments the file's version.
+    """
 
     model_config = ConfigDict(
         frozen=True,

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from packaging.version import Version
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, Field
 
 from gfxsmith.base.toml import Commit, Inside, Name, OptionValue, RequirementText, Sha256
+from gfxsmith.catalog.extension import Stored
 from gfxsmith.catalog.stack import Stack
 from gfxsmith.modelconfig.needs import ModelNeeds
 from gfxsmith.packages.pylock import Pin, validate_pin, versions_of
@@ -31,18 +32,7 @@ def _valid_wheel(wheel: PinnedWheel) -> PinnedWheel:
 _Pins = tuple[Annotated[Pin, AfterValidator(validate_pin)], ...]
 
 
-class _Locked(BaseModel):
-    """Keys that a later release added are ignored; a change of meaning increments `schema`."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        alias_generator=lambda name: name.replace("_", "-"),
-        populate_by_name=True,
-        defer_build=True,
-    )
-
-
-class LockedStep(_Locked):
+class LockedStep(Stored):
     """A locked component. `recipe` is a digest of all in its recipe that affects the install."""
 
     name: Name
@@ -58,7 +48,7 @@ class LockedStep(_Locked):
     build_requires: _Pins = ()
 
 
-class Flags(_Locked):
+class Flags(Stored):
     """The command-line flags given to `lock`, which apply until something overrides them."""
 
     options: Mapping[str, Mapping[str, str]] = Field(default_factory=dict)
@@ -73,7 +63,7 @@ class Flags(_Locked):
     training: bool = False
 
 
-class LockedToolchain(_Locked):
+class LockedToolchain(Stored):
     """The locked compiler. `rocm` is a choice other than auto, and `sha256` its archive's hash."""
 
     rocm: str | None = None
@@ -81,14 +71,14 @@ class LockedToolchain(_Locked):
     packages: _Pins = ()
 
 
-class LockedRecipe(_Locked):
+class LockedRecipe(Stored):
     """A recipe's text files, by path. `own` says that it is the user's, and was not shipped."""
 
     own: bool = False
     files: Mapping[Inside, str]
 
 
-class Lock(_Locked):
+class Lock(Stored):
     """The contents of gfxsmith.lock.
 
     `kept` has the torch and companions that an environment named by --into must already have.

@@ -26,7 +26,6 @@ from gfxsmith.lockfile.schema import Locks
 from gfxsmith.operations import install, system
 from gfxsmith.operations.environments import find_environment
 from gfxsmith.operations.install import InstallResult
-from gfxsmith.operations.plan import plan_for, refuse_without_compiler
 from gfxsmith.operations.replay import locks_for
 from gfxsmith.operations.services import Services, using_cache
 from gfxsmith.operations.sync import sync_packages
@@ -88,8 +87,7 @@ def _build_and_validate(
             settings = replace(settings, arch=named.record.archs)
         environment = _with_torch_libraries(named)
     services = Services(settings, emit, locks)
-    planned = plan_for(environment, settings, emit, locks, services, is_anew=True)
-    refuse_without_compiler(planned.plan)
+    planned = install.plan_install(environment, services, emit, is_anew=True)
     system.install_prerequisites(
         system.missing_prerequisites(planned, settings), settings, emit, confirm
     )

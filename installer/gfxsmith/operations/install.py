@@ -130,9 +130,13 @@ def execute_plan(planned: InstallPlan, services: Services, emit: Sink) -> Instal
     return result  # leaving the block has committed the change
 
 
-def plan_install(environment: Environment, services: Services, emit: Sink) -> InstallPlan:
+def plan_install(
+    environment: Environment, services: Services, emit: Sink, *, is_anew: bool = False
+) -> InstallPlan:
     """Make the plan, and refuse one that needs a compiler which is not available."""
-    planned = plan_for(environment, services.settings, emit, services.locks, services)
+    planned = plan_for(
+        environment, services.settings, emit, services.locks, services, is_anew=is_anew
+    )
     refuse_without_compiler(planned.plan)
     return planned
 

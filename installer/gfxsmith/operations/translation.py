@@ -19,7 +19,7 @@ from gfxsmith.packages.dependencies import are_met, is_from_an_index
 from gfxsmith.packages.requirements import Line, is_project, parse_line
 from gfxsmith.packages.translation import Translation, verdicts_json
 from gfxsmith.packages.uv import InstallSpec
-from gfxsmith.planner.installed import InstalledState
+from gfxsmith.planner.installed import InstalledState, is_upgraded
 from gfxsmith.planner.plan import Plan, Request
 from gfxsmith.planner.solver import resolve
 from gfxsmith.project import files
@@ -27,9 +27,7 @@ from gfxsmith.project.dependencies import DependencyFinder
 from gfxsmith.project.fetching import SourceReader, as_it_is_now, read_directory, says_the_same
 from gfxsmith.project.findings import Choices, Findings, source_key
 from gfxsmith.project.source import with_variables
-from gfxsmith.project.translate import (
-    Translator,
-)
+from gfxsmith.project.translate import Translator
 from gfxsmith.project.versions import Fit, Fitter, exactly, relaxable
 
 if TYPE_CHECKING:
@@ -133,7 +131,7 @@ class _Translating:
             self._findings.ignored = {name: set(names) for name, names in record.ignored.items()}
         recorded = (kept.extension for kept in self._request.kept.values())
         for each in filter(None, (*recorded, *(earlier.extensions if earlier else ()))):
-            if upgrade is None or (upgrade and each.name not in upgrade):
+            if not is_upgraded(each.name, upgrade):
                 self._earlier[each.name], now = each, with_variables(each, environ)
                 if self._services and now.env != each.env:  # a switch may change what it is
                     continue
@@ -229,11 +227,7 @@ class _Translating:
             self._emit(Started("resolving", "the dependencies of your requirements"))
             versions = {name: found.version for name, found in installed.items()}
             versions |= {p["name"]: p.get("version", "") for p in self._state.locked_packages or ()}
-            kept = {
-                n: v
-                for n, v in versions.items()
-                if upgrade is None or (upgrade and n not in upgrade)
-            }
+            kept = {n: v for n, v in versions.items() if not is_upgraded(n, upgrade)}
             wanted = self._project.requirements(translation)
             base = InstallSpec(
                 (),

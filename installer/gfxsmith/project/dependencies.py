@@ -27,6 +27,7 @@ from gfxsmith.catalog.recipe import Recipe
 from gfxsmith.packages.dependencies import is_version
 from gfxsmith.packages.pylock import Pin, is_direct, pylock_of
 from gfxsmith.packages.requirements import Line, parse_line
+from gfxsmith.packages.stack_index import name_of
 from gfxsmith.packages.translation import Translation
 from gfxsmith.packages.uv import PROJECT, InstallSpec, Uv
 from gfxsmith.planner.plan import Plan
@@ -84,7 +85,7 @@ class DependencyFinder:
         spec = replace(
             self.base,
             requirements=[line.requirement for line in lines],
-            constraints=[c for c in (*self.base.constraints, *limits) if _name_in(c) not in judged],
+            constraints=[c for c in (*self.base.constraints, *limits) if name_of(c) not in judged],
             excluded=frozenset({*self._absent, *of_stack, *translation.dropped}),
             ignored=translation.ignored,
             settings={
@@ -307,10 +308,6 @@ def _dependents(
 def _has_no_wheel(pin: Pin) -> bool:
     """A file on this machine has a path, and no URL."""
     return not pin.get("wheels") and "sdist" in pin
-
-
-def _name_in(requirement: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", requirement)[0])
 
 
 def _lower_limit(versions: str) -> str:

@@ -84,7 +84,7 @@ def read_source(root: Path, environ: Mapping[str, str], guess: str = "") -> tupl
     reads = {name for name in variables if not _NOT_PASSED.fullmatch(name)}
     name, version = stated.get("name"), str(stated.get("version"))
     extension = Extension(
-        name=_as_name(name if isinstance(name, str) else guess or root.name),
+        name=as_name(name if isinstance(name, str) else guess or root.name),
         version=Version(version).public if is_version(version) else "0",
         uses_torch=uses_torch or has_cuda,
         has_cuda=has_cuda,
@@ -113,7 +113,7 @@ def ask_backend(
         made = metadata({})
         version = Version(made.version).public if is_version(made.version) else found.version
         declared = _stored(made.requires or (), made.metadata["Requires-Python"])
-        facts: dict[str, object] = {"name": _as_name(made.name), "version": version}
+        facts: dict[str, object] = {"name": as_name(made.name), "version": version}
         switch = _opt_in(found, metadata) if found.has_cuda and found.reads else ""
     facts |= {"declared": declared, "has_cuda": found.has_cuda and not switch}
     return found.model_copy(update=facts), switch
@@ -193,7 +193,8 @@ def _stored(requirements: Iterable[str], python: object) -> tuple[str, ...]:
     return (*map(without_login, requirements), *(text for text in pythons if text != PYTHON))
 
 
-def _as_name(text: str) -> str:
+def as_name(text: str) -> str:
+    """Make a package's name of any text, such as a directory's name."""
     return canonicalize_name(re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-") or "project")
 
 

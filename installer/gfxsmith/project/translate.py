@@ -24,6 +24,7 @@ from gfxsmith.packages.requirements import Line, Listing, is_project, parse_line
 from gfxsmith.packages.translation import Translation, Treatment, Verdict
 from gfxsmith.project.files import PYPROJECT, portable_text
 from gfxsmith.project.findings import Choices, Findings, serving_recipe, source_key
+from gfxsmith.project.source import as_name
 from gfxsmith.project.versions import Fit, exactly
 
 MAX_LINES = 20_000
@@ -422,7 +423,7 @@ def _guessed_name(line: Line) -> str:
     path = str(line.path or unquote(urlsplit(line.url).path))
     path = re.split(r"(?<=\w)@|/archive/|/-/", path)[0].rstrip("/") if line.url else path
     word = re.sub(r"\.git$|-\d.*\.(zip|tgz|tar\.\w+)$", "", path.rpartition("/")[2])
-    return canonicalize_name(re.sub(r"[^A-Za-z0-9]+", "-", word).strip("-") or "project")
+    return as_name(word)
 
 
 def _by_minor(versions: str) -> str:
