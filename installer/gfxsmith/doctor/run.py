@@ -253,11 +253,13 @@ def fix(
             )
         uv = Services(settings, emit).uv
         if target.managed:
-            with now.transaction(uv, emit, ChangeOptions()) as transaction:
+            with now.transaction(uv, emit, ChangeOptions(settings.cache_dir)) as transaction:
                 _apply(repairs, transaction, target)
             return f"gfxsmith rollback{flag_for(target)}"
         undo_dir = seen.prefix / UNDO
-        with external.journalled(seen, uv, while_in_use=True, keep_at=undo_dir) as transaction:
+        with external.journalled(
+            seen, uv, settings.cache_dir, while_in_use=True, keep_at=undo_dir
+        ) as transaction:
             _apply(repairs, transaction, target)
         (undo_dir / _DIGEST_FILE).write_text(external.packages_digest(seen))
     return f"gfxsmith doctor --undo{flag_for(target)}"

@@ -31,6 +31,7 @@ class ChangeOptions:
     Without them the Python stays. `while_in_use` allows taking files from a running program.
     """
 
+    cache_dir: Path
     python: str | Path | None = None
     version: str | None = None
     keep_failed: bool = False
@@ -126,7 +127,9 @@ class ExternalEnvironment(Environment):
     def transaction(
         self, uv: Uv, emit: Sink, change: ChangeOptions
     ) -> AbstractContextManager[Transaction]:
-        return external.journalled(self.python, uv, while_in_use=change.while_in_use)
+        return external.journalled(
+            self.python, uv, change.cache_dir, while_in_use=change.while_in_use
+        )
 
 
 @dataclass(frozen=True, slots=True)

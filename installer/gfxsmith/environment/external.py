@@ -88,7 +88,12 @@ def recover(prefix: Path, emit: Sink) -> None:
 
 @contextmanager
 def journalled(
-    python: Interpreter, uv: Uv, *, while_in_use: bool = False, keep_at: Path | None = None
+    python: Interpreter,
+    uv: Uv,
+    cache_dir: Path,
+    *,
+    while_in_use: bool = False,
+    keep_at: Path | None = None,
 ) -> Iterator[Preview]:
     """Yield a preview, and make its changes in the environment if the block succeeds.
 
@@ -98,7 +103,7 @@ def journalled(
     settings = (python.prefix / "pip.conf", python.scripts / "activate")
     journal, before = _new_journal(python), packages_digest(python, settings)
     try:
-        yield (preview := Preview(python, uv, journal.scratch))
+        yield (preview := Preview(python, uv, journal.scratch, cache_dir))
         for staged in preview.added.values():
             if staged.parent == preview.python.parent and relocating.interpreter_of(staged):
                 relocating.repoint_script(staged, python.executable)

@@ -19,7 +19,7 @@ from gfxsmith.base.errors import InstallError
 from gfxsmith.base.files import remove, remove_empty_parents
 from gfxsmith.environment import transaction
 from gfxsmith.environment.transaction import write_like
-from gfxsmith.packages.interpreter import Interpreter, distributions_in
+from gfxsmith.packages.interpreter import Interpreter, distributions_in, forget_bytecode
 from gfxsmith.packages.uv import Changes, InstallSpec, Uv
 
 
@@ -30,8 +30,8 @@ class Preview:
     the environment.
     """
 
-    def __init__(self, target: Interpreter, uv: Uv, scratch: Path) -> None:
-        self.prefix = target.prefix
+    def __init__(self, target: Interpreter, uv: Uv, scratch: Path, cache_dir: Path) -> None:
+        self.prefix, self._cache_dir = target.prefix, cache_dir
         self.added: dict[Path, Path] = {}
         self.deleted: set[Path] = set()
         self._environment, self._uv, self._scratch = target, uv, scratch
@@ -142,8 +142,11 @@ class Preview:
 
     def _put(self, staged: Path, path: Path) -> None:
         self._materialize_directory(path.parent)
-        if (place := self._place(path)).suffix == ".py" and place.is_file():
-            _invalidate_bytecode(place, staged)
+        if (place := self._place(path)).suffix == ".py":
+            for source in (path, place):
+                forget_bytecode(source, self._cache_dir)
+            if place.is_file():
+                _invalidate_bytecode(place, staged)
         staged.replace(path)
         self.added[place] = path
 

@@ -115,7 +115,9 @@ def execute_plan(planned: InstallPlan, services: Services, emit: Sink) -> Instal
     check_room_to_install(planned.plan, planned.environment.path, build_options(settings), emit)
     planned = replace(planned, plan=services.with_sources(planned.plan))
     python = base_python(planned, settings)
-    change = ChangeOptions(python, planned.plan.python, settings.keep_failed, settings.yes)
+    change = ChangeOptions(
+        settings.cache_dir, python, planned.plan.python, settings.keep_failed, settings.yes
+    )
     with planned.environment.transaction(services.uv, emit, change) as transaction:
         further = carry_over(planned, transaction, services.uv)
         synced = sync_packages(planned, transaction, [*packages, *further], services, emit)

@@ -39,7 +39,9 @@ def remove(
         removal, known = _plan_removal(texts, environment, settings)
         assert environment.record is not None
         with environment.transaction(
-            Services(settings, emit).uv, emit, ChangeOptions(while_in_use=settings.yes)
+            Services(settings, emit).uv,
+            emit,
+            ChangeOptions(settings.cache_dir, while_in_use=settings.yes),
         ) as transaction:
             python = inspect_python(transaction.python, environment.environ)
             python, record = apply_removal(

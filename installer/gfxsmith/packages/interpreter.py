@@ -1,5 +1,6 @@
 """Inspects Python environments without changing them, and finds the installed Pythons."""
 
+import glob
 import json
 import os
 import platform
@@ -214,6 +215,11 @@ def with_bytecode_cache(
     return writing | {BYTECODE_VARIABLE: str(cache_dir / "bytecode")}
 
 
-def forget_bytecode(directory: Path, cache_dir: Path) -> None:
-    """Delete the cached byte code of a directory that is about to be removed."""
-    remove(cache_dir / "bytecode" / directory.relative_to(directory.anchor))
+def forget_bytecode(path: Path, cache_dir: Path) -> None:
+    """Delete the cached byte code of a directory or a source file.
+
+    Python would trust it for another file of that name and size that is written in the same second.
+    """
+    cached = cache_dir / "bytecode" / path.relative_to(path.anchor)
+    for each in (cached, *cached.parent.glob(f"{glob.escape(path.stem)}.*.pyc")):
+        remove(each)

@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 from gfxsmith.scripts.journal import Journal
@@ -124,10 +122,14 @@ def test_byte_code_of_a_replaced_file_of_the_same_size_and_time_is_not_run(user,
     for version in ("2.0", "1.0"):
         pypi.add("helper", version)
         install(version)
-    for path in [*theirs.rglob("helper/__init__.py"), *user.home.rglob("helper/__init__.py")]:
-        os.utime(path, (10**9, 10**9))
     user.asks("verify", "--into", theirs)
+    cached = [*user.home.rglob("helper/*.pyc"), *user.home.rglob("gadget/*.pyc")]
+    assert len(cached) == 4  # of the preview, and of the environment
+    for path in cached:  # now trusted whatever the source's time, as in one second (PEP 552)
+        code = path.read_bytes()
+        path.write_bytes(code[:4] + b"\1" + code[5:])
     install("2.0")
+    user.asks("verify", "--into", theirs)
     assert python_says(theirs, "import helper; print(helper.VERSION)") == "2.0"
 
 
