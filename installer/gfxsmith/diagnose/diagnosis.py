@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gfxsmith.diagnose.collect_env import from_report
 from gfxsmith.diagnose.errors import is_probe, is_quoted, printable
 from gfxsmith.diagnose.findings import Finding, load_causes
+from gfxsmith.diagnose.hangs import stalled_at
 from gfxsmith.diagnose.inference import failures, from_driver, from_missing
 from gfxsmith.diagnose.knowledge import Knowledge
 from gfxsmith.diagnose.search import Hit, LogRule, Matches, fits, load_rules, match_rules
@@ -199,11 +200,14 @@ def diagnose_text(pieces: Iterable[str], archs: ArchTable, known: Knowledge) -> 
     )
     error = seen.error if seen.error and not _build_recovered(seen.error, seen) else None
     error = error or (None if findings else _silent_failure(seen))
+    stalled = None if error or findings else stalled_at(seen.ending)
+    error = error or stalled
     if not error or any(hit.line <= error.line + _SAME_FAILURE_LINES for _, hit in decided):
         return Diagnosis(findings, None)
     text = printable(error.text, error.words)
     context = (*map(printable, error.above[-3:]), text, *map(printable, error.below[:4]))
-    return Diagnosis(findings, Excerpt(error.line, text, context, _hint(error)))
+    hint = load_rules().hints["stalled"] if stalled else _hint(error)
+    return Diagnosis(findings, Excerpt(error.line, text, context, hint))
 
 
 def _with_own(values: dict[str, str], hit: Hit) -> dict[str, str]:
@@ -235,7 +239,7 @@ def _hint(error: Hit) -> str | None:
     hints = (
         hint
         for name, hint in rules.hints.items()
-        if any(fits(pattern, error.text) for pattern in patterns[name])
+        if any(fits(pattern, error.text) for pattern in patterns.get(name, ()))
     )
     return next(hints, None)
 

@@ -69,6 +69,7 @@ ERROR = (
     r"|\bld: cannot|failed to initialize (?:ROCm|HIP)|\w error +: "
     r"|(?:^|\s)ERROR {2,}\w|missing and no known|not found \(required by|\[enforce fail"
     r"|process has terminated|: Permission denied$|: Unknown command line argument"
+    r"|^KeyboardInterrupt$|Exception during processing !!!|Memory critical error"
 )
 _ERROR = re.compile(ERROR)
 

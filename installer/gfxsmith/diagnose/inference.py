@@ -28,6 +28,8 @@ _DISTRIBUTION_LIBRARY = re.compile(
 # Programs also try libraries that they can do without, and say so in words of their own.
 _FATAL = re.compile(r"(?:Error|Exception): |error while loading|=> not found|dlopen failed")
 _COMPILED = re.compile(r"\._\w*C\w*$|_cuda$")
+# Some advice is only about PyPI's build, or says that the package runs on the CPU.
+_TIED_TO_CUDA = re.compile(r"^(?!.*PyPI).*(?:CUDA|NVIDIA|CUTLASS)")
 _ANY_RELEASE = "0"
 
 
@@ -101,6 +103,8 @@ def _missing_module(hit: Hit, known: Knowledge) -> Inferred:
     if top == "torch" or (top != module and not is_compiled):
         return
     if not (component := known.component_of(top)):
+        if _TIED_TO_CUDA.search(advice := known.cuda_advice(top)):
+            yield inferred("cuda-only-code", hit, weak=True, needed=top, advice=advice)
         return
     if is_compiled and (switches := known.switches_of(component)):
         variables = " ".join(f"{name}={value}" for name, value in switches.items())

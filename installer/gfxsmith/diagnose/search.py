@@ -4,6 +4,7 @@ import lzma
 import re
 import sys
 import tomllib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -22,7 +23,7 @@ from gfxsmith.diagnose.findings import DATA, frozen
 _MANY = {"built": 64, "device": 16, "package": 16, "override": 4, "device-in-use": 16}
 _MANY |= {"progress": 64, "hang": 64, "died": 4, "gpu-fault": 4, "report": 4, "listed": 96}
 _MANY |= {"missing-library": 16, "missing-file": 8, "missing-module": 16}
-_FIRST_ERRORS = 3
+_FIRST_ERRORS, _LAST_LINES = 3, 12
 REACH_BYTES = 1000
 # After this many lines that only looked like a match, each pattern gets few tries a window.
 PATIENCE, FEW_TRIES = 30_000, 20
@@ -32,6 +33,7 @@ CHUNK_BYTES = 2**20
 MARGIN_BYTES = 2**13
 _WORD = re.compile(r"\{([a-z][a-z-]*)\}")
 _CONDITIONS = {"needs", "weak", "near"}
+_LINE = re.compile(rb"[^\n]+")
 _BORROWED = re.compile(r"\{@([a-z-]+)\}")
 
 
@@ -274,8 +276,8 @@ class Watch:
     hits: list[Hit] = field(default_factory=list)
 
 
-def search(windows: Iterable[Window], watches: Sequence[Watch]) -> None:
-    """Search the windows, adding to each watch's `hits`."""
+def search(windows: Iterable[Window], watches: Sequence[Watch]) -> Window:
+    """Search the windows, adding to each watch's `hits`, and return the last window."""
     patterns = tuple(dict.fromkeys(watch.pattern for watch in watches))
     skipped = 0
     for window in windows:
@@ -283,6 +285,7 @@ def search(windows: Iterable[Window], watches: Sequence[Watch]) -> None:
         for watch in watches:
             if watch.pattern in present and len(watch.hits) < watch.keep:
                 skipped += _collect(watch, window, max(PATIENCE - skipped, FEW_TRIES))
+    return window
 
 
 def fits(pattern: str, line: str) -> bool:
@@ -359,11 +362,12 @@ _sieve = cache(Sieve)
 
 @dataclass(frozen=True, slots=True)
 class Matches:
-    """The first line of each rule that has one, the lines of each fact, and the first error."""
+    """The first line of each rule, the lines of each fact, the first error and the last lines."""
 
     causes: Mapping[LogRule, Hit]
     facts: Mapping[str, Sequence[Hit]]
     error: Hit | None
+    ending: Sequence[Hit]
 
 
 def match_rules(pieces: Iterable[str], rules: LogRules) -> Matches:
@@ -380,7 +384,7 @@ def match_rules(pieces: Iterable[str], rules: LogRules) -> Matches:
     real = Watch(f"(?-i:{errors.ERROR})", _is_real_error, _FIRST_ERRORS)
     echo = Watch(real.pattern, lambda line, *_: errors.is_error(line))
     watches = [watch for group in (causes | facts).values() for watch in group]
-    search(windows(pieces), [*watches, real, echo])
+    last = search(windows(pieces), [*watches, real, echo])
     return Matches(
         {
             rule: min(hits, key=lambda hit: (hit.line, -len(hit.values)))
@@ -389,7 +393,22 @@ def match_rules(pieces: Iterable[str], rules: LogRules) -> Matches:
         },
         {rule.name: hits for rule, group in facts.items() if (hits := _hits(group))},
         next(iter(real.hits + echo.hits), None),
+        _ending(last),
     )
+
+
+def _ending(window: Window) -> list[Hit]:
+    """The last lines that are not empty."""
+    start = max(len(window.text) - MARGIN_BYTES, 0)
+    found = deque(_LINE.finditer(window.text, start), _LAST_LINES)
+    if start and found and found[0].start() == start:  # it is cut, and so may a credential be
+        found.popleft()
+    lines = [(each.start(), text) for each in found for text in _lines(each[0])]
+    texts = tuple(text for _, text in lines)
+    return [
+        Hit(window.offset + at, window.line_at(at), text, "", {}, texts[:n], texts[n + 1 :])
+        for n, (at, text) in enumerate(lines)
+    ]
 
 
 def _hits(watches: Iterable[Watch]) -> list[Hit]:
