@@ -6,12 +6,15 @@ from gfxsmith.base.errors import ResolveError, UsageError
 from gfxsmith.hardware.arch import Known
 from gfxsmith.hardware.drivers import load_drivers
 from gfxsmith.operations.record import run_variables
+from gfxsmith.operations.run_settings import chosen_by
 from gfxsmith.planner.plan import Request
 from gfxsmith.planner.solver import resolve
 from gfxsmith.toolchain.installed import open_tree, tree_at
 from tests.catalog.support import ARCHS, CATALOG
 from tests.support.rocms import rocm_folder
 
+FAST_ATTENTION = "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL"
+HIPBLASLT = "TORCH_BLAS_PREFER_HIPBLASLT"
 INSTINCT = "gfx942 gfx950"
 MIGRAPHX_10_0 = f"{INSTINCT} gfx1100 gfx1101 gfx1102 gfx1200 gfx1201"
 
@@ -75,10 +78,30 @@ def test_vllm_gets_a_backend_for_mla_models_where_one_fits():
     assert run_variables(plan("vllm aiter"))["VLLM_ROCM_USE_AITER"] == "1"
 
 
+@pytest.mark.parametrize(
+    ("archs", "stack", "names"),
+    [
+        ("gfx1100", "10.1", {FAST_ATTENTION, HIPBLASLT}),
+        ("gfx1151", "7.14", {FAST_ATTENTION, HIPBLASLT}),
+        ("gfx1100", "10.2", {FAST_ATTENTION}),
+        ("gfx1100", "6.4", {FAST_ATTENTION}),
+        ("gfx1200", "10.1", {FAST_ATTENTION}),
+        ("gfx1030 gfx1100", "10.1", {FAST_ATTENTION}),
+        ("gfx1030", "10.1", set()),
+        ("gfx942", "10.1", set()),
+    ],
+)
+def test_torch_gets_the_settings_of_its_card_and_stack(archs, stack, names):
+    chosen = chosen_by(plan("torch", archs, stack=stack))
+    assert chosen.keys() & {FAST_ATTENTION, HIPBLASLT} == names
+    assert {"MIOPEN_USER_DB_PATH", "TORCH_EXTENSIONS_DIR"} <= chosen.keys()
+    assert all(each.setting.why for each in chosen.values())
+
+
 def test_a_radeon_gets_aiters_triton_kernels_without_a_compiler():
     made = plan("aiter", "gfx1201", stack="7.2")
     assert not made.compiler.whole
-    assert run_variables(made) == {"AITER_TRITON_ONLY": "1"}
+    assert run_variables(made) == {"AITER_TRITON_ONLY": "1", FAST_ATTENTION: "1"}
     assert plan("aiter", "gfx942").compiler.whole
 
 

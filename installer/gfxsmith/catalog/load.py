@@ -25,7 +25,10 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel has the recipes inside the package. An editable install reads those of the checkout.
 BUNDLED = next(p for p in (_PACKAGE / "_recipes", _PACKAGE.parents[1] / "recipes") if p.is_dir())
 RECIPE_FILE = "recipe.toml"
-CONDITIONS = ("when", "build.rewrite.when", "releases.when", "release-rewrite.when")
+CONDITIONS = (
+    *("when", "build.rewrite.when", "releases.when", "release-rewrite.when"),
+    "run.settings.*.when",
+)
 HEADING_KEYS = {field.alias or name for name, field in Heading.model_fields.items()}
 
 
@@ -273,7 +276,8 @@ def _unknown_names(draft: Draft, archs: ArchTable) -> Iterator[Problem]:
         yield from draft.unknown_names(f"{when}.family", "family", archs.families)
         yield from draft.unknown_names(f"{when}.features", "feature", FEATURE_NAMES)
     options = [name for _, name in draft.texts("options.?")]
-    for key, text in (*draft.texts("build.env.*"), *draft.texts("run.env.*")):
+    templates = map(draft.texts, ("build.env.*", "run.env.*", "run.settings.*.value"))
+    for key, text in (found for texts in templates for found in texts):
         used = (
             n.partition(".")[2] for n in toml.PLACEHOLDER.findall(text) if n.startswith("options.")
         )

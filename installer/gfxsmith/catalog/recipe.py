@@ -159,6 +159,27 @@ class Build(Table):
         return self
 
 
+class RunSetting(Table):
+    """A variable that the environment sets where `when` holds, with the reason for `status`.
+
+    Its value may be a `directory`, in which each build, torch and set of archs gets its own. One
+    that is `private` is also the environment's alone, and on a local disk.
+    """
+
+    value: Template | None = None
+    directory: str | None = Field(default=None, pattern=r"^~?/[^\x00]*[^/\x00]$")
+    private: bool = False
+    why: str = ""
+    when: When = When()
+    any_arch: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_value(self) -> Self:
+        if (self.value is None) == (self.directory is None):
+            raise ValueError("give exactly one of value and directory")
+        return self
+
+
 class Run(Table):
     """The `[run]` table: what the component needs once it is installed.
 
@@ -166,9 +187,9 @@ class Run(Table):
     own metadata's, the ones in `ignore` are not installed. `compiler` and `system` are what it
     needs when it runs, or compiles on first use.
 
-    `leftovers` has patterns for what it compiles into its own directory, and `build_dirs` maps a
-    variable to a directory in which each build gets its own. `preloads` has patterns for libraries
-    that it links and cannot find. `opens_hip` says that it loads HIP through ctypes, and
+    `leftovers` has patterns for what it compiles into its own directory. `env` and `build_dirs` are
+    short for `settings` with only a value or a directory. `preloads` has patterns for libraries
+    that it links and cannot find. `opens_hip` says that it loads HIP by name, and
     `starts_hip_program` that it starts a program that cannot use the ROCm in torch's wheel.
     """
 
@@ -184,6 +205,14 @@ class Run(Table):
     preloads: Many[SiteGlob] = ()
     opens_hip: bool = False
     starts_hip_program: bool = False
+    settings: Mapping[Variable, RunSetting] = Field(default_factory=dict)
+
+    @property
+    def all_settings(self) -> dict[str, RunSetting]:
+        made = RunSetting.model_construct
+        short = {name: made(value=value) for name, value in self.env.items()}
+        short |= {name: made(directory=parent) for name, parent in self.build_dirs.items()}
+        return short | dict(self.settings)
 
 
 class Validate(Table):

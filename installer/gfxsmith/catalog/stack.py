@@ -52,7 +52,8 @@ class Stack(Table):
     an installed torch, `pins` are ranges in which the builds with that torch's ROCm tag are meant.
 
     A stack that is `by_version` is tried only if the request limits the version of one of its
-    packages. `family_index` takes the place of `index` where each {family} has its own.
+    packages. `family_index` takes the place of `index` where each {family} has its own. `env_why`
+    has the reason for each variable in `env`.
     """
 
     name: str = ""
@@ -69,6 +70,7 @@ class Stack(Table):
     driver: Specifier = ""
     kernel: Specifier = ""
     env: Mapping[Variable, Value] = Field(default_factory=dict)
+    env_why: Mapping[Variable, str] = Field(default_factory=dict)
     archs: Many[Name] = ()
     python: Many[VersionText] = ()
     download_mb: float | None = Field(default=None, gt=0)

@@ -11,9 +11,12 @@ from pathlib import Path
 from gfxsmith.base.errors import InstallError, UsageError
 from gfxsmith.base.files import MAX_TEXT_BYTES, publishing
 from gfxsmith.environment import torch_guard
+from gfxsmith.environment.record import Setting
 from gfxsmith.hardware.host import Detection
+from gfxsmith.scripts import run_directories
 
 VARIABLES_FILE = "gfxsmith-variables.pth"
+DIRECTORIES_MODULE = "_gfxsmith_directories"
 SHELLS = ("bash", "zsh", "fish")
 _MARK = b" # added by gfxsmith env"
 # Where the file's last line had no end, the one that we gave it goes with our line.
@@ -39,6 +42,18 @@ def activation(
     return changes | {k: v for k, v in {**variables, **mask}.items() if k not in environ}
 
 
+def directory_variables(
+    directories: Mapping[str, Setting], environ: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the run-time directories on this machine, but not those that the user has set."""
+    paths = {
+        name: run_directories.prepared(each.directory, each.private, dict(environ))
+        for name, each in directories.items()
+        if not run_directories.is_users(environ.get(name))
+    }
+    return {name: path for name, path in paths.items() if path}
+
+
 def visible_devices_mask(detection: Detection, archs: Sequence[str]) -> dict[str, str]:
     """Return the variable that hides an unused integrated GPU, which would else be device 0."""
     gpus = [gpu for gpu in detection.gpus if gpu.hip_index is not None]
@@ -53,6 +68,12 @@ def variables_pth(variables: Mapping[str, str]) -> str:
     """Return a .pth file that sets the recipes' variables at start-up, without activation."""
     lines = (f"import os; os.environ.setdefault({k!a}, {v!a})\n" for k, v in variables.items())
     return "".join(lines)
+
+
+def directories_pth(directories: Mapping[str, Setting], module: str = DIRECTORIES_MODULE) -> str:
+    """Return the .pth lines that call scripts/run_directories.py, whose copy is `module`."""
+    calls = ((name, each.directory, each.private) for name, each in directories.items())
+    return "".join(f"import {module}; {module}.point{call!a}\n" for call in calls)
 
 
 def shell_lines(changes: Mapping[str, str | None], shell: str) -> Iterator[str]:

@@ -15,7 +15,7 @@ from gfxsmith.base.text import key_name
 from gfxsmith.catalog.catalog import Catalog
 from gfxsmith.catalog.recipe import Variant
 from gfxsmith.environment import external, managed
-from gfxsmith.environment.activation import activation, visible_devices_mask
+from gfxsmith.environment.activation import activation, directory_variables, visible_devices_mask
 from gfxsmith.environment.record import Installed, Record
 from gfxsmith.environment.transaction import Transaction
 from gfxsmith.hardware.host import Detection
@@ -89,7 +89,8 @@ class Environment(ABC):
         record = self.record
         recorded = {**record.compiler_variables, **record.variables} if record else {}
         mask = visible_devices_mask(detection, detection.build_for)
-        return activation(prefix, scripts, recorded, mask, self.environ)
+        directories = directory_variables(record.directories, self.environ) if record else {}
+        return activation(prefix, scripts, recorded, mask, self.environ) | directories
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,6 +58,15 @@ class Installed(_Stored):
     extension: Extension | None = None
 
 
+class Setting(_Stored):
+    """Who asks for a run-time variable, and why. A `directory` is located when Python starts."""
+
+    by: str = ""
+    why: str = ""
+    directory: str = ""
+    private: bool = False
+
+
 class Record(_Stored):
     """The contents of gfxsmith.json: what gfxsmith installed in an environment, and its checks.
 
@@ -67,6 +76,8 @@ class Record(_Stored):
     `gpus` lists the visible GPUs at the time of the `checks`. `pins` has a digest of the files of
     each distribution that came from a lock. `compiler_variables` serve what compiles on first use.
     `dropped` and `ignored` are as in `Requirements`, and `project` is the last translation.
+    `settings` describes the `variables` and the directories. `identity` tells the environment from
+    others, also after a move.
     """
 
     format: Literal[1] = 1
@@ -82,6 +93,8 @@ class Record(_Stored):
     ours: Mapping[str, str] = Field(default_factory=dict)
     upgraded: tuple[str, ...] = ()
     variables: Mapping[str, str] = Field(default_factory=dict)
+    settings: Mapping[str, Setting] = Field(default_factory=dict)
+    identity: str = ""
     compiler_variables: Mapping[str, str] = Field(default_factory=dict)
     pins: Mapping[str, str] = Field(default_factory=dict)
     rocm_prefix: Path | None = None
@@ -92,6 +105,10 @@ class Record(_Stored):
     @property
     def arch(self) -> GpuArch:
         return Default() if self.arch_is_default else Known(self.archs[0])
+
+    @property
+    def directories(self) -> dict[str, Setting]:
+        return {name: each for name, each in self.settings.items() if each.directory}
 
 
 def read_record(prefix: Path) -> Record | None:

@@ -19,7 +19,7 @@ from gfxsmith.base.urls import redact, without_login
 from gfxsmith.catalog.catalog import TORCH, Catalog
 from gfxsmith.catalog.stack import Stack, for_archs
 from gfxsmith.environment import torch_guard
-from gfxsmith.environment.activation import variables_pth
+from gfxsmith.environment.activation import DIRECTORIES_MODULE, directories_pth, variables_pth
 from gfxsmith.environment.environment import Environment, InstalledComponent, installed_components
 from gfxsmith.environment.record import Installed, Record
 from gfxsmith.export.uv_pyproject import UvSetup, on_this_platform
@@ -218,13 +218,17 @@ def start_up_wheel(python: Interpreter, record: Record) -> dict[str, bytes]:
     paths = [f"{path}\n" for kept in record.components.values() for path in kept.paths]
     loading = [text for text in _loading_rocm(python) if "'/" not in text]
     module = "gfxsmith_start_up"
-    lines = [variables_pth(record.variables), *paths]
+    pointing = directories_pth(record.directories, f"{module}_directories")
+    lines = [variables_pth(record.variables), pointing, *paths]
     lines += (text.replace("_gfxsmith_rocm", module) for text in loading)
     if not any(lines):
         return {}
     files = {f"{module}.pth": "".join(lines)}
     if loading:
         files[f"{module}.py"] = read_text_or_empty(python.purelib / "_gfxsmith_rocm.py")
+    if pointing:
+        script = python.purelib / f"{DIRECTORIES_MODULE}.py"
+        files[f"{module}_directories.py"] = read_text_or_empty(script)
     version = f"0+g{json_digest(files)[:8]}"
     info = f"{module}-{version}.dist-info"
     files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: {START_UP}\nVersion: {version}\n"

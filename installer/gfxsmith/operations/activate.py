@@ -1,4 +1,4 @@
-"""Activates an environment: its variables, `run`, and the line in a shell's start-up file."""
+"""Activates an environment: its variables, `run`, a shell's start-up line, a Jupyter kernel."""
 
 import json
 import os
@@ -14,9 +14,9 @@ from typing import NoReturn
 from gfxsmith.base import proc
 from gfxsmith.base.activated import ADDED, SEARCH_PATHS, added_by_activation
 from gfxsmith.base.errors import UsageError
-from gfxsmith.base.events import Sink, discard
+from gfxsmith.base.events import Sink, WarningEvent, discard
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment import activation, relocating, torch_guard
+from gfxsmith.environment import activation, jupyter, relocating, torch_guard
 from gfxsmith.environment.activation import shell_lines
 from gfxsmith.environment.environment import Environment
 from gfxsmith.hardware.host import Detection
@@ -143,12 +143,14 @@ class StartupEdit:
 
 
 def add_to_startup(settings: Settings, shell: str, emit: Sink = discard) -> StartupEdit:
-    """Make every new shell activate the environment.
-
-    The line calls gfxsmith each time, since the variables follow later installs and the GPUs.
-    """
+    """Make every new shell activate the environment."""
     file = _startup_file(settings, shell)
-    environment = open_environment(settings, emit)
+    line = _activating_line(open_environment(settings, emit), shell)
+    return StartupEdit(file, line, activation.put_line(file, line))
+
+
+def _activating_line(environment: Environment, shell: str) -> str:
+    """It calls gfxsmith each time, since the variables follow later installs and the GPUs."""
     place = (
         ("--env", environment.path)
         if environment.managed
@@ -156,8 +158,31 @@ def add_to_startup(settings: Settings, shell: str, emit: Sink = discard) -> Star
     )
     # -P keeps a directory named gfxsmith, where a shell happens to start, from being imported.
     argv = [sys.executable, "-P", "-m", "gfxsmith", "env", "--shell", shell, *map(str, place)]
-    line = activation.eval_line(argv, shell)
-    return StartupEdit(file, line, activation.put_line(file, line))
+    return activation.eval_line(argv, shell)
+
+
+def add_kernel(settings: Settings, emit: Sink = discard) -> Path:
+    """Register the environment as a Jupyter kernel of this user, and return its directory."""
+    environment = open_environment(settings, emit)
+    python = environment.python.executable
+    if environment.managed:
+        python = environment.path / "bin/python"
+    line = _activating_line(environment, "sh")
+    directory = jupyter.register(environment.path, python, line, settings.environ)
+    if not environment.python.find(["ipykernel"]):
+        command = f"gfxsmith install ipykernel {environment.flag}"
+        emit(WarningEvent(f"the kernel cannot start until ipykernel is installed: run {command}"))
+    return directory
+
+
+def remove_kernel(settings: Settings) -> Path | None:
+    """Delete the environment's kernel, if it has one. The environment itself may be gone."""
+    path = settings.into or settings.env
+    with suppress(UsageError):
+        path = open_environment(settings).path
+    if directory := jupyter.kernel_of(path, settings.environ):
+        jupyter.unregister(directory)
+    return directory
 
 
 def remove_from_startup(settings: Settings, shell: str) -> StartupEdit:

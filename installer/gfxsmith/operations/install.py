@@ -44,6 +44,7 @@ from gfxsmith.operations.removal import apply_removal, removal_of_former_variant
 from gfxsmith.operations.repair import with_lost_components
 from gfxsmith.operations.replay import locks_for
 from gfxsmith.operations.request import OWN_PYTHON, build_options
+from gfxsmith.operations.run_settings import has_directories_of
 from gfxsmith.operations.services import Services, using_cache
 from gfxsmith.operations.sync import (
     SyncResult,
@@ -201,7 +202,7 @@ def record_changes(
     write_start_up_files(transaction, python, record)
     if stale := list(leftovers(plan, python)):
         transaction.delete(stale)
-    for path, text in rocm_pth_files(plan, python, toolchain, record).items():
+    for path, text in rocm_pth_files(plan, python, toolchain).items():
         transaction.write(path, text)
     return replace(environment, interpreter=python, record=record)
 
@@ -283,6 +284,7 @@ def _has_nothing_to_do(planned: InstallPlan, packages: Sequence[str], settings: 
         and set(map(without_login, packages)) == set(map(without_login, record.packages))
         and planned.requirements.dropped <= set(record.dropped)
         and record.variables == run_variables(plan)
+        and has_directories_of(plan, record)
         and record.arch_is_default == isinstance(plan.arch, Default)
     )
 

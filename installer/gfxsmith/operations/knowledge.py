@@ -35,8 +35,9 @@ def _component_of(package: str) -> str | None:
 
 
 def _switches_of(component: str) -> Mapping[str, str]:
-    variables = (pair for each in _recipes()[component].variants for pair in each.run.env.items())
-    return {name: value for name, value in variables if name.endswith("_ENABLE")}
+    variants = _recipes()[component].variants
+    settings = (pair for each in variants for pair in each.run.all_settings.items())
+    return {name: each.value for name, each in settings if each.value and name.endswith("_ENABLE")}
 
 
 def _cuda_advice(package: str) -> str:

@@ -8,12 +8,17 @@ from packaging.requirements import Requirement
 
 from gfxsmith.base.files import SCRIPTS_DIR, file_digest, json_digest, read_text
 from gfxsmith.builder.wheel import Wheel
-from gfxsmith.catalog.recipe import fill
-from gfxsmith.environment.activation import VARIABLES_FILE, variables_pth
+from gfxsmith.environment.activation import (
+    DIRECTORIES_MODULE,
+    VARIABLES_FILE,
+    directories_pth,
+    variables_pth,
+)
 from gfxsmith.environment.record import Installed, Record
 from gfxsmith.environment.transaction import Transaction
 from gfxsmith.hardware.arch import Default
 from gfxsmith.operations.plan import InstallPlan
+from gfxsmith.operations.run_settings import chosen_by, recorded, values_of
 from gfxsmith.operations.sync import dropped_by, overruled_by
 from gfxsmith.packages import dependencies
 from gfxsmith.packages.interpreter import Distribution, Interpreter
@@ -31,9 +36,7 @@ PATHS_FILE = "gfxsmith-paths.pth"
 
 def run_variables(plan: Plan) -> dict[str, str]:
     """Gather the variables that the stack, the components and the plan set at run time."""
-    each = (fill(s.variant.run.env, archs=plan.build_for, options=s.options) for s in plan.steps)
-    tables = (plan.stack.env if plan.stack else {}, *each, plan.variables)
-    return {name: value for table in tables for name, value in table.items()}
+    return values_of(chosen_by(plan))
 
 
 def record_of(
@@ -62,7 +65,7 @@ def record_of(
     replaced = {kept.distribution for kept in components.values() if kept.key}
     built = {components[name].distribution for name in wheels if name in components}
     ours = {d.name: d.version for d in own if users.get(d.name) != d.version or d.name in built}
-    return Record(
+    record = Record(
         archs=plan.build_for,
         arch_is_default=isinstance(plan.arch, Default),
         stack=plan.stack.name if plan.stack else None,
@@ -74,10 +77,12 @@ def record_of(
         ours=ours,
         upgraded=tuple(sorted(ours.keys() & {*earlier.upgraded, *users} - replaced)),
         variables=run_variables(plan),
+        identity=earlier.identity or json_digest(str(planned.environment.path))[:16],
         compiler_variables=_compiler_variables(plan, toolchain, earlier),
         pins={pin["name"]: json_digest(identity_of(pin)) for pin in pins},
         rocm_prefix=plan.rocm_prefix or (toolchain and toolchain.prefix) or earlier.rocm_prefix,
     )
+    return record.model_copy(update={"settings": dict(recorded(chosen_by(plan), record, python))})
 
 
 def as_done(step: Step, wheel: Wheel | None, python: Interpreter) -> Step:
@@ -145,9 +150,7 @@ def rocm_pth_path(component: str, python: Interpreter) -> Path:
     return python.purelib / f"gfxsmith-rocm-{component}.pth"
 
 
-def rocm_pth_files(
-    plan: Plan, python: Interpreter, toolchain: Toolchain | None, record: Record
-) -> dict[Path, str]:
+def rocm_pth_files(plan: Plan, python: Interpreter, toolchain: Toolchain | None) -> dict[Path, str]:
     """Return the files to write, once installed, for the components that load ROCm themselves."""
     files = {}
     for step in plan.steps:
@@ -157,11 +160,6 @@ def rocm_pth_files(
         lines = [f"import {_MODULE}; {_MODULE}.{call}\n" for call in calls]
         if calls:
             files[python.purelib / f"{_MODULE}.py"] = read_text(SCRIPTS_DIR / "rocm_libraries.py")
-        for name, parent in step.variant.run.build_dirs.items():
-            kept = record.components.get(step.name) or Installed()
-            directory = f"{parent}/gfxsmith-{json_digest([kept.key, kept.version])[:16]}"
-            value = f"os.path.expanduser({directory!a})"
-            lines.append(f"import os; os.environ.setdefault({name!a}, {value})\n")
         if (path := rocm_pth_path(step.name, python)).exists() or lines:
             files[path] = "".join(lines)
     return files
@@ -226,8 +224,10 @@ def write_start_up_files(transaction: Transaction, python: Interpreter, record: 
         if directory != python.purelib
     )
     inherited = [str(directory) for directory in seen if directory.is_dir()]
-    texts = {
-        VARIABLES_FILE: variables_pth({**record.compiler_variables, **record.variables}),
+    pointing = directories_pth(record.directories)
+    texts = {  # the module comes before the file that calls it
+        f"{DIRECTORIES_MODULE}.py": pointing and read_text(SCRIPTS_DIR / "run_directories.py"),
+        VARIABLES_FILE: variables_pth({**record.compiler_variables, **record.variables}) + pointing,
         PATHS_FILE: "".join(f"{path}\n" for path in (*paths, *inherited)),
     }
     for name, text in texts.items():

@@ -8,13 +8,13 @@ from packaging.utils import canonicalize_name
 
 from gfxsmith.base.errors import ResolveError
 from gfxsmith.catalog.catalog import SMOKE, TORCH, Catalog
-from gfxsmith.catalog.recipe import fill
 from gfxsmith.catalog.stack import ROCM
 from gfxsmith.environment.environment import Environment, InstalledComponent, installed_components
 from gfxsmith.environment.record import Installed, Record
 from gfxsmith.environment.report import FusedOpCaps
 from gfxsmith.environment.transaction import Transaction
 from gfxsmith.operations.record import rocm_pth_path
+from gfxsmith.operations.run_settings import chosen_for, recorded, values_of
 from gfxsmith.packages import dependencies
 from gfxsmith.packages.dependencies import Dependency, dependency_owners, needs_of
 from gfxsmith.packages.interpreter import Interpreter, inspect_python
@@ -102,7 +102,8 @@ def apply_removal(
         transaction.uninstall(list(removal.packages))
     loaders = (rocm_pth_path(each.name, python) for each in removal.leaving)
     transaction.delete([path for path in loaders if path.exists()])
-    return inspect_python(transaction.python, environ), _record_after(removal, record, catalog)
+    python = inspect_python(transaction.python, environ)
+    return python, _record_after(removal, record, catalog, python)
 
 
 def _used_by(
@@ -182,19 +183,22 @@ def _need(text: str) -> Dependency:
     return Dependency(requirement.name, requirement.extras)
 
 
-def _record_after(removal: Removal, record: Record, known: Catalog) -> Record:
+def _record_after(removal: Removal, record: Record, known: Catalog, python: Interpreter) -> Record:
     """Update the record. The remaining components' checks ran on the same files, and so hold."""
     variants = [each.variant for each in removal.staying]
     has_stack = any(not variant or variant.from_stack for variant in variants)
     compiles = any(not variant or variant.run.compiler != "none" for variant in variants)
+    gone = {each.name for each in removal.leaving}
     unset = {name for each in removal.leaving if each.variant for name in each.variant.run.env}
+    unset |= {name for name, setting in record.settings.items() if setting.by in gone}
     stack = known.stacks.get(record.stack or "")
     of_stack = stack.env.keys() if stack else set()
-    unset = unset - of_stack if has_stack else unset | of_stack
+    unset |= set() if has_stack else of_stack
+    parts = ((c.name, c.variant, c.installed.options) for c in removal.staying if c.variant)
+    left = chosen_for(parts, record.archs, stack if has_stack else None, python.version)
+    restored = {name: chosen for name, chosen in left.items() if name in unset}
     variables = {name: value for name, value in record.variables.items() if name not in unset}
-    for each in removal.staying:
-        own = {k: v for k, v in each.variant.run.env.items() if k in unset} if each.variant else {}
-        variables |= fill(own, archs=record.archs, options=each.installed.options)
+    settings = {name: setting for name, setting in record.settings.items() if name not in unset}
     unchecked = _check_names(removal.leaving) - _check_names(removal.staying)
     checks = tuple(check for check in record.checks if check.name not in unchecked)
     ours = {name: version for name, version in record.ours.items() if name not in removal.packages}
@@ -205,7 +209,8 @@ def _record_after(removal: Removal, record: Record, known: Catalog) -> Record:
         "ours": ours,
         "upgraded": tuple(name for name in record.upgraded if name in ours),
         "pins": {name: pin for name, pin in record.pins.items() if name not in removal.packages},
-        "variables": variables,
+        "variables": variables | values_of(restored),
+        "settings": settings | dict(recorded(restored, record, python)),
         "compiler_variables": record.compiler_variables if compiles else {},
         "checks": checks,
         "caps": FusedOpCaps.shown_by(checks),

@@ -9,7 +9,7 @@ from gfxsmith.base.events import Note, Sink, discard
 from gfxsmith.catalog.catalog import Catalog
 from gfxsmith.config.load import MANIFEST
 from gfxsmith.config.settings import Settings
-from gfxsmith.environment import discarding, managed, torch_guard
+from gfxsmith.environment import discarding, jupyter, managed, torch_guard
 from gfxsmith.environment.environment import (
     ChangeOptions,
     Environment,
@@ -73,12 +73,14 @@ def _plan_removal(
 class EnvironmentRemoval:
     """An environment to be deleted.
 
-    `kept` is what gfxsmith did not make there, and `startup` the files that activate it.
+    `kept` is what gfxsmith did not make there, `startup` the files that activate it, and `kernel`
+    its directory in Jupyter's.
     """
 
     path: Path
     kept: tuple[Path, ...]
     startup: Mapping[str, Path]
+    kernel: Path | None = None
 
 
 def plan_environment_removal(settings: Settings) -> EnvironmentRemoval:
@@ -92,7 +94,10 @@ def plan_environment_removal(settings: Settings) -> EnvironmentRemoval:
             hint="to take components out of your own, name them: remove COMPONENT --into PATH",
         )
     return EnvironmentRemoval(
-        root, tuple(discarding.user_files_in(root)), shells_activating(root, settings)
+        root,
+        tuple(discarding.user_files_in(root)),
+        shells_activating(root, settings),
+        jupyter.kernel_of(root, settings.environ),
     )
 
 
@@ -103,3 +108,5 @@ def remove_environment(
     discarding.discard_environment(environment.path, emit, settings.limits.deadline)
     for shell in environment.startup:
         remove_from_startup(settings, shell)
+    if environment.kernel:
+        jupyter.unregister(environment.kernel)

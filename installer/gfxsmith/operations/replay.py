@@ -8,7 +8,7 @@ import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gfxsmith.base.events import Note, Sink
 from gfxsmith.base.files import json_digest
@@ -52,6 +52,7 @@ if TYPE_CHECKING:
 Options = dict[str, dict[str, str]]
 _OF_A_STACK = {"packages", "pins", "owns", "toolchain", "env"}
 _OF_A_RECIPE = {"needs", "distribution", "same_as", "run", "indexes", "delete"}
+_NOT_OF_RUN: dict[str, Any] = {"system": True, "settings": {"__all__": {"why"}}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -333,7 +334,7 @@ def _step(step: Step, stack: Stack | None) -> LockedStep:
     variant = step.variant
     built = made_from(replace(step, commit=None, options={})) if variant.source else {}
     rest = variant.model_dump(
-        mode="json", include=_OF_A_RECIPE, exclude={"run": {"system"}}, exclude_defaults=True
+        mode="json", include=_OF_A_RECIPE, exclude={"run": _NOT_OF_RUN}, exclude_defaults=True
     )
     digests = step.recipe.extension and step.recipe.extension.digests
     any_release_will_do = step.name == ROCM and stack and stack.local

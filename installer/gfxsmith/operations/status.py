@@ -1,6 +1,6 @@
 """`status` and `rollback`: what an environment has, and going back to an earlier generation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from gfxsmith.environment.environment import (
     installed_components,
     listed_packages,
 )
-from gfxsmith.environment.record import Record, read_record
+from gfxsmith.environment.record import Record, Setting, read_record
 from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.detect import archs_for
 from gfxsmith.operations.environments import active_environment, open_environment
@@ -28,6 +28,7 @@ from gfxsmith.packages import dependencies
 from gfxsmith.packages.dependencies import Dependency, dependency_owners
 from gfxsmith.packages.interpreter import Distribution, distributions_in, read_venv
 from gfxsmith.packages.requirements import parse_line
+from gfxsmith.scripts import run_directories
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,17 @@ class ComponentStatus:
     version: str | None
     state: Literal["installed", "replaced", "missing"]
     needed_by: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SettingStatus:
+    """A run-time variable, and who asks for it. `yours` is the user's own value, which wins."""
+
+    name: str
+    value: str
+    by: str
+    why: str
+    yours: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +64,7 @@ class EnvironmentStatus:
     components: tuple[ComponentStatus, ...] = ()
     packages: tuple[Distribution, ...] = ()
     lacking: tuple[str, ...] = ()
+    settings: tuple[SettingStatus, ...] = ()
 
 
 def status(settings: Settings, emit: Sink = discard) -> EnvironmentStatus:
@@ -85,7 +98,23 @@ def status(settings: Settings, emit: Sink = discard) -> EnvironmentStatus:
         tuple(
             t for t in settings.components if not _is_installed(t, components, known, environment)
         ),
+        tuple(_settings(environment.record, settings.environ)) if environment.record else (),
     )
+
+
+def _settings(record: Record, environ: Mapping[str, str]) -> Iterator[SettingStatus]:
+    compiling = Setting(by="the compiler", why="for the kernels that are compiled on first use")
+    values = {**record.variables, **record.compiler_variables, **record.variables}
+    for name in (*record.directories, *values):
+        fallback = Setting(by="an earlier install") if name in record.variables else compiling
+        each, yours = record.settings.get(name, fallback), environ.get(name)
+        if each.directory:
+            value, _ = run_directories.located(each.directory, each.private, dict(environ))
+            yours = yours if run_directories.is_users(yours) else None
+        else:
+            value = values[name]
+        why = each.why or f"{each.by} asks for it"
+        yield SettingStatus(name, value, each.by, why, None if yours == value else yours)
 
 
 def _component_status(

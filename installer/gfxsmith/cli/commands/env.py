@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from gfxsmith.base.errors import UsageError
 from gfxsmith.cli.options import ARCH, ENVIRONMENT, Call, command
 from gfxsmith.cli.render import arch_json
 
@@ -29,6 +30,12 @@ def main(
             help="Add a line to the shell's start-up file that activates it, or remove that line.",
         ),
     ] = None,
+    jupyter: Annotated[
+        Literal["add", "remove"] | None,
+        typer.Option(
+            case_sensitive=False, help="Register it as a Jupyter kernel, or remove that kernel."
+        ),
+    ] = None,
     fetch_compiler: FetchCompiler = False,
 ) -> None:
     """Print the lines that activate the environment.
@@ -40,6 +47,10 @@ def main(
     from gfxsmith.operations.activate import activate
 
     syntax = shell or Path(call.settings.environ.get("SHELL", "sh")).name
+    if startup and jupyter:
+        raise UsageError("--startup and --jupyter cannot be combined", hint="run env once for each")
+    if jupyter:
+        return _edit_kernel(call, adding=jupyter == "add")
     if startup:
         return _edit_startup(call, syntax, adding=startup == "add")
     active = activate(call.settings, call.output.event, fetching=fetch_compiler)
@@ -49,6 +60,19 @@ def main(
         active.lines(syntax),
         verbatim=True,
     )
+
+
+def _edit_kernel(call: Call, *, adding: bool) -> None:
+    from gfxsmith.operations.activate import add_kernel, remove_kernel
+
+    settings = call.settings
+    directory = add_kernel(settings, call.output.event) if adding else remove_kernel(settings)
+    if not directory:
+        line = "The environment has no Jupyter kernel of gfxsmith's."
+    else:
+        done = "Registered" if adding else "Removed"
+        line = f"{done} the Jupyter kernel {directory.name} in {directory.parent}"
+    call.output.result({"kernel": directory and directory.name, "directory": directory}, [line])
 
 
 def _edit_startup(call: Call, shell: str, *, adding: bool) -> None:

@@ -80,6 +80,7 @@ def _environment(call: Call, dry_run: bool) -> None:
     found = plan_environment_removal(call.settings)
     rows = [("deletes", f"{found.path}: every generation, with the packages that you added")]
     rows += [("deletes", f"gfxsmith's line in {file}") for file in found.startup.values()]
+    rows += [("deletes", f"its Jupyter kernel, {found.kernel}")] * bool(found.kernel)
     rows += [("keeps", f"{path} (yours to delete)") for path in found.kept]
     document = {"environment": found.path, "dry_run": dry_run, "kept": found.kept}
     call.output.result(document | {"deleted": False}, ["Removing the environment", *table(rows)])

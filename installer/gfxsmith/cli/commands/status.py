@@ -1,8 +1,9 @@
 """gfxsmith status"""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from gfxsmith.environment import report
 
 if TYPE_CHECKING:
     from gfxsmith.environment.record import Record
-    from gfxsmith.operations.status import ComponentStatus, EnvironmentStatus
+    from gfxsmith.operations.status import ComponentStatus, EnvironmentStatus, SettingStatus
 
 
 _PACKAGES_SHOWN = 12
@@ -49,6 +50,7 @@ def _document(found: "EnvironmentStatus") -> dict[str, Any]:
         ],
         "packages": [{"name": each.name, "version": each.version} for each in found.packages],
         "lacking": found.lacking,
+        "settings": list(map(asdict, found.settings)),
         "checks": [asdict(check) | {"stored": True} for check in record.checks] if record else [],
     }
 
@@ -72,9 +74,21 @@ def _lines(found: "EnvironmentStatus") -> Iterator[str]:
     yield from table([(paint(name, bold=True), text) for name, text in facts if text], indent="")
     yield ""
     yield from table(list(map(_row, found.components))) if record else ["It has no components."]
+    if found.settings:
+        yield from ["", paint("Run-time settings", bold=True), *_setting_lines(found.settings)]
     if found.lacking:
         listed = ", ".join(found.lacking)
         yield from ["", wrapped(f"gfxsmith.toml also lists {listed}: run gfxsmith install.")]
+
+
+def _setting_lines(settings: Sequence["SettingStatus"]) -> Iterator[str]:
+    """Variables with the same reason share its line."""
+    for (by, why), group in groupby(settings, lambda each: (each.by, each.why)):
+        for each in group:
+            yield f"  {each.name}={each.value}"
+            if each.yours is not None:
+                yield paint(f"    not used: you have set it to {each.yours!r}", "yellow")
+        yield wrapped(why if why.startswith(f"{by} ") else f"{by}: {why}", lead="    ")
 
 
 def _row(each: "ComponentStatus") -> tuple[str, str]:
