@@ -14,7 +14,7 @@ _ECHO = re.compile(
     r"|did not run successfully|did not complete successfully|failed to solve|Job failed"
     r"|metadata-generation-failed|Encountered error while|: recipe for target|ChildFailedError"
     r"|EngineCore (?:failed to start|encountered)|Engine core initialization failed"
-    r"|\*\*\* (?:\[|Waiting|Deleting)"
+    r"|\*\*\* (?:\[|Waiting|Deleting)|\d errors? generated"
 )
 _QUOTED = re.compile(
     r"\s*(?:[$+#] |\+{2,4} |>>> |// |\d*\s{0,9}\| {2,}|\d+ \| |File \")"
@@ -70,6 +70,7 @@ ERROR = (
     r"|(?:^|\s)ERROR {2,}\w|missing and no known|not found \(required by|\[enforce fail"
     r"|process has terminated|: Permission denied$|: Unknown command line argument"
     r"|^KeyboardInterrupt$|Exception during processing !!!|Memory critical error"
+    r"|\d errors? generated"
 )
 _ERROR = re.compile(ERROR)
 
