@@ -178,7 +178,7 @@ def test_a_further_model_adds_to_what_is_installed(tmp_path):
     [
         ("llama", [], []),
         ("llama4", [], ["does not call flash-attention"]),
-        ("qwen3_5", [], ["uses causal-conv1d", "uses the package flash-linear-attention"]),
+        ("qwen3_5", [], ["uses causal-conv1d", "uses flash-linear-attention"]),
         ("nemotron_h", ["causal-conv1d"], ["uses mamba-ssm"]),
     ],
 )
