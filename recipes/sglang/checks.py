@@ -1,15 +1,22 @@
-"""A layer of SGLang's models, which needs its run time and its kernels. See docs/checks.md."""
+"""The server generates tokens from a tiny model. See docs/checks.md."""
 
-from unittest.mock import patch
+import sysconfig
+from pathlib import Path
 
-import torch
-from sglang.srt.layers.activation import SiluAndMul  # type: ignore[import-not-found]
-from torch import Tensor
+from gfxsmith_checks.hub_model import PROMPT, HubModel  # type: ignore[import-not-found]
+from gfxsmith_checks.server import HOST, serving  # type: ignore[import-not-found]
+from gfxsmith_checks.tokens import COUNT  # type: ignore[import-not-found]
 
 
-def silu_mul(gate: Tensor, up: Tensor) -> Tensor:
-    """Where SGLang does not recognize the platform, the layer computes with torch's own ops."""
-    fallback = LookupError("a silent fallback: the layer used torch's silu, not SGLang's kernel")
-    with patch("torch.nn.functional.silu", side_effect=fallback):
-        out: Tensor = SiluAndMul()(torch.cat([gate, up], -1))
-    return out
+def sglang_tokens(gpu: int | None) -> tuple[object, bool]:
+    """The first start compiles aiter's kernels, for longer than SGLang's watchdog would wait."""
+    model = HubModel()
+    argv = [Path(sysconfig.get_path("scripts"), "sglang"), "serve", "--model-path", model.path]
+    argv += ["--skip-tokenizer-init", "--skip-server-warmup", "--watchdog-timeout", "3600"]
+    argv += ["--max-total-tokens", "1024", "--max-running-requests", "1"]
+    argv += ["--device", "cpu", "--attention-backend", "torch_native"] * (gpu is None)
+    sampling = {"max_new_tokens": COUNT, "temperature": 0, "ignore_eos": True}
+    with serving(argv, {"SGLANG_HOST_IP": HOST}) as server:
+        answer = server.ask("/generate", {"input_ids": PROMPT, "sampling_params": sampling})
+        device = server.ask("/server_info")["device"]
+    return model.judge(answer["output_ids"]), device == "cuda"

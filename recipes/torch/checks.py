@@ -1,8 +1,12 @@
 """torch's own ops, as the functions that validation calls. See docs/checks.md."""
 
+import json
+import subprocess
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,6 +21,16 @@ BACKENDS = {
     "cudnn": SDPBackend.CUDNN_ATTENTION,
     "math": SDPBackend.MATH,
 }
+EXIT_S = 60
+# Until the GPU is started torch counts through amdsmi, and believes it if that sees none.
+PROGRAM = """
+import json, sys, torch
+counted = torch.cuda.device_count() > 0
+x = torch.tensor(3.0, device=sys.argv[1], requires_grad=True)
+(x * x).backward()
+hip = {line.split()[4] for line in open("/proc/self/maps") if "/libamdhip64.so" in line}
+print("=", json.dumps({"counted": counted, "gradient": x.grad.item(), "hip_copies": len(hip)}))
+"""
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -52,6 +66,33 @@ def observe(call: Callable[[], Any], backend: str | None) -> tuple[Any, str | No
             "some Radeons TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL=1 turns the fused ones on"
         ) from error
     return outputs, "+".join(sorted(recorder.ran)) or None
+
+
+def torch_program(gpu: int | None) -> tuple[object, bool]:
+    """A whole program: it counts the GPUs first, trains a step, and ends in the ordinary way."""
+    argv = [sys.executable, "-Bu", "-c", PROGRAM, "cpu" if gpu is None else f"cuda:{gpu}"]
+    with (log := Path("program.log")).open("wb") as errors:
+        program = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=errors, text=True)
+    said = next((line[1:] for line in program.stdout or () if line.startswith("= ")), "")
+    try:
+        status = program.wait(EXIT_S)
+    except subprocess.TimeoutExpired:
+        program.kill()
+        raise RuntimeError(
+            "a program that has used the GPU hangs at exit; try ROCPROFILER_QUEUE_INTERPOSITION=0"
+        ) from None
+    if status:
+        last = " ".join(log.read_text(errors="replace").strip().splitlines()[-3:])
+        raise ChildProcessError(f"a program ended with status {status}: {last}")
+    return json.loads(said), gpu is not None and bool(torch.version.hip)
+
+
+def conv2d(x: Tensor, weight: Tensor) -> Tensor:
+    """MIOpen compiles its kernel, and writes to its databases."""
+    return F.conv2d(x, weight, padding=1)
+
+
+conv2d_reference = conv2d
 
 
 def copy(x: Tensor) -> Tensor:

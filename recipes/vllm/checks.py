@@ -1,24 +1,44 @@
-"""vLLM's view of the machine, and two of its compiled ops. See docs/checks.md."""
+"""The server generates tokens from a tiny model; and two compiled ops. See docs/checks.md."""
+
+import sysconfig
+from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 import torch
-import vllm._C_stable_libtorch  # type: ignore[import-not-found]  # noqa: F401 (registers the ops)
 from torch import Tensor
 
 
-def vllm_platform(gpu: int) -> tuple[str, bool]:
-    """Without a working amdsmi it finds no platform, and serves no model."""
-    from vllm.platforms import current_platform  # type: ignore[import-not-found]
+def vllm_tokens(gpu: int | None) -> tuple[object, bool]:
+    """It takes little of the GPU's memory, which another program may be using."""
+    from gfxsmith_checks.hub_model import PROMPT, HubModel  # type: ignore[import-not-found]
+    from gfxsmith_checks.server import HOST, serving  # type: ignore[import-not-found]
+    from gfxsmith_checks.tokens import COUNT  # type: ignore[import-not-found]
 
-    return current_platform.device_name, gpu < torch.cuda.device_count()
+    model = HubModel()
+    argv = [Path(sysconfig.get_path("scripts"), "vllm"), "serve", model.path]
+    argv += ["--skip-tokenizer-init", "--dtype", "float16", "--max-num-seqs", "1"]
+    argv += ["--gpu-memory-utilization", "0.02", "--kv-cache-memory-bytes", str(2**26)]
+    argv += ["--enforce-eager"] * (gpu is None)
+    variables = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": HOST, "VLLM_API_KEY": ""}
+    request = {"prompt": PROMPT, "max_tokens": COUNT, "temperature": 0, "ignore_eos": True}
+    with serving(argv, variables | {"VLLM_CACHE_ROOT": str(Path.cwd())}) as server:
+        answer = server.ask("/v1/completions", request | {"return_token_ids": True})
+    return model.judge(answer["choices"][0]["token_ids"]), "device_config=cuda" in server.output
+
+
+def _ops() -> Any:
+    import_module("vllm._C_stable_libtorch")  # which registers them
+    return torch.ops._C
 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     out = torch.full_like(x, torch.nan)
-    torch.ops._C.rms_norm(out, x, weight, eps)
+    _ops().rms_norm(out, x, weight, eps)
     return out
 
 
 def silu_mul(gate: Tensor, up: Tensor) -> Tensor:
     out = torch.full_like(gate, torch.nan)
-    torch.ops._C.silu_and_mul(out, torch.cat([gate, up], -1))
+    _ops().silu_and_mul(out, torch.cat([gate, up], -1))
     return out

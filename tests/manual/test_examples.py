@@ -71,6 +71,7 @@ def with_stand_ins(user, pypi, tmp_path):
     gadget(user, "flash-attention", env={"NAME": "flash_attention"}, **keys)
     for name in ("wandb", "comfyui"):
         user.writes_recipe(name, package=name)
+    pypi.add("ipykernel", "1.0")
     stand_ins = (user.folder / "recipes").rename(user.folder / "stand-ins")
     user.environ["GFXSMITH_RECIPES"] = str(stand_ins)
     files = {f"my_ext-1.0/{name}": text for name, text in source_files().items()}

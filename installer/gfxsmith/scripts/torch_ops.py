@@ -19,7 +19,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 Json = dict[str, Any]
@@ -209,9 +209,17 @@ def attempt(step: Callable[[], Json], timeout_s: int) -> Json:
         return {"error": str(error), "kinds": [kind.__name__ for kind in type(error).__mro__]}
 
 
+def offer_shared_checks() -> None:
+    """Let a script import the package beside this file as gfxsmith_checks. Nothing of it loads."""
+    package = ModuleType("gfxsmith_checks")
+    package.__path__ = [str(Path(__file__).resolve().with_name("checking"))]
+    sys.modules[package.__name__] = package
+
+
 def main() -> None:
     if Path(sys.path[0]) == Path(__file__).resolve().parent:
         del sys.path[0]  # the other probes would shadow the environment's modules
+    offer_shared_checks()
     folder = Path(sys.argv[1])
     request = json.loads((folder / "request.json").read_text())
     os.environ["TRITON_INTERPRET"] = "1" if request["interpret"] else "0"

@@ -47,6 +47,7 @@ class Params(Table):
     reference: str | None = None
     within: NonNegativeFloat = 0.0
     torch: bool = True
+    minutes: PositiveInt | None = None
 
     @property
     def gives_value(self) -> bool:

@@ -199,6 +199,8 @@ def _try_batch(
     cases = [(spec, op) for spec in specs for op in spec.cases]
     jobs = (job_for(spec, op, split) for spec, op in cases)
     found: dict[str, ByPlace] = {spec.name: [[] for _ in places] for spec in specs}
+    if minutes := max(spec.params.minutes or 0 for spec in specs):
+        runner = replace(runner, timeout_s=60 * minutes)
     with runner.sessions(script, jobs, places) as sessions:
         for number, (spec, op) in enumerate(cases):
             for results, session in zip(found[spec.name], sessions, strict=True):

@@ -44,12 +44,6 @@ ops.define("silu_and_mul(Tensor! result, Tensor input) -> ()")
 ops.impl("rms_norm", lambda out, *rest: (out.copy_(rms_norm(*rest)), None)[1], "CPU")
 ops.impl("silu_and_mul", lambda out, x: (silu_and_mul(x, out), None)[1], "CPU")
 """
-# The wrong one is its fallback to torch.
-SGLANG = """
-def SiluAndMul():
-    silu = F.silu if WRONG else lambda gate: gate * gate.sigmoid()
-    return lambda x: (silu(x.float().chunk(2, -1)[0]) * x.chunk(2, -1)[1]).to(x)
-"""
 TE = """
 def Linear(ins, outs, bias, params_dtype, device):
     layer = torch.nn.Linear(ins, outs, bias, device, params_dtype)
@@ -66,7 +60,6 @@ STAND_INS = {
     "vllm": ("vllm/_C_stable_libtorch", NORM + SILU + VLLM),
     "aiter": ("aiter", NORM),
     "sglang-kernel": ("sgl_kernel", SILU),
-    "sglang": ("sglang/srt/layers/activation", SGLANG),
     "transformer-engine": ("transformer_engine/pytorch", NORM + TE),
 }
 CUPY = """
@@ -86,7 +79,7 @@ def outcomes(python, folder, component, place):
 @pytest.mark.torch
 @pytest.mark.parametrize(
     ("name", "wrong"),
-    [*((name, 0) for name in STAND_INS), ("mamba-ssm", 1), ("deepspeed", 1), ("sglang", 1)],
+    [*((name, 0) for name in STAND_INS), ("mamba-ssm", 1), ("deepspeed", 1)],
 )
 def test_a_check_with_tensors(name, wrong, cpu_torch_python, tmp_path):
     """The others use gfxsmith's own ops, whose planted faults are in tests/recipes/components."""
@@ -94,12 +87,9 @@ def test_a_check_with_tensors(name, wrong, cpu_torch_python, tmp_path):
     (tmp_path / module).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / f"{module}.py").write_text(HEAD.format(wrong) + code)
     checks = outcomes(cpu_torch_python, tmp_path, shipped(name), Place("cpu"))
-    checks.pop("vllm_platform", None)
+    checks.pop("vllm_tokens", None)  # tests/recipes/servers runs it against the real server
     assert {check.status for check in checks.values()} == {"failed" if wrong else "passed"}
-    assert all(
-        ("fallback" if wrong and name == "sglang" else "NMSE") in check.detail
-        for check in checks.values()
-    )
+    assert all("NMSE" in check.detail for check in checks.values())
 
 
 @pytest.mark.torch

@@ -1,15 +1,14 @@
 """Components that compile to the end in the rig, through their shipped recipes."""
 
-import runpy
 import subprocess
 from importlib import metadata
 
 import pytest
 from packaging.utils import canonicalize_name
 
+from gfxsmith.scripts.checking.gguf_model import write_model
 from tests.support.building import add_more_libraries, real_user, timed, undefined_in, venv_with
 from tests.support.code_objects import kernel_names
-from tests.support.paths import RECIPES
 from tests.support.user import python_says
 from tests.support.world import venv
 
@@ -43,6 +42,7 @@ def test_llama_cpp_runs_a_tiny_model_on_the_cpu(builder, tmp_path):
     venv(target)
     ran, library, kernels = built(builder, "llama-cpp", target, "llama_cpp/lib/libggml-hip.so")
     assert ran.checks["llama_cpp_logits", ARCH, "resolved"] == "passed"
+    assert ran.checks["llama_server_tokens", ARCH, "resolved"] == "passed"
     assert ran.checks["llama_cpp_logits", ARCH, "gpu"] == "skipped"
     for kind in ("mul_mat_q", "mul_mat_vec_q", "flash_attn_ext", "rms_norm", "rope"):
         assert kind in kernels
@@ -58,7 +58,7 @@ def test_llama_cpp_runs_a_tiny_model_on_the_cpu(builder, tmp_path):
         assert done.returncode == 0, done.stdout
         return done.stdout
 
-    runpy.run_path(RECIPES / "llama-cpp/checks.py")["write_model"](tmp_path / "tiny.gguf")
+    write_model(tmp_path / "tiny.gguf")
     says("llama-quantize", "--allow-requantize", "tiny.gguf", "q4.gguf", "Q4_0")
     bench = says("llama-bench", "-m", "q4.gguf", "-p", "8", "-n", "4", "-r", "1", "-t", "1")
     assert "Q4_0" in bench

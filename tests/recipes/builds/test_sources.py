@@ -85,8 +85,9 @@ def test_llama_cpps_patch_applies(tmp_path):
 
 
 @pytest.mark.long
-def test_vllm_has_upstreams_archs_and_no_cuda_requirement(tmp_path):
-    variant = rewritten("vllm", tmp_path, "requirements/rocm.txt", "requirements/common.txt")
+@pytest.mark.parametrize("variant", variants("vllm")[-2:], ids=lambda variant: variant.version)
+def test_vllm_has_upstreams_archs_and_no_cuda_requirement(variant, tmp_path):
+    rewritten("vllm", tmp_path, "requirements/rocm.txt", "requirements/common.txt", variant=variant)
     archs = (tmp_path / "CMakeLists.txt").read_text().split('HIP_SUPPORTED_ARCHS "')[1]
     assert set(variant.when.arch) == set(archs.partition('"')[0].split(";"))
     read_pip_file(tmp_path / variant.run.requires_from[0], listing := Listing(), tmp_path)
@@ -224,7 +225,7 @@ print(json.dumps(found))
 @pytest.mark.slow
 def test_older_deepspeeds_follow_our_archs_and_not_rocminfo(rocm_torch_python, tmp_path):
     (own,) = variants("deepspeed")
-    older = [each for each in own.releases if Version(each.version) < Version(own.version)]
+    older = [each for each in own.releases if Version(each.version) < Version("0.20.3")]
     for release in older:
         rewritten("deepspeed", tmp_path / release.version, variant=own.at(release))
     (rocminfo := tmp_path / "rocminfo").write_text(

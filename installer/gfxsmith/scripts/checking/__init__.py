@@ -1,0 +1,1 @@
+"""What the check scripts of recipes share. They import this package as `gfxsmith_checks`."""
