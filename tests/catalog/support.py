@@ -67,7 +67,7 @@ def _obstacles(name, asked, arch, stack_name, python):
 def _unmet(when, arch, stack, python):
     if when.arch and arch.name not in when.arch:
         yield f"not {arch.name}"
-    if when.family and arch.family not in when.family:
+    if (when.family and arch.family not in when.family) or arch.family in when.not_family:
         yield f"{arch.name} is {arch.family or 'of no known family'}"
     if not arch.feature_names.issuperset(when.features):
         yield f"which {arch.name} lacks"

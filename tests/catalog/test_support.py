@@ -1,4 +1,5 @@
 import ast
+import re
 import tomllib
 from itertools import product
 from pathlib import Path
@@ -13,6 +14,7 @@ from tests.catalog.support import ARCHS, CATALOG, USUAL_STACKS, obstacles, spell
 from tests.catalog.support_page import page
 from tests.support.paths import CHECKOUT
 
+SIGNS = {"compiled": '"compiled"', "simulated": "simulat", "gpu": '"gpu"'}
 PROOFS = tomllib.loads(Path(__file__).with_name("tried.toml").read_text())
 
 
@@ -63,6 +65,8 @@ def test_it_plans_where_its_data_says_and_is_refused_with_the_reason_elsewhere(s
         ("vllm", "gfx900", "rocm-7.2", "gfx900"),
         ("transformer-engine", "gfx1100", "rocm-7.2", "gfx1100"),
         ("llama-cpp", "gfx1030", "rocm-10.1", ""),
+        ("llama-cpp", "gfx1250", "rocm-10.1", "gfx1250 is gfx125x"),
+        ("triton", "gfx906", "rocm-7.2", "gfx906 is gcn5"),
         ("wandb", "gfx803", "rocm-10.1", ""),
         ("split-qkv", "gfx9999", "rocm-10.1", ""),
     ],
@@ -79,18 +83,20 @@ def test_the_support_page_is_current():
 
 
 def test_each_claim_of_having_been_tried_names_a_test_that_exists():
-    claims = {
-        f"{name}[{variant.name}]" if variant.name else name
-        for name, recipe in CATALOG.recipes.items()
-        for variant in recipe.variants
-        if variant.tried not in ("untried", "planned")
-    }
-    assert claims == set(PROOFS), "list each claim, and no other, in tried.toml"
+    claims = {}
+    for name, recipe in CATALOG.recipes.items():
+        for variant in (v for v in recipe.variants if v.tried not in ("untried", "planned")):
+            claim = f"{name}[{variant.name}]" if variant.name else name
+            claims.setdefault(claim, set()).add(variant.tried)
+    assert claims.keys() == PROOFS.keys(), "list each claim, and no other, in tried.toml"
     for claim, test in PROOFS.items():
         file, _, function = test.partition("::")
         text = (CHECKOUT / file).read_text()
-        defined = {n.name for n in ast.parse(text).body if isinstance(n, ast.FunctionDef)}
-        assert function.partition("[")[0] in defined, claim
+        defined = {n.name: n for n in ast.parse(text).body if isinstance(n, ast.FunctionDef)}
+        assert (proof := defined.get(function.partition("[")[0])), claim
+        assert not re.search("skip|xfail", " ".join(map(ast.unparse, proof.decorator_list))), claim
+        for level in claims[claim] - {"installed"}:
+            assert SIGNS[level] in text, f"{file} never looks at the level {level}"
         assert claim.partition("[")[0] in text.replace("_", "-"), f"{file} never names {claim}"
 
 

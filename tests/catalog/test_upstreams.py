@@ -41,6 +41,7 @@ def fits(words, arch, **facts):
         ("xformers", "7.2", "gfx942"),
         ("xformers", "7.1", ""),
         ("aiter", "10.1", f"{INSTINCT} gfx1100 gfx1151 gfx1201"),
+        ("sglang-kernel", "10.1", f"{INSTINCT} gfx1100 gfx1101 gfx1102 gfx1200 gfx1201 gfx1250"),
         ("migraphx", "10.0", MIGRAPHX_10_0),
         ("onnxruntime", "10.0", MIGRAPHX_10_0),
         (
@@ -62,6 +63,11 @@ def test_vllms_wheel_gives_way_to_a_build_on_an_old_glibc(glibc, variant):
     assert step.variant.name == variant
     assert (f"needs glibc >=2.35, not {glibc}" in step.why) == (variant == "source")
     assert "mooncake-transfer-engine-rocm" in step.variant.run.ignore
+
+
+def test_vllms_release_is_the_one_for_its_torch():
+    assert steps("vllm", stack="10.1", python="3.12")["vllm"].version == "0.35.0"
+    assert steps("vllm", stack="10.2")["vllm"].version == "0.36.0"
 
 
 def test_the_machines_glibc_reaches_the_plan(user):
@@ -119,7 +125,7 @@ def test_sglang_gets_amdsmi():
 
 
 def test_a_refusal_names_the_archs_of_every_variant():
-    with pytest.raises(ResolveError, match="supports gfx942, gfx950, not gfx908"):
+    with pytest.raises(ResolveError, match=r"supports gfx942, gfx950, gfx1100, .*, not gfx908"):
         plan("sglang-kernel", "gfx908")
     with pytest.raises(ResolveError, match="supports gfx942, not gfx950"):
         plan("sglang-kernel", INSTINCT)
@@ -163,7 +169,9 @@ def test_a_build_finds_the_headers_that_hipcub_needs(tmp_path):
         ("bitsnadbytes", "bitsandbytes"),
         ("sgl-kernels", "sgl-kernel"),
         ("llama", "llama-cpp"),
-        *((name, None) for name in ("liger-kernels", "flash-linear-attn", "sageattention2")),
+        ("liger-kernels", "liger-kernel"),
+        ("sageattention2", "sageattention"),
+        *((name, None) for name in ("lmcache-kernel", "flash-mla", "sageattn3")),
         *((name, None) for name in ("torchrl", "transformers", "deepseek", "diffusers", "")),
     ],
 )

@@ -112,10 +112,10 @@ def test_every_stack_plans_torch_on_each_of_its_archs():
     catalog = load_catalog()
     for name, stack in catalog.stacks.items():
         for arch in stack.archs:
-            assert catalog.archs.info(arch).family
-            plan = resolve(
-                Request((ComponentSpec("triton"),), Known(arch), (arch,), stack=name), catalog
-            )
+            family = catalog.archs.info(arch).family
+            assert family
+            wanted = ComponentSpec("torch" if family == "gcn5" else "triton")
+            plan = resolve(Request((wanted,), Known(arch), (arch,), stack=name), catalog)
             assert plan.steps[1].version.endswith(f"+rocm{stack.rocm}")
 
 

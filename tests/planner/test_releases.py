@@ -21,10 +21,10 @@ def step_for(word, arch="gfx942", **facts):
 @pytest.mark.parametrize(
     ("word", "version", "variant"),
     [
-        ("deepspeed>=0.15", "0.20.3", None),
+        ("deepspeed>=0.15", "0.20.4", None),
         ("deepspeed<0.17", "0.16.9", None),
         ("deepspeed==0.16.4", "0.16.4", None),
-        ("deepspeed>0.20.3", "0.20.4", None),
+        ("deepspeed<0.20.4", "0.20.3", None),
         ("mamba-ssm==2.2.*", "2.2.6.post3", None),
         ("causal-conv1d~=1.5.0", "1.5.3.post1", None),
         ("flash-attn==2.8.3", "2.8.3", "ck"),
@@ -48,7 +48,7 @@ def test_a_release_gets_its_own_rewrites_first_and_no_others():
         return [rewrite.new for rewrite in step_for(word, stack=stack).rewrites]
 
     (own,) = rewrites("deepspeed", "rocm-10.2")
-    assert rewrites("deepspeed==0.20.4", "rocm-10.2") == [own]
+    assert rewrites("deepspeed==0.20.3", "rocm-10.2") == [own]
     older = rewrites("deepspeed==0.16.4", "rocm-10.2")
     assert older[-1] == own
     assert "-std=c++20" in older
@@ -101,4 +101,4 @@ def test_show_gives_the_releases_one_line(user):
     assert row("mamba-ssm") == "releases 2.2.5, 2.2.6.post3, 2.3.0, 2.3.1"
     (variant,) = user.asks("show", "deepspeed").json["variants"]
     count = len(variant["releases"])
-    assert row("deepspeed").startswith(f"releases {count} others, from 0.14.4 to 0.20.4")
+    assert row("deepspeed").startswith(f"releases {count} others, from 0.14.4 to 0.20.3")

@@ -274,6 +274,7 @@ def _with_heading_hint(problem: Problem) -> Problem:
 def _unknown_names(draft: Draft, archs: ArchTable) -> Iterator[Problem]:
     for when in CONDITIONS:
         yield from draft.unknown_names(f"{when}.family", "family", archs.families)
+        yield from draft.unknown_names(f"{when}.not-family", "family", archs.families)
         yield from draft.unknown_names(f"{when}.features", "feature", FEATURE_NAMES)
     options = [name for _, name in draft.texts("options.?")]
     templates = map(draft.texts, ("build.env.*", "run.env.*", "run.settings.*.value"))

@@ -86,6 +86,7 @@ class When(Table):
 
     arch: Many[Name] = ()
     family: Many[Name] = ()
+    not_family: Many[Name] = ()
     features: Many[Name] = ()
     rocm: Specifier = ""
     torch: Specifier = ""

@@ -173,6 +173,8 @@ def unmet(
         elif when.family and arch.family not in when.family:
             found = arch.family or "of no known family"
             yield f"it supports {', '.join(when.family)}, and {arch.name} is {found}"
+        elif arch.family in when.not_family:
+            yield f"{arch.name} is {arch.family}, which it does not support"
         elif missing := set(when.features) - arch.feature_names:
             yield f"it needs {', '.join(sorted(missing))}, which {arch.name} lacks"
     for key, wanted in (("rocm", when.rocm), ("torch", when.torch), ("python", when.python)):

@@ -89,7 +89,7 @@ def _facts(variant: "Variant") -> Iterator[tuple[str, str]]:
         if isinstance(value, str):  # the lower bound first
             yield key, ",".join(sorted(value.split(","), reverse=True))
         else:
-            yield key, " ".join(value)
+            yield key.replace("_", " "), " ".join(value)
     yield "chosen", "only when it is asked for by name" if variant.by_name else ""
     yield "build", _build(variant)
     yield "size", format_size(variant.size_mb * 2**20) if variant.size_mb else ""
