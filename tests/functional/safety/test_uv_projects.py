@@ -197,7 +197,7 @@ def test_a_managed_environment_and_a_change_of_stack(user, project, amd):
     assert newer in shell(user, f"{activate} uv sync --active", 1)
     assert user.asks("export", "uv", "--yes").json["deleted"]
     sources = tomllib.loads(project.read_text())["tool"]["uv"]["sources"]
-    assert sources.keys() == {"torch", "gadget", "gfxsmith-split-qkv"}
+    assert sources.keys() == {"torch", "gadget", "gfxsmith-split-qkv", "gfxsmith-start-up"}
     assert len(list((user.folder / "gfxsmith-wheels").iterdir())) == 2
     assert shell(user, f"{activate} uv run -q --active {SAYS}") == f"{newer}\n"
 
