@@ -198,7 +198,7 @@ def test_a_managed_environment_and_a_change_of_stack(user, project, amd):
     assert user.asks("export", "uv", "--yes").json["deleted"]
     sources = tomllib.loads(project.read_text())["tool"]["uv"]["sources"]
     assert sources.keys() == {"torch", "gadget", "gfxsmith-split-qkv", "gfxsmith-start-up"}
-    assert len(list((user.folder / "gfxsmith-wheels").iterdir())) == 2
+    assert len(list((user.folder / "gfxsmith-wheels").iterdir())) == 3
     assert shell(user, f"{activate} uv run -q --active {SAYS}") == f"{newer}\n"
 
     shutil.rmtree(user.home / "cache/wheels")
