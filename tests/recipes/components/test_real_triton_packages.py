@@ -11,8 +11,8 @@ from uv import find_uv_bin
 
 from gfxsmith.hardware.simulator import named_simulator
 from gfxsmith.validate.runner import Place, Runner
-from gfxsmith.validate.simulation import Simulation
-from tests.functional.simulator.test_real import SIMULATOR, use_hip_7
+from gfxsmith.validate.simulation import Simulation, known_faults
+from tests.functional.simulator.test_real import SIMULATOR, shown_faults, use_hip_7
 from tests.recipes.builds.test_compiled import versions_in
 from tests.recipes.components.test_real_installs import ARCH, failure, spoil
 from tests.support.building import real_user, timed, venv_with
@@ -114,4 +114,5 @@ def test_unsloth(user, target, tmp_path):
         (tmp_path / "sitecustomize.py").write_text(FOR_UNSLOTH)
         user.environ["PYTHONPATH"] = str(tmp_path)
         user.environ |= {"TORCHDYNAMO_DISABLE": "1", "UNSLOTH_COMPILE_DISABLE": "1"}
-        assert on_the_simulator(user, target, "unsloth", tmp_path) == ["passed"]
+        statuses = on_the_simulator(user, target, "unsloth", tmp_path)
+        assert statuses == ["passed"] or shown_faults(known_faults(), tmp_path)

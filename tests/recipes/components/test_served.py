@@ -3,16 +3,29 @@
 import pytest
 
 from gfxsmith.catalog.catalog import ComponentSpec
+from gfxsmith.catalog.packages import load_rules
 from gfxsmith.hardware.arch import Known
 from gfxsmith.planner.plan import Request
 from gfxsmith.planner.solver import resolve
+from gfxsmith.project.findings import serving_recipe
 from tests.catalog.support import CATALOG
+from tests.support.paths import RECIPES
 
 
 def steps(name, versions="", stack=None):
     wanted = ComponentSpec(name, None, versions)
     plan = resolve(Request((wanted,), Known("gfx1100"), ("gfx1100",), stack=stack), CATALOG)
     return {step.name: step for step in plan.steps}
+
+
+def test_a_projects_requirement_leads_to_its_component():
+    served = {name: name for name in ("flash-linear-attention", "torchao", "sageattention")}
+    served |= {"liger_kernel": "liger-kernel", "unsloth": "unsloth", "pywhispercpp": "whisper-cpp"}
+    served["stable_diffusion_cpp_python"] = "stable-diffusion-cpp"
+    served |= dict.fromkeys(("fla", "whispercpp", "fla-core"))  # an alias is no name on PyPI
+    rules = load_rules((RECIPES,))
+    found = {name: serving_recipe(name, CATALOG, rules) for name in served}
+    assert {name: recipe and recipe.name for name, recipe in found.items()} == served
 
 
 @pytest.mark.parametrize("name", ["liger-kernel", "flash-linear-attention", "torchao", "unsloth"])
