@@ -1,4 +1,4 @@
-"""Measure the CK build, inside the rig: about 70 CPU-minutes with the default samples.
+"""Measure the CK build, inside the rig: about 80 CPU-minutes with the default samples.
 
 What has been measured in FOLDER is not measured again, but for a cold build that is asked for by
 name. The default folder is a new one after a change to the compiler, the recipe or the engine.
@@ -7,13 +7,13 @@ name. The default folder is a new one after a change to the compiler, the recipe
 import argparse
 from pathlib import Path
 
-from benchmarks.ck_build import both_ways, full, slices, upstream
+from benchmarks.ck_build import both_ways, first_use, full, slices, upstream
 from benchmarks.ck_build.report import report
 from benchmarks.ck_build.state import State, default_folder
 from gfxsmith.base.proc import Limits
 from gfxsmith.engine.resources import measure_resources
 
-STAGES = ("upstream", "full", "cold", "changes", "both-ways")
+STAGES = ("upstream", "full", "first-use", "cold", "changes", "both-ways")
 
 
 def main() -> None:
@@ -38,6 +38,8 @@ def main() -> None:
         )
     if "full" in stages:
         full.sample(state, batches=options.batches, seed=options.seed, jobs=options.jobs)
+    if "first-use" in stages and (options.stages or not state["first use"]):
+        first_use.measure(state, options.jobs)
     if "cold" in stages and (options.stages or "cold" not in state["slices"]):
         slices.cold(state)
     if "changes" in stages:

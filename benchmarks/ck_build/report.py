@@ -56,7 +56,9 @@ def _targets(state: State) -> Iterator[Row]:
             ours = Estimate.of([*_full(state), describing])
             gain = theirs.over(ours)
             result = f"{ours:,.0f} CPU s: {gain:.1f}x less"
-            yield "every reachable kernel, cold (estimate)", "7x less", result, gain.value >= 7
+            yield "every reachable kernel, cold (estimate)", "13x less", result, gain.value >= 13
+        if "host_us" in state["first use"]:
+            yield from _first_use_targets(state, theirs)
         if cold := cases.get("cold"):
             gain = theirs.over(Estimate(cold["cpu_s"], 0))
             result = f"{cold['cpu_s']:.0f} CPU s: {gain:.0f}x less"
@@ -73,6 +75,30 @@ def _targets(state: State) -> Iterator[Row]:
         yield "another folder, wheel deleted", "no kernel; under 30 s", result, met
     if cold := cases.get("cold"):
         yield from _utilisation(cold)
+
+
+def _first_use_targets(state: State, theirs: Estimate) -> Iterator[Row]:
+    facts = state["first use"]
+    install_s, (loaded_us, linked_us) = facts["install"]["cpu_s"], facts["host_us"]
+    with_kernels_s = install_s + sum(cpu_s for _, cpu_s in facts["kernels"])
+    for case, cpu_s, target in (
+        ("a first-use install", install_s, 1500),
+        (f"that, and a Llama's {len(facts['kernels'])} kernels", with_kernels_s, 1000),
+    ):
+        gain = theirs.over(Estimate(cpu_s, 0))
+        yield (
+            case,
+            f"{target:,}x less",
+            f"{cpu_s:.0f} CPU s: {gain:,.0f}x less",
+            gain.value >= target,
+        )
+    for number, (name, cpu_s) in enumerate(facts["kernels"], 1):
+        if name in state["upstream"]:
+            theirs_s = state["upstream"][name]["cpu_s"]
+            result = f"{cpu_s:.1f} of {theirs_s:.1f} CPU s: {cpu_s / theirs_s:.2f}"
+            yield f"kernel {number} at first use", "under a third", result, cpu_s < theirs_s / 3
+    result = f"{loaded_us:.2f} against {linked_us:.2f} us: {loaded_us / linked_us - 1:+.1%}"
+    yield "host time of a loaded kernel", "within 5%", result, loaded_us <= 1.05 * linked_us
 
 
 def _utilisation(cold: dict[str, Any]) -> Iterator[Row]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ckbuild import fast, wheels
+from ckbuild import fast, first_use, wheels
 from ckbuild.errors import CannotBuild, Unrecognized
 from ckbuild.guards import add_guards
 from ckbuild.options import Slice
@@ -21,6 +21,11 @@ def describe(request: Mapping[str, Any], wanted: Slice) -> dict[str, Any]:
         f"head sizes {', '.join(map(str, wanted.tiles))}, and no objects are kept"
     )
     if request["options"].get("builder") == "upstream":
+        if first_use.is_partial(request["options"]):
+            raise CannotBuild(
+                "upstream's builder compiles every kernel, and none at first use",
+                "leave out flash-attention.builder, or add --set flash-attention.kernels=all",
+            )
         return {"notes": [upstreams_way]}
     try:
         reply, link = fast.describe(request, wanted)

@@ -30,6 +30,7 @@ CANNOT_RUN = {
     r"gfxsmith bench|--stack NAME": "a GPU",
     r"gfxsmith (system(?! --script)|install (amdgpu-driver|rocm-system))": "root; see tests/system",
     r"--require simulated": "AMD's simulator; tests/functional/simulator has it, or a stand-in",
+    r"kernels=|--called": "hipcc; tests/functional/first_use has it in the rig",
     r"--gfx-override": "a card; tests/functional/stacks has one",
     r"gfxsmith rollback": "earlier installs; tests/functional/safety makes them",
     r"gfxsmith install my-ext": "hipcc; tests/catalog builds such a recipe in the rig",

@@ -170,7 +170,7 @@ def test_a_further_model_adds_to_what_is_installed(tmp_path):
 
     both = planned(planned({}, 64, training=True), 128)["flash-attention"].options
     assert (both["head-dims"], both["backward"], both["alibi"]) == ((64, 128), True, False)
-    assert planned(planned({}, 256, softcap=True), 128)["flash-attention"].variant == "triton"
+    assert planned(planned({}, 512), 128)["flash-attention"].variant == "triton"
 
 
 @pytest.mark.parametrize(
@@ -195,7 +195,7 @@ GEMMA_2 = {"model_type": "gemma2", "head_dim": 256, "attn_logit_softcapping": 50
 @pytest.mark.parametrize(
     ("word", "config", "told"),
     [
-        ("flash-attention[ck]", GEMMA_2, "softcap"),
+        ("flash-attention[prebuilt]", GEMMA_2, "softcap"),
         ("flash-attention[ck]", {"head_dim": 512}, "head size 512, and the limit is 256"),
         ("flash-attention", {"head_dim": 576}, "head size 576, and the limit is 512"),
     ],
@@ -206,12 +206,21 @@ def test_a_model_that_cannot_be_computed_is_refused_before_building(user, word, 
     assert not user.env.exists()
 
 
+def test_a_refusal_names_what_does_run_the_model(user):
+    def hint(word, arch):
+        words = [word, "--arch", arch, "--for-model", model(user, **GEMMA_2)]
+        return user.asks("plan", *words, status=3).json["error"]["hint"]
+
+    assert "'flash-attention[ck]' would fit" in hint("flash-attention[prebuilt]", "gfx942")
+    assert 'attn_implementation="sdpa"' in hint("flash-attention", "gfx1030")
+
+
 @pytest.mark.parametrize("training", [[], ["--training"]])
 @pytest.mark.parametrize("arch", ["gfx1100", "gfx1201", "gfx942"])
 @pytest.mark.parametrize(
     ("config", "not_ck"),
     [
-        (GEMMA_2, "needs softcap"),
+        (GEMMA_2, None),
         ({"model_type": "mistral", "sliding_window": 4096}, None),
         ({"model_type": "modernbert", "local_attention": 128}, None),
         ({"head_dim": 512}, "has head size 512"),

@@ -24,15 +24,16 @@ from gfxsmith.base.events import Note, Sink, WarningEvent
 from gfxsmith.base.files import SCRIPTS_DIR, file_digest, publishing, write_json
 from gfxsmith.base.proc import Limits
 from gfxsmith.cache.shared import SharedCache
-from gfxsmith.catalog.recipe import App, BuildStep
+from gfxsmith.catalog.app import App, BuildStep
 from gfxsmith.diagnose.errors import first_error
+from gfxsmith.engine.archive import Archive
 from gfxsmith.engine.objects import Object
 from gfxsmith.engine.resources import measure_resources
 from gfxsmith.engine.run import compile_units
 from gfxsmith.engine.units import Assembly, BuildJob, Description, HookReply
 from gfxsmith.packages import interpreter
 from gfxsmith.packages.uv import Uv
-from gfxsmith.planner.key import SCRIPTS
+from gfxsmith.planner.key import LOADER, SCRIPTS
 from gfxsmith.toolchain.toolchain import Toolchain
 
 AnyReply = TypeVar("AnyReply", bound=HookReply)
@@ -85,6 +86,9 @@ def build_with_hook(
         )
         write_json(job.work / _LAYOUT, [_batch(made) for made in objects])
         request = _request(job, limits) | {"objects": [_object(made) for made in objects]}
+        if description.first_use:
+            archive = Archive.of(description, job).write(job.work)
+            request["first_use"] = {"archive": str(archive), "loader": str(SCRIPTS_DIR / LOADER)}
         wheel = _call(job, "assemble", request, Assembly, limits, emit).wheel
     except OSError as error:
         raise BuildError(

@@ -15,7 +15,7 @@ import psutil
 from packaging.utils import canonicalize_name
 
 from gfxsmith.base.errors import BuildError, FetchError, InstallError, UsageError
-from gfxsmith.base.events import Note, Sink, WarningEvent
+from gfxsmith.base.events import Note, Sink, WarningEvent, discard
 from gfxsmith.base.files import remove
 from gfxsmith.base.proc import Limits
 from gfxsmith.base.text import format_duration, format_size
@@ -77,6 +77,14 @@ def build_directory(parent: Path, name: str, *, keep_failed: bool, emit: Sink) -
             remove(directory)
         raise
     remove(directory)
+
+
+@contextmanager
+def scratch_directory(parent: Path, name: str) -> Iterator[Path]:
+    """Provide a build directory that needs no lock."""
+    unique = f"{name}-{os.urandom(6).hex()}"
+    with build_directory(parent, unique, keep_failed=False, emit=discard) as directory:
+        yield directory
 
 
 def build_python(

@@ -67,7 +67,7 @@ _LOCAL = (
         )
     ),
     ("packages", "", "uv", Lifetime.WHOLE),
-    ("compiled", "", "ccache|bytecode", Lifetime.WHOLE),
+    ("compiled", "", "ccache|bytecode|first-use", Lifetime.WHOLE),
     ("toolchains", "toolchains", r"[^.].*(?<!\.lock)", Lifetime.KEPT),
 )
 

@@ -286,7 +286,7 @@ def _unknown_names(draft: Draft, archs: ArchTable) -> Iterator[Problem]:
 
 
 def _missing_files(draft: Draft, directory: Path) -> Iterator[Problem]:
-    for dotted in ("build.hook", "source.path", "source.patches"):
+    for dotted in ("build.hook", "source.path", "source.patches", "run.start-up"):
         for key, name in draft.texts(dotted):
             path = directory / name
             if not (os.path.exists(path) and path.resolve().is_relative_to(directory.resolve())):  # noqa: PTH110 - never raises

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeGuard
 
 from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -31,51 +31,15 @@ from gfxsmith.base.toml import (
     Variable,
     VersionText,
 )
+from gfxsmith.catalog.app import App
 
 if TYPE_CHECKING:
     from gfxsmith.catalog.extension import Extension
 
 Prerequisite = Annotated[str, AfterValidator(key_name)]
 Need = Literal["head-dims", "dtypes", "training", "window", "softcap", "alibi", "dropout"]
-_PLACEHOLDERS = ("python", "source", "data")
-
-
-def _template(text: str) -> str:
-    for name in PLACEHOLDER.findall(text):
-        if name not in _PLACEHOLDERS:
-            known = ", ".join(f"{{{known}}}" for known in _PLACEHOLDERS)
-            raise ValueError(f"{{{name}}} is not a placeholder of an app; there are {known}")
-    return text
-
-
-AppText = Annotated[Value, AfterValidator(_template)]
-Command = Annotated[tuple[AppText, ...], Field(min_length=1)]
-
-
-class BuildStep(Table):
-    """A command that is run in one directory of the source, before that is packed."""
-
-    folder: Inside = "."
-    command: Annotated[tuple[Value, ...], Field(min_length=1)]
-
-
-class App(Table):
-    """The `[app]` table: a program that is started, not imported.
-
-    `command` gets the user's arguments, and the commands `beside` it run for as long as it does.
-
-    They start in `cwd`, or else where the user is. `data` names the directories of {data}; each
-    starts as a copy of the source's directory of that name. `leave_out` has paths that are not
-    installed.
-    """
-
-    command: Command
-    beside: tuple[Command, ...] = ()
-    cwd: AppText | None = None
-    env: Mapping[Variable, AppText] = Field(default_factory=dict)
-    data: Many[Inside] = ()
-    build: Many[BuildStep] = ()
-    leave_out: Many[Inside] = ()
+AUTO, ALL, FIRST_USE = "auto", "all", "first-use"
+_MAX_SHOWN = 120
 
 
 class When(Table):
@@ -192,6 +156,7 @@ class Run(Table):
     short for `settings` with only a value or a directory. `preloads` has patterns for libraries
     that it links and cannot find. `opens_hip` says that it loads HIP by name, and
     `starts_hip_program` that it starts a program that cannot use the ROCm in torch's wheel.
+    `start_up` is a module of the recipe that the environment's Python imports as it starts.
     """
 
     requires: Many[RequirementText] = ()
@@ -205,6 +170,7 @@ class Run(Table):
     build_dirs: Mapping[Variable, Value] = Field(default_factory=dict)
     preloads: Many[SiteGlob] = ()
     opens_hip: bool = False
+    start_up: Inside | None = None
     starts_hip_program: bool = False
     settings: Mapping[Variable, RunSetting] = Field(default_factory=dict)
 
@@ -244,17 +210,31 @@ class Option(Table):
     label: str | None = None
 
 
+class FirstUse(Table):
+    """The `[first-use]` table: the options of a hook that can leave kernels for their first call.
+
+    `option` is auto, all or first-use, and `called` lists kernels for a wheel to hold. `auto` takes
+    first-use only where the options in `when` have those values.
+    """
+
+    option: str
+    called: str
+    when: Mapping[str, OptionValue] = Field(default_factory=dict)
+
+
 class ModelRules(Table):
     """How --for-model sets options, and which models the variant cannot compute.
 
     `options` maps an option to the need that sets it, `set` fixes options whenever a model is
     given, and `lacks` says, for each need that the variant cannot meet, what to use instead.
+    `instead` says how to run a model that no variant can.
     """
 
     options: Mapping[str, Need] = Field(default_factory=dict)
     set: Mapping[str, OptionValue] = Field(default_factory=dict)
     lacks: Mapping[Need, str] = Field(default_factory=dict)
     max_head_dim: int | None = None
+    instead: str = ""
 
 
 class Cost(Table):
@@ -320,6 +300,7 @@ class Variant(Table):
     checks: Validate = Field(default=Validate(), alias="validate")
     options: Mapping[str, Option] = Field(default_factory=dict)
     model: ModelRules | None = None
+    first_use: FirstUse | None = None
     cost: Many[Cost] = ()
     size_mb: float | None = Field(default=None, ge=0)
     app: App | None = None
@@ -346,6 +327,16 @@ class Variant(Table):
         """Return this variant at the release that an installed version is of."""
         public = (version or "").partition("+")[0]
         return next((self.at(each) for each in self.releases if each.version == public), self)
+
+    @property
+    def defaults(self) -> dict[str, OptionValue]:
+        """The options' values in a build that nobody has narrowed or deferred."""
+        values = {name: option.default for name, option in self.options.items()}
+        return values | ({self.first_use.option: ALL} if self.first_use else {})
+
+    def defers(self, options: Mapping[str, OptionValue]) -> bool:
+        """Tell whether a build with these options compiles kernels at first use."""
+        return bool(self.first_use and options.get(self.first_use.option) == FIRST_USE)
 
     @property
     def has_files(self) -> bool:
@@ -390,6 +381,11 @@ class Variant(Table):
                 raise ValueError(f"release-rewrite: no release of an sdist is {rewrite.versions}")
         rules = self.model or ModelRules()
         named = {*rules.options, *rules.set}.union(*({*c.per, *c.options} for c in self.cost))
+        if later := self.first_use:
+            named |= {later.option, later.called, *later.when}
+            choices = self.options[later.option].choices if later.option in self.options else ()
+            if not self.build.hook or set(choices) != {AUTO, ALL, FIRST_USE}:
+                raise ValueError("first-use needs a hook, and an option of auto, all or first-use")
         if unknown := named - {"arch", *self.options}:
             raise ValueError(f"no such option: {', '.join(sorted(unknown))}")
         return self
@@ -449,6 +445,12 @@ def option_text(value: OptionValue) -> str:
     if isinstance(value, tuple):
         return ",".join(map(str, value))
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def is_long_list(value: OptionValue) -> TypeGuard[tuple[str, ...]]:
+    """Tell whether a value is a list of names that is too long to show."""
+    is_names = isinstance(value, tuple) and all(isinstance(item, str) for item in value)
+    return is_names and len(option_text(value)) > _MAX_SHOWN
 
 
 def fill(

@@ -55,6 +55,12 @@ class Output:
             for line in lines:
                 say(line if verbatim else redact(line))
 
+    @property
+    def is_attended(self) -> bool:
+        """Whether a person is waiting. A CI job may have a terminal too."""
+        streams = (sys.stdin, sys.stderr, *[sys.stdout] * self.json)
+        return all(stream.isatty() for stream in streams) and not os.environ.get("CI")
+
     def confirm(self, question: str) -> bool:
         """Ask a yes/no question. Without a terminal, or with --json, the answer is no."""
         if self.json or not (sys.stdin.isatty() and sys.stderr.isatty()):

@@ -29,6 +29,8 @@ def describe(work: Work) -> str:
         case Downloading():
             total = f" of {format_size(work.total_bytes)}" if work.total_bytes else ""
             return f"{work.name}: {format_size(work.done_bytes)}{total}"
+        case Compiling(finished=True, kernels_total=0):
+            return f"{work.recipe}: compiled"
         case Compiling(finished=True):
             return f"{work.recipe}: {work.kernels_done} of {work.kernels_total} kernels"
         case Compiling():
@@ -37,7 +39,8 @@ def describe(work: Work) -> str:
                 text += f", about {format_duration(work.seconds_left)} left"
             counts = f"{work.kernels_done} of {work.kernels_total} kernels done"
             counts += f", {work.kernels_running} under way"
-            return f"{text} ({counts}, {format_size(work.memory_bytes)})"
+            memory = format_size(work.memory_bytes)
+            return f"{text} ({counts}, {memory})" if work.kernels_total else f"{text} ({memory})"
 
 
 class PlainProgress:

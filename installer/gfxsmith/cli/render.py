@@ -16,6 +16,7 @@ from gfxsmith.config.settings import Settings
 from gfxsmith.environment.report import Check, Report, Status
 
 if TYPE_CHECKING:
+    from gfxsmith.base.toml import OptionValue
     from gfxsmith.hardware.host import Detection
     from gfxsmith.operations.plan import InstallPlan
     from gfxsmith.packages.translation import Verdict
@@ -67,7 +68,6 @@ def plan_json(planned: "InstallPlan") -> dict[str, Any]:
 
 def plan_lines(planned: "InstallPlan", *, place: str | None = "Environment") -> Iterator[str]:
     """Format a plan. `place` labels the environment's row; None leaves that row out."""
-    from gfxsmith.catalog.recipe import option_text
     from gfxsmith.planner.plan import Action
 
     plan = planned.plan
@@ -84,15 +84,20 @@ def plan_lines(planned: "InstallPlan", *, place: str | None = "Environment") -> 
     rows = []
     for step in plan.steps:
         notes = [f"{step.version or ''} ({step.why})".strip()]
-        options = step.variant.options
-        changed = {k: v for k, v in step.options.items() if v != options[k].default}
+        changed = {k: v for k, v in step.options.items() if v != step.variant.defaults[k]}
         if changed:
-            notes.append(" ".join(f"{k}={option_text(v)}" for k, v in changed.items()))
+            notes.append(" ".join(f"{k}={_shortened(v)}" for k, v in changed.items()))
         if step.action is Action.BUILD and step.name in planned.times:
             notes.append(planned.times[step.name])
         rows.append((str(step.action), paint(step.title, bold=True), "\n".join(notes)))
     yield from table(rows)
     yield from requirements_lines(planned.translation.verdicts)
+
+
+def _shortened(value: "OptionValue") -> str:
+    from gfxsmith.catalog.recipe import is_long_list, option_text
+
+    return f"({len(value)} names)" if is_long_list(value) else option_text(value)
 
 
 def requirements_lines(verdicts: Sequence["Verdict"]) -> Iterator[str]:

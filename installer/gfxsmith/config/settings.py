@@ -26,7 +26,8 @@ class Settings:
     and the locks. `cache` is the shared cache: a URL, or a directory's whole path. `upgrade` names
     what is to move to its newest version, where no name means everything. `typed` has what came
     from flags and variables, not from a file. `from_project` names the settings that only the
-    project's file gives, which somebody else may have written.
+    project's file gives, which somebody else may have written. `at_terminal` says that a person is
+    waiting, and `holds_kernels` that the wheels must work without a compiler.
     """
 
     environ: Mapping[str, str]
@@ -72,6 +73,8 @@ class Settings:
     locked: bool = False
     bundle: Path | None = None
     upgrade: tuple[str, ...] | None = None
+    at_terminal: bool = False
+    holds_kernels: bool = False
     typed: Mapping[str, Any] = field(default_factory=dict)
     from_project: frozenset[str] = frozenset()
 

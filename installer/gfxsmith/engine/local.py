@@ -82,6 +82,9 @@ class CompilerTools:
         hipcc = request.compiler == "hipcc"
         return [str(self.toolchain.hipcc)] if hipcc else list(self.toolchain.clang)
 
+    def environment(self, request: CompileRequest) -> dict[str, str]:
+        return {**_MALLOC, **self.env, **request.variables, "LC_ALL": "C"}
+
 
 class Compilation:
     """A running compiler. `close` stops it and removes its files."""
@@ -104,8 +107,7 @@ class Compilation:
         if request.compiler == "hipcc" or {"hip", "-xhip"} & set(request.flags):
             self._argv.append(f"-cuid={request.key[:32]}")  # by default it is made from the path
         self._argv += ["-c", source, "-o", "gfxsmith-batch.o"]
-        env = {**_MALLOC, **tools.env, **request.variables, "TMPDIR": str(self._directory)}
-        env["LC_ALL"] = "C"
+        env = tools.environment(request) | {"TMPDIR": str(self._directory)}
         self._started_at, self._started = time.time(), time.monotonic()
         self._child = proc.Child(self._argv, env=env, cwd=self._directory)
 

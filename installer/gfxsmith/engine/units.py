@@ -63,6 +63,14 @@ class Unit(_Strict):
     kernels: Count = 1
 
 
+class Offer(_Strict):
+    """A source file that is compiled at first use, after a `header` that is precompiled."""
+
+    source: Path
+    group: str
+    header: Path | None = None
+
+
 class Failure(_Strict):
     message: str
     hint: str = ""
@@ -78,12 +86,17 @@ class HookReply(_Strict):
 class Description(HookReply):
     groups: dict[str, Group] = {}
     units: tuple[Unit, ...] = ()
+    first_use: tuple[Offer, ...] = ()
 
     @model_validator(mode="after")
     def _groups_exist(self) -> Self:
-        for unit in self.units:
+        every: list[Unit | Offer] = [*self.units, *self.first_use]
+        for unit in every:
             if unit.group not in self.groups:
                 raise ValueError(f"{unit.source.name} names the unknown group {unit.group!r}")
+        for group in (self.groups[name] for name in {offer.group for offer in self.first_use}):
+            if group.needs_torch or group.compiler != "hipcc":
+                raise ValueError("a unit for first use needs hipcc, and cannot depend on torch")
         return self
 
 
@@ -263,6 +276,19 @@ def tree_files(tree: Path) -> dict[str, Path]:
     return found
 
 
+def compiler_variables(job: BuildJob) -> dict[str, str]:
+    """Return the variables that steer a compiler, less the toolchain's own.
+
+    Those hold paths of this machine, and the toolchain's identity stands for them.
+    """
+    own = job.toolchain.env if job.toolchain else {}
+    return {
+        variable: job.env[variable]
+        for variable in COMPILER_VARIABLES
+        if variable in job.env and job.env[variable] != own.get(variable)
+    }
+
+
 def _tree_digest(tree: Path) -> str:
     return json_digest({name: file_digest(path) for name, path in tree_files(tree).items()})
 
@@ -277,13 +303,7 @@ def _command(
             hint='a recipe asks for a full ROCm with build.compiler = "hip"',
         )
     trees = {mount: digest_of(path) for mount, path in group.trees.items()}
-    # The toolchain's own variables hold paths of this machine, and its identity stands for them.
-    own = job.toolchain.env if job.toolchain else {}
-    variables = {
-        variable: job.env[variable]
-        for variable in COMPILER_VARIABLES
-        if variable in job.env and job.env[variable] != own.get(variable)
-    }
+    variables = compiler_variables(job)
     facts = {
         "format": KEY_FORMAT,
         "compiler": [group.compiler, toolchain and toolchain.identity, job.host_identity],

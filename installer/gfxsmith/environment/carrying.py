@@ -26,7 +26,8 @@ _SITE = r"lib/python[^/]+/site-packages"
 _OURS = re.compile(
     r"gfxsmith(\.json|-\w+\.txt)|pyvenv\.cfg|CACHEDIR\.TAG|\.gitignore|\.lock|lib64"
     r"|(.*/)?\.(gfxsmith|pending)-[^/]+"
-    r"|bin/(python[\d.t]*|activate_this\.py|\w+\.bat)|share/gfxsmith(/uv)?"
+    r"|bin/(python[\d.t]*|activate_this\.py|\w+\.bat)|share/gfxsmith(/uv|/kernels(/.*)?)?"
+    rf"|{_SITE}/gfxsmith-first-use\.json"
     rf"|{_SITE}/(_virtualenv\.\w+|_gfxsmith_\w+\.py|~?gfxsmith-(?!doctor)[^/]+\.pth)"
 )
 _ACTIVATION = re.compile(r"bin/activate(\.\w+)?")

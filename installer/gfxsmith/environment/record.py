@@ -33,7 +33,8 @@ class Installed(_Stored):
     wheel's, and `commit` and `listed` are as in a plan's step. `needs`, `wants` and `paths` are the
     recipe's at the time; a record may lack `needs`. `built_with` has the build requirements that a
     lock pinned. `requires` is the variant's at the time, and `made_with` a digest of the variables
-    that steered the build. `extension` stands for the recipe of one that has none.
+    that steered the build. `extension` stands for the recipe of one that has none. `first_use`
+    says that its wheel compiles kernels when they are first called.
     """
 
     asked: str | None = None
@@ -56,6 +57,7 @@ class Installed(_Stored):
     requires: tuple[str, ...] = ()
     made_with: str = ""
     extension: Extension | None = None
+    first_use: bool = False
 
 
 class Setting(_Stored):

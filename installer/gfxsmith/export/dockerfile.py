@@ -316,7 +316,7 @@ def _keeps_toolchain(plan: Plan) -> bool:
     if not (plan.compiler and plan.compiler.provider in ("pip", "tarball")):
         return False
     is_the_runtime = plan.compiler.whole and not (plan.stack and ROCM in plan.stack.packages)
-    return is_the_runtime or any(step.variant.run.compiler == "hip" for step in plan.steps)
+    return is_the_runtime or any(step.compiles_later for step in plan.steps)
 
 
 def _warn_of_pins(locks: Locks | None, context: ImageContext, emit: Sink) -> None:

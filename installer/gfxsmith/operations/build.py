@@ -80,6 +80,7 @@ def _build_and_validate(
     settings: Settings, emit: Sink, locks: Locks | None, confirm: Confirm, out: Path | None
 ) -> tuple[InstallResult, Environment]:
     """`out` is made first, so that a bad path costs no build."""
+    settings = replace(settings, holds_kernels=True)
     environment: Environment = ManagedEnvironment(out or settings.env, environ=settings.environ)
     uses_env = settings.into or (settings.env_was_named and not locks)
     if uses_env and (named := find_environment(settings)).interpreter:

@@ -11,6 +11,7 @@ from gfxsmith.base.urls import without_login
 from gfxsmith.builder.wheel import Wheel
 from gfxsmith.builder.workspace import check_room_to_install
 from gfxsmith.catalog.catalog import SMOKE
+from gfxsmith.catalog.recipe import ALL
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment import torch_guard
 from gfxsmith.environment.environment import ChangeOptions, Environment
@@ -25,6 +26,7 @@ from gfxsmith.operations.extensions import (
     with_current_source,
     with_recorded_checks,
 )
+from gfxsmith.operations.first_use import settings_files
 from gfxsmith.operations.plan import (
     InstallPlan,
     mention_active_environment,
@@ -123,8 +125,11 @@ def execute_plan(planned: InstallPlan, services: Services, emit: Sink) -> Instal
         further = carry_over(planned, transaction, services.uv)
         synced = sync_packages(planned, transaction, [*packages, *further], services, emit)
         toolchain = services.toolchain_for(planned.plan, synced.python)
+        planned = _preferring_whole_wheels(planned, synced.python, toolchain, services)
         wheels = add_wheels(planned, transaction, synced.python, toolchain, services, emit)
         staged = record_changes(planned, transaction, synced, wheels, toolchain)
+        for path, text in settings_files(staged, toolchain, settings).items():
+            transaction.write(path, text)
         warn_of_what_is_missing(planned, synced.before, staged.python, settings, emit)
         result = validate_changes(planned, staged, wheels, toolchain, services, emit)
         raise_on_failure(result.report, planned.plan.build_for, settings, result)
@@ -142,6 +147,22 @@ def plan_install(
     )
     refuse_without_compiler(planned.plan)
     return planned
+
+
+def _preferring_whole_wheels(
+    planned: InstallPlan, python: Interpreter, toolchain: Toolchain | None, services: Services
+) -> InstallPlan:
+    """A step that is deferred only to save time takes a cached wheel with every kernel."""
+    steps = list(planned.plan.steps)
+    for place, step in enumerate(steps):
+        later = step.variant.first_use
+        if later and step.is_auto and step.defers and step.action is Action.BUILD:
+            why = step.why.rpartition("; ")[0]
+            whole = replace(step, options={**step.options, later.option: ALL}, why=why)
+            builder = services.builder(planned.plan, python)
+            if builder.cached(whole, builder.key_for(whole, toolchain, {})):
+                steps[place] = whole
+    return replace(planned, plan=replace(planned.plan, steps=tuple(steps)))
 
 
 def add_wheels(

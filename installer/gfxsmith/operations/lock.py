@@ -64,7 +64,7 @@ def lock(
             emit(
                 WarningEvent(f"{path} is outside the project, so every later command must name it")
             )
-    with using_cache(replace(settings, locked=False), emit) as settings:
+    with using_cache(replace(settings, locked=False, holds_kernels=build), emit) as settings:
         locks = make_locks(settings, earlier, emit)
         if build:
             locks = with_wheels(locks, settings, emit, confirm)

@@ -134,6 +134,7 @@ def _constrain_to_lock(lock: Lock, asked: LockRequest) -> Request:
         recorded_stack=None,
         recorded_override=None,
         recorded_python=None,
+        holds_kernels=request.holds_kernels or any(step.wheel for step in lock.steps),
     )
 
 

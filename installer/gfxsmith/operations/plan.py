@@ -9,9 +9,11 @@ from packaging.utils import canonicalize_name
 
 from gfxsmith.base.errors import RelaxableError, ResolveError
 from gfxsmith.base.events import Note, Sink, WarningEvent, discard
+from gfxsmith.base.text import format_duration
 from gfxsmith.base.urls import redact
-from gfxsmith.builder.workspace import describe_estimate
+from gfxsmith.builder.workspace import describe_estimate, jobs_for
 from gfxsmith.catalog.catalog import Catalog
+from gfxsmith.catalog.recipe import FIRST_USE
 from gfxsmith.config.settings import Settings
 from gfxsmith.environment.environment import Environment
 from gfxsmith.environment.managed import root_of
@@ -31,12 +33,14 @@ from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.requirements import Requirements
 from gfxsmith.packages.translation import Translation
 from gfxsmith.planner.installed import InstalledState, StepPin, drop_replaced, is_upgraded
-from gfxsmith.planner.plan import Action, Plan
+from gfxsmith.planner.plan import Action, Plan, Request
 from gfxsmith.planner.solver import resolve
 
 if TYPE_CHECKING:
     from gfxsmith.lockfile.schema import Locks
     from gfxsmith.operations.services import Services
+
+_LONGEST_WAIT_S = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,10 +130,37 @@ def plan_for(
         request = replace(request, wanted=tuple(fresh))
     plan = resolve(request, known, state)
     if services and (newest := _newest_commits(plan, state, services)):
-        plan = resolve(request, known, replace(state, steps=newest))
+        plan = resolve(request, known, state := replace(state, steps=newest))
+    if settings.at_terminal:
+        plan = _deferring_long_builds(plan, request, state, known, settings)
     plan = offer_compiler(plan, translated.with_compiler, known)
     made = InstallPlan(plan, environment, detection, known, {}, translation=translation)
     return finish_plan(made, project.requirements(translation), settings, emit)
+
+
+def _deferring_long_builds(
+    plan: Plan, request: Request, state: InstalledState, known: Catalog, settings: Settings
+) -> Plan:
+    """Compile at first use where that is left to gfxsmith, and the whole build would be long."""
+    options, reasons = dict(request.options), {}
+    for step in plan.steps:
+        later, is_open = step.variant.first_use, step.is_auto and step.action is Action.BUILD
+        if later and is_open and step.estimate and not settings.limits.scheduler:
+            whole_s = step.estimate.cpu_s / jobs_for(step, settings.limits)
+            if whole_s > _LONGEST_WAIT_S:
+                options[step.name] = {**options.get(step.name, {}), later.option: FIRST_USE}
+                reasons[step.name] = (
+                    f"kernels are compiled at first use, as --set {step.name}.{later.option}=all "
+                    f"would take about {format_duration(whole_s)}"
+                )
+    if not reasons:
+        return plan
+    plan = resolve(replace(request, options=options), known, state)
+    steps = (
+        replace(s, why=f"{s.why}; {reasons[s.name]}", is_auto=True) if s.name in reasons else s
+        for s in plan.steps
+    )
+    return replace(plan, steps=tuple(steps))
 
 
 def _newest_commits(plan: Plan, state: InstalledState, services: "Services") -> dict[str, StepPin]:

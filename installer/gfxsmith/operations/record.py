@@ -1,5 +1,6 @@
 """Makes an environment's record after an install, and the .pth files that Python starts with."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from gfxsmith.packages.pylock import identity_of
 from gfxsmith.planner.key import made_for, made_from, made_with
 from gfxsmith.planner.plan import Action, Plan, Step
 from gfxsmith.project.installed import with_checks
+from gfxsmith.scripts import first_use
 from gfxsmith.toolchain.toolchain import Toolchain
 
 # These would steer every program in the environment, not only the compiler.
@@ -142,6 +144,7 @@ def _installed(
         wants=tuple(each.name for each in plan.steps if each.name in variant.wants),
         paths=variant.run.paths,
         requires=variant.run.requires,
+        first_use=step.defers,
     )
 
 
@@ -150,8 +153,13 @@ def rocm_pth_path(component: str, python: Interpreter) -> Path:
     return python.purelib / f"gfxsmith-rocm-{component}.pth"
 
 
+def start_up_path(component: str, python: Interpreter) -> Path:
+    """Return the path of the environment's copy of a recipe's start-up module."""
+    return python.purelib / f"_gfxsmith_start_{re.sub('[-.]', '_', component)}.py"
+
+
 def rocm_pth_files(plan: Plan, python: Interpreter, toolchain: Toolchain | None) -> dict[Path, str]:
-    """Return the files to write, once installed, for the components that load ROCm themselves."""
+    """Return the files to write, once installed, for the components that need code at start-up."""
     files = {}
     for step in plan.steps:
         if step.action is Action.PRESENT and step not in plan.to_link:
@@ -160,6 +168,10 @@ def rocm_pth_files(plan: Plan, python: Interpreter, toolchain: Toolchain | None)
         lines = [f"import {_MODULE}; {_MODULE}.{call}\n" for call in calls]
         if calls:
             files[python.purelib / f"{_MODULE}.py"] = read_text(SCRIPTS_DIR / "rocm_libraries.py")
+        if start_up := step.variant.run.start_up:
+            module = start_up_path(step.name, python)
+            files[module] = read_text(step.recipe.folder / start_up)
+            lines.append(f"import {module.stem}\n")
         if (path := rocm_pth_path(step.name, python)).exists() or lines:
             files[path] = "".join(lines)
     return files
@@ -230,6 +242,8 @@ def write_start_up_files(transaction: Transaction, python: Interpreter, record: 
         VARIABLES_FILE: variables_pth({**record.compiler_variables, **record.variables}) + pointing,
         PATHS_FILE: "".join(f"{path}\n" for path in (*paths, *inherited)),
     }
+    if not any(kept.first_use for kept in record.components.values()):
+        texts[first_use.SETTINGS] = ""
     for name, text in texts.items():
         if text:
             transaction.write(python.purelib / name, text)

@@ -13,7 +13,7 @@ from gfxsmith.environment.environment import Environment, InstalledComponent, in
 from gfxsmith.environment.record import Installed, Record
 from gfxsmith.environment.report import FusedOpCaps
 from gfxsmith.environment.transaction import Transaction
-from gfxsmith.operations.record import rocm_pth_path
+from gfxsmith.operations.record import rocm_pth_path, start_up_path
 from gfxsmith.operations.run_settings import chosen_for, recorded, values_of
 from gfxsmith.packages import dependencies
 from gfxsmith.packages.dependencies import Dependency, dependency_owners, needs_of
@@ -100,7 +100,9 @@ def apply_removal(
     """Uninstall what is removed, and return the environment and its record as they are then."""
     if removal.packages:
         transaction.uninstall(list(removal.packages))
-    loaders = (rocm_pth_path(each.name, python) for each in removal.leaving)
+    loaders = (
+        f(each.name, python) for each in removal.leaving for f in (rocm_pth_path, start_up_path)
+    )
     transaction.delete([path for path in loaders if path.exists()])
     python = inspect_python(transaction.python, environ)
     return python, _record_after(removal, record, catalog, python)

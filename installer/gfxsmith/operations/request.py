@@ -66,6 +66,7 @@ def make_request(
         recorded_python=environment.interpreter.version if environment.interpreter else None,
         recorded_tree=record.rocm_prefix if record else None,
         glibc=platform.libc_ver()[1] or None,
+        holds_kernels=settings.holds_kernels,
     )
 
 

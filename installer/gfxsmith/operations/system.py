@@ -167,7 +167,7 @@ def _wanted_by(step: Step, facts: Facts, *, builds: bool) -> Iterator[str]:
         yield from facts.defaults.git_source if variant.source and variant.source.git else ()
         yield from variant.build.system
     if step.named or step.action is not Action.PRESENT:
-        yield from facts.defaults.hip_run if variant.run.compiler == "hip" else ()
+        yield from facts.defaults.hip_run if step.compiles_later else ()
         yield from variant.run.system
 
 

@@ -31,6 +31,7 @@ from gfxsmith.packages import interpreter
 from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.planner.plan import Action
 from gfxsmith.planner.solver import resolve
+from gfxsmith.scripts.first_use import DIRECTORY_VARIABLE
 from gfxsmith.toolchain.downloaded import DEVEL
 from gfxsmith.toolchain.installed import runtime_prefixes
 from gfxsmith.validate import formats
@@ -129,13 +130,14 @@ def subject_for(
     with TemporaryDirectory(prefix="gfxsmith-") as scratch:
         yield Subject(
             python=python.executable,
-            env=env,
+            env=env | {DIRECTORY_VARIABLE: f"{scratch}/kernels"},  # they are not the user's calls
             site=python.site,
             archs=detection.build_for,
             detection=detection,
             kernel=kernel or kernel_in(python) or python.purelib / KERNEL_PACKAGE,
             components=tuple(
-                components_in(
+                replace(component, is_thorough=bool(settings.require))
+                for component in components_in(
                     environment, catalog, detection.build_for, emit, recorded_only=not verifying
                 )
             ),
@@ -290,6 +292,8 @@ def _component(
         folder=recipe.folder,
         built=bool(kept and variant.source),
         seen_simulated=variant.tried in ("simulated", "gpu"),
+        first_use=bool(kept and kept.first_use),
+        partial=bool(kept and variant.first_use and kept.options.get(variant.first_use.called)),
     )
 
 

@@ -44,7 +44,7 @@ def _needs_of_hip(plan: Plan) -> Iterator[str]:
     for step in plan.steps:
         if step.action is Action.BUILD and step.variant.build.compiler == "hip":
             yield f"{step.title} needs a compiler"
-        elif step.variant.run.compiler == "hip":
+        elif step.compiles_later:
             yield f"{step.title} compiles on first use, and needs a compiler"
     if not plan.stack or ROCM in plan.stack.packages or plan.rocm_prefix:
         return

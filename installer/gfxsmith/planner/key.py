@@ -20,6 +20,7 @@ FROM_CUDA_FORMAT = 1  # the same, for what only `build.from-cuda` does
 # A file name may have 255 bytes, and a wheel's has more in it than the label.
 MAX_LABEL = 120
 SCRIPTS = ("launcher.py", "serving.py")  # those of gfxsmith that go into an application's wheel
+LOADER = "first_use.py"  # and the one for a wheel that compiles at first use
 _STEERING = (
     *("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CPATH", "LIBRARY_PATH"),
     *("HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND"),
@@ -37,6 +38,8 @@ def made_from(step: Step) -> dict[str, object]:
         inputs["commit"] = step.commit
     if step.variant.build.from_cuda:
         inputs["from-cuda"] = FROM_CUDA_FORMAT
+    if step.defers:
+        inputs["loader"] = file_digest(SCRIPTS_DIR / LOADER)
     if step.variant.app:
         inputs["app"] = step.variant.app.model_dump(mode="json", exclude_defaults=True)
         inputs["launcher"] = [file_digest(SCRIPTS_DIR / name) for name in SCRIPTS]
@@ -122,10 +125,12 @@ def _slice_words(step: Step) -> list[str]:
     words = []
     for name, option in step.variant.options.items():
         value = step.options[name]
-        if option.label is None or value == option.default:
+        if option.label is None or value == step.variant.defaults[name]:
             continue
         if isinstance(value, bool):
             words.append(option.label if value else f"no{option.label}")
+        elif step.variant.first_use and name == step.variant.first_use.called:
+            words += [option.label, f"h{json_digest(value)[:8]}"]
         else:
             words.append(option.label + option_text(value))
     return words

@@ -36,6 +36,7 @@ class Request:
     auto, pip, system, tarball, embedded, or "path" if `trees` is the one that the user named;
     `tarball` is an archive that the user named. `cards` are the true archs of this machine's GPUs,
     if they are the ones built for. `recorded_override` is the arch of an earlier --gfx-override.
+    With `holds_kernels`, no wheel may compile at first use.
     """
 
     wanted: tuple[ComponentSpec, ...]
@@ -61,6 +62,7 @@ class Request:
     recorded_python: str | None = None
     recorded_tree: Path | None = None
     glibc: str | None = None
+    holds_kernels: bool = False
 
 
 class Action(StrEnum):
@@ -121,8 +123,10 @@ class Step:
     `asked` is None for a step that is only needed by another. `named` says that this request, not
     an earlier one, decides how it is built. `requirement` is what to ask an index for.
 
-    The last three need the network or a lock: the whole `commit` of a git source, the run-time
+    Three fields need the network or a lock: the whole `commit` of a git source, the run-time
     requirements that its files list, and the `wheel` that a lock pins.
+
+    `is_auto` says that gfxsmith may choose whether its kernels are compiled at first use.
     """
 
     recipe: Recipe
@@ -139,6 +143,17 @@ class Step:
     commit: str | None = None
     listed: tuple[str, ...] | None = None
     wheel: PinnedWheel | None = None
+    is_auto: bool = False
+
+    @property
+    def defers(self) -> bool:
+        """Whether its wheel compiles kernels at first use."""
+        return self.variant.defers(self.options)
+
+    @property
+    def compiles_later(self) -> bool:
+        """Whether it needs a compiler once it is installed."""
+        return self.defers or self.variant.run.compiler == "hip"
 
     @property
     def requires(self) -> tuple[str, ...]:

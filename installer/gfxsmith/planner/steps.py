@@ -9,13 +9,14 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gfxsmith.base.errors import UsageError
+from gfxsmith.base.toml import OptionValue
 from gfxsmith.catalog.catalog import SMOKE, Catalog, ComponentSpec
-from gfxsmith.catalog.recipe import Recipe, Variant
+from gfxsmith.catalog.recipe import ALL, AUTO, FIRST_USE, Recipe, Variant
 from gfxsmith.catalog.stack import ROCM, Stack, for_archs
 from gfxsmith.catalog.tried import LEVELS
 from gfxsmith.planner.plan import Action, Plan, Request, Step, estimate
 from gfxsmith.planner.stacks import Reach
-from gfxsmith.planner.variants import Platform, Refusal, choose_options, choose_variant
+from gfxsmith.planner.variants import Platform, Refusal, choose_options, choose_variant, for_models
 
 MAX_DEPTH = 64
 # For a stack that names none, and for no stack.
@@ -127,8 +128,13 @@ class StepMaker:
         if kept and not named:
             given = {k: v for k, v in kept.options.items() if k in variant.options} | given
         installed = kept.options if kept and kept.variant == variant.name else {}
+        if models and variant.first_use and variant.defers(installed):
+            given = {variant.first_use.option: FIRST_USE} | given
+            if any(installed.get(option) == () for option in for_models(variant, models)):
+                installed = {}  # nothing was compiled ahead
         options, warnings = choose_options(recipe, variant, given, models, installed)
         self.warnings += warnings
+        is_auto = self._choose_when_to_compile(name, variant, options)
         if variant.tried == "untried" and recipe.bundled:
             self.warnings.append(f"{wanted} is {': '.join(LEVELS[variant.tried])}")
         cause = (
@@ -150,7 +156,22 @@ class StepMaker:
                 r for r in variant.build.rewrite if not any(self._platform.unmet(r.when))
             ),
             estimate=estimate(variant, options, len(request.archs)),
+            is_auto=is_auto,
         )
+
+    def _choose_when_to_compile(
+        self, name: str, variant: Variant, options: dict[str, OptionValue]
+    ) -> bool:
+        """Turn `auto` into `all`, and return True if first-use would have done too."""
+        if not (later := variant.first_use):
+            return False
+        if self._request.holds_kernels and variant.defers(options):
+            self.warnings.append(f"{name}.{later.option} is ignored: this wheel holds its kernels")
+        elif options[later.option] != AUTO:
+            return False
+        options[later.option] = ALL
+        fits = later.when.items() <= options.items() and not options[later.called]
+        return fits and not self._request.holds_kernels
 
     def _refuse_bundled(self, name: str) -> None:
         stack = self._platform.stack

@@ -78,6 +78,8 @@ def choose_variant(
         else:
             misfits.pop(title, None)
             return variant, rejected()
+    if models and not hint:
+        hint = next((v.model.instead for v in recipe.variants if v.model and v.model.instead), "")
     raise Refusal(
         rejected() or [f"{recipe.name}: a variant must be named"],
         hint or f"gfxsmith show {recipe.name} lists what it needs",

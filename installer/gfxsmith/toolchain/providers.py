@@ -18,7 +18,7 @@ from gfxsmith.packages.uv import Changes, InstallSpec
 from gfxsmith.sources.archives import unpack
 from gfxsmith.toolchain import downloaded, installed
 from gfxsmith.toolchain.downloaded import Tarballs
-from gfxsmith.toolchain.toolchain import Compiler, Toolchain
+from gfxsmith.toolchain.toolchain import Compiler, RocmTree, Toolchain
 
 # A tarball with every arch unpacks to more than any source does.
 MAX_TARBALL_BYTES = 128 * 2**30
@@ -70,12 +70,8 @@ class Toolchains:
             return downloaded.open_sdk(tree, environ, "tarball")
         if compiler.tree is None:
             return self._embedded()
-        if compiler.tree.prefix.name == downloaded.DEVEL:
-            return downloaded.open_sdk(compiler.tree, environ)
-        if compiler.tree.prefix.parent == self.directory:  # an earlier install's
-            return downloaded.open_sdk(compiler.tree, environ, "tarball")
-        found = installed.open_tree(compiler.tree, environ)
-        if compiler.whole or not self.is_automatic:
+        found = open_present(compiler.tree, self.directory, environ)
+        if compiler.whole or found.provider != "system" or not self.is_automatic:
             return found
         if unknown := installed.unknown_archs(found, archs):
             self.emit(Note(f"{found.hipcc} does not know {unknown[0]}; using the embedded clang."))
@@ -128,6 +124,15 @@ class Toolchains:
             wanted, own = InstallSpec([requirement]), replace(python, executable=executable)
             spec, changes = self.resuming.resolve(wanted, stack.for_toolchain, archs, own)
         self.resuming.install(UvInstaller(pins.uv, executable), spec, changes, python)
+
+
+def open_present(tree: RocmTree, directory: Path, environ: Mapping[str, str]) -> Toolchain:
+    """Open a ROCm that is on this machine. An earlier install may have put it in `directory`."""
+    if tree.prefix.name == downloaded.DEVEL:
+        return downloaded.open_sdk(tree, environ)
+    if tree.prefix.parent == directory:
+        return downloaded.open_sdk(tree, environ, "tarball")
+    return installed.open_tree(tree, environ)
 
 
 def _refuse_another_hip(

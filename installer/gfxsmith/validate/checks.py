@@ -17,6 +17,7 @@ from gfxsmith.validate.simulation import known_faults
 from gfxsmith.validate.subject import Component
 
 MAX_ELEMENTS = 2**22
+_AT_FIRST_USE = "its kernels are compiled at first use; with --require it runs too"
 _HINT = "see docs/checks.md"
 
 
@@ -42,6 +43,7 @@ class Params(Table):
     simulator_faults: Many[str] = ()
     simulator_faults_above: Mapping[str, int] = Field(default_factory=dict)
     bench: bool = False
+    first_use: bool = False
     on: Annotated[Many[Literal["gpu", "cpu"]], Field(min_length=1)] = ("gpu",)
     expect: Any = None
     reference: str | None = None
@@ -137,9 +139,13 @@ def _spec(component: Component, name: str, where: str) -> Spec:
         raise UsageError(f"{where}: {error}", hint=_HINT) from error
     if off := [option for option in params.needs if component.options.get(option) is False]:
         return Spec(name, function, params, cases, f"built with {off[0]} = false")
-    return Spec(
-        name, function, params, cases, outside="" if component.options else params.outside_build
-    )
+    if component.first_use and not all(map(component.options.get, params.from_options.values())):
+        # Nothing was compiled ahead, and each case would cost a kernel.
+        why_not = "" if params.first_use or component.is_thorough else _AT_FIRST_USE
+        usual = next((case for case in cases if case.dtype == "bf16"), cases[0])
+        return Spec(name, function, params, (usual,), why_not)
+    is_known = component.options and not component.partial
+    return Spec(name, function, params, cases, outside="" if is_known else params.outside_build)
 
 
 def _cases(function: str, params: Params, component: Component) -> tuple[Op, ...]:

@@ -21,6 +21,9 @@ class Component:
     `built` says that gfxsmith compiled it, so that missing device code is certainly a fault.
     `seen_simulated` says that its recipe is known to pass on AMD's simulator. `misfit` says why it
     does not belong with this torch, and `fix` is the command that installs it again.
+
+    A `first_use` build compiles kernels when they are called, and only if it `is_thorough` for
+    every check. A `partial` one lacks kernels that its options do not name.
     """
 
     name: str
@@ -33,6 +36,9 @@ class Component:
     seen_simulated: bool = False
     misfit: str = ""
     fix: str = ""
+    first_use: bool = False
+    partial: bool = False
+    is_thorough: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,12 +17,12 @@ FIELDS: dict[str, tuple[object, ...]] = {
     "rope_type": ("none", "interleaved", "half_rotated"),
     "has_dropout": BOTH,
     "is_deterministic": BOTH,
+    "has_logits_soft_cap": BOTH,
     "block_table_ptr": POINTER,
     "seqlen_k_ptr": POINTER,
     "cu_seqlen_k_ptr": POINTER,
     "is_v_rowmajor": (True,),
     "has_lse": (True,),
-    "has_logits_soft_cap": (False,),
     "has_dbias": (False,),
     "has_sink": (False,),
     "is_store_randval": (False,),
@@ -34,9 +34,10 @@ LENGTHS = ("seqlen_q", "seqlen_k", "max_seqlen_q", "max_seqlen_k")
 SAME_AS = {"hdim_v": "hdim_q"}
 
 # What else holds for every call to each dispatcher. Only the paged varlen path takes split-KV in
-# group mode, and only the KV cache path in batch mode, where it always passes the lengths.
+# group mode, and only the KV cache path in batch mode, where it always passes the lengths. A soft
+# cap with dropout goes to Triton (ck-softcap.patch).
 ALWAYS = {
-    "fwd": "true",
+    "fwd": "!(t.has_logits_soft_cap && t.has_dropout)",
     "fwd_appendkv": "true",
     "fwd_splitkv": "(t.is_group_mode && a.block_table_ptr != nullptr)"
     " || (!t.is_group_mode && a.seqlen_k_ptr != nullptr)",

@@ -49,15 +49,28 @@ class CallSets:
             raise Unrecognized("a dispatcher tests too much that is not understood")
         self.everything = (1 << kinds) - 1
         self._sets: dict[str, int] = {}
+        self._lengths: list[tuple[int, int]] = []  # the stride and the number of outcomes
         stride = 1
         for field, rows in outcomes.items():
             for test, column in zip(by_field[field], zip(*rows, strict=True), strict=True):
                 period = "".join("01"[holds] * stride for holds in column)
                 self._sets[test] = int(period * (kinds // len(period)), 2)
+            if field not in FIELDS:
+                self._lengths.append((stride, len(rows)))
             stride *= len(rows)
 
     def meeting(self, condition: str) -> int:
         return self._evaluate(self._formulas[condition])
+
+    def at_any_length(self, calls: int) -> int:
+        """Add the calls that differ only in their lengths, or in what is not understood."""
+        for stride, count in self._lengths:
+            period = "0" * stride * (count - 1) + "1" * stride
+            first = int(period * (self.everything.bit_length() // len(period)), 2)
+            shifts = range(0, stride * count, stride)
+            folded = first & functools.reduce(operator.or_, (calls >> shift for shift in shifts))
+            calls = sum(folded << shift for shift in shifts)
+        return calls
 
     def _evaluate(self, formula: Formula) -> int:
         if isinstance(formula, str):

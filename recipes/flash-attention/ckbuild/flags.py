@@ -22,7 +22,7 @@ AMD_ONLY = ("-amdgpu-early-inline-all=true", "-amdgpu-function-calls=false")
 CHEAPER = ("-w", "-Xarch_host", "-O1")
 # The optimizer spends over five minutes on the backward dispatcher, to speed up some comparisons.
 FOR_DISPATCH = ("-Xarch_host", "-O0")
-HOST_ONLY = "--cuda-host-only"
+HOST_ONLY = ("--cuda-host-only", "-DCK_TILE_NO_KERNELS")  # see ck-host-only.patch
 
 
 def for_compiler(upstream: Sequence[str], *, from_amd: bool) -> list[str]:

@@ -18,7 +18,12 @@ from ckbuild.units import MB, Cost, Units, either_direction
 # of benchmarks/flash-attention.md.
 GLUE_RUN, GLUE_FILE = Cost(34, 900 * MB), Cost(1.4, 35 * MB)
 PHILOX_RUN = Cost(3, 200 * MB)
+LOADER = Path(__file__).with_name("first_use.hip")
 PHILOX_HEADER = "ATen/hip/detail/PhiloxCudaStateRaw.cuh"
+_FEWER_HEADERS = {
+    "torch/python.h": ("torch/csrc/python_headers.h", "torch/types.h", "torch/csrc/utils/pybind.h"),
+    "torch/nn/functional.h": ("torch/nn/functional/padding.h",),
+}
 _PHILOX = re.compile(r"inline (__global__ void ParsePhiloxCudaState\([^)]*\))\s*(\{.*?\n\})", re.S)
 
 
@@ -42,7 +47,7 @@ def add_glue(
     if host_only and (torch_include / PHILOX_HEADER).exists() and (kernel := _take_kernel(folder)):
         units.add_group("philox", own_flags, {"torch": torch_include}, PHILOX_RUN, needs_torch=True)
         units.add("philox", "philox", kernel, Cost(0, 0))
-        own_flags.append(flags.HOST_ONLY)
+        own_flags += flags.HOST_ONLY
 
     os.chdir(folder)  # torch hipifies what is in the current folder
     hipified = cpp_extension.CUDAExtension(name, [path.name for path in sources])
@@ -52,6 +57,7 @@ def add_glue(
     units.add_group("glue", own_flags, trees, GLUE_RUN, needs_torch=True)
     for path in sorted(map(Path, hipified.sources)):
         units.add("glue", path.stem, either_direction(path.read_text(encoding="utf-8")), GLUE_FILE)
+    units.add("glue", "first_use", LOADER.read_text(encoding="utf-8"), GLUE_FILE)
     return {"libraries": hipified.libraries, "library_dirs": hipified.library_dirs}
 
 
@@ -79,6 +85,9 @@ def _take_kernel(folder: Path) -> str | None:
     kernel = _PHILOX.search(texts.get(header, ""))
     if not kernel or sum(text.count("__global__") for text in texts.values()) != 1:
         return None
-    header.write_text(texts[header].replace(kernel[0], f"{kernel[1]};"), encoding="utf-8")
+    text = texts[header].replace(kernel[0], f"{kernel[1]};")
+    for whole, needed in _FEWER_HEADERS.items():
+        text = text.replace(f"#include <{whole}>", "\n".join(f"#include <{h}>" for h in needed))
+    header.write_text(text, encoding="utf-8")
     includes = f"#include <cstdint>\n#include <hip/hip_runtime.h>\n#include <{PHILOX_HEADER}>\n"
     return f"{includes}namespace flash {{\n{kernel[1]}\n{kernel[2]}\n}}\n"

@@ -16,6 +16,8 @@ ARCH_TAG = re.compile(r"ck_tile::gfx\w+_t\b")
 _NAME = re.compile(r"fmha_(?P<kind>[a-z_]+?)_d(?P<tile>\d+)_(?P<dtype>[a-z0-9]+)_.+")
 _ALIAS = re.compile(r"^using\s+(\w+)\s*=\s*([^;]*);", re.MULTILINE)
 _DEFINED = re.compile(r"^(?:using|struct|void) (\w+)\s*[={(]", re.MULTILINE)
+_KERNEL_TYPE = re.compile(r"using k_\s*= (\w+);")
+_TIMED_LAUNCH = re.compile(r"return ck_tile::launch_kernel\(([^;]*)\);")
 _EVEN_SPLITS = "run_instance</*kHasUnevenSplits=*/false>(s, a);"
 
 
@@ -56,9 +58,24 @@ class KernelFile:
         )
         # Only CK's own benchmark prints the name, and making it is most of the host code.
         text = text.replace("k_::GetName()", f'"{self.name}"')
-        suffix = hashlib.sha256(self.name.encode()).hexdigest()[:12]
-        names = "|".join(set(_DEFINED.findall(text)))
-        return re.sub(rf"(?<!ck_tile::)\b(?:{names})\b", rf"\g<0>_{suffix}", text)
+        # Nor does the glue time a launch.
+        text = _TIMED_LAUNCH.sub(r"return ck_tile::launch_and_check(\1), 0.f;", text)
+        return _renamed(text, hashlib.sha256(self.name.encode()).hexdigest()[:12])
+
+    def instantiating(self) -> str:
+        """A header that instantiates this kernel's templates, and from which no code is made."""
+        traits, kernel = TRAITS.search(self.text), _KERNEL_TYPE.search(self.text)
+        if not (traits and kernel):
+            raise Unrecognized(f"{self.name} does not name its kernel")
+        name = "instance<true>::fmha_kernel" if "struct instance" in self.text else kernel[1]
+        use = f"inline __device__ void instantiate({name}::Kargs kargs) {{ {name}{{}}(kargs); }}"
+        text = f"{self.text[: traits.start()]}#include <iostream>\n"
+        return _renamed(f"{text}#ifdef __HIP_DEVICE_COMPILE__\n{use}\n#endif\n", "header")
+
+
+def _renamed(text: str, suffix: str) -> str:
+    names = "|".join(sorted(set(_DEFINED.findall(text))))
+    return re.sub(rf"\b(?<!ck_tile::)(?:{names})\b", lambda name: f"{name[0]}_{suffix}", text)
 
 
 def kernel_id(traits: str, arch_tag: re.Match[str] | None) -> KernelId:

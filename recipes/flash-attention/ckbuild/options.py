@@ -22,10 +22,11 @@ class Slice:
     alibi: bool = True
     dropout: bool = True
     kv_cache: bool = True
+    softcap: bool = False
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> "Slice":
-        """Options that are not given have their defaults."""
+        """Options that are not given have their defaults. Only a patched glue has `softcap`."""
         sizes = [int(size) for size in options.get("head-dims", ())]
         if wrong := [size for size in sizes if not 0 < size <= TILES[-1]]:
             raise CannotBuild(
@@ -43,6 +44,7 @@ class Slice:
             tuple(sorted({size + -size % HEAD_DIM_STEP for size in sizes})),
             tuple(dtype for dtype in DTYPES if dtype in dtypes),
             **{name.replace("-", "_"): options.get(name, True) for name in switches},
+            softcap=options.get("softcap", False),
         )
 
     @property
@@ -71,6 +73,8 @@ class Slice:
             yield "t.bias_type == bias_enum::alibi", _lacks("ALiBi", "alibi=true")
         if api in ("fwd", "bwd") and not self.dropout:
             yield "t.has_dropout", _lacks("dropout", "dropout=true")
+        if api in ("fwd", "fwd_splitkv") and not self.softcap:
+            yield "t.has_logits_soft_cap", _lacks("softcap", "softcap=true")
         if api == "bwd" and not self.deterministic:
             yield "t.is_deterministic", _lacks("deterministic kernels", "deterministic=true")
 

@@ -6,10 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ckbuild.first_use import families
 from ckbuild.flags import FOR_DISPATCH, HOST_ONLY
+from ckbuild.kernels import KernelFile
 from ckbuild.selection import Selection
 
 MB = 10**6
+CK_TILE = "ck_tile"  # sources name their headers from the directory above it
 _DEFINE = re.compile(r"^\s*#\s*define\b.*", re.MULTILINE)
 
 
@@ -39,6 +42,7 @@ class Units:
     def __init__(self, folder: Path) -> None:
         self.groups: dict[str, dict[str, Any]] = {}
         self.units: list[dict[str, Any]] = []
+        self.first_use: list[dict[str, Any]] = []
         self._folder = folder
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -53,7 +57,7 @@ class Units:
     ) -> None:
         self.groups[name] = {
             "compiler": "hipcc",
-            "flags": [*(f"-I{tree}" for tree in includes), *flags],
+            "flags": [*(f"-I{tree.removesuffix(f'/{CK_TILE}')}" for tree in includes), *flags],
             "trees": {tree: str(path) for tree, path in includes.items()},
             "needs_torch": needs_torch,
             "concatenate": True,
@@ -61,28 +65,45 @@ class Units:
         }
 
     def add(self, group: str, name: str, text: str, cost: Cost, *, kernels: int = 0) -> None:
-        path = self._folder / f"{name}.hip"
-        path.write_text(text, encoding="utf-8")
-        unit = {"source": str(path), "group": group, "kernels": kernels}
+        unit = {"source": self.write(f"{name}.hip", text), "group": group, "kernels": kernels}
         self.units.append(unit | cost._asdict())
+
+    def offer(self, group: str, name: str, text: str, header: str) -> None:
+        """List a unit for first use. `header` is a path from `write`."""
+        source = self.write(f"{name}.hip", text)
+        self.first_use.append({"source": source, "group": group, "header": header})
+
+    def write(self, name: str, text: str) -> str:
+        (self._folder / name).write_text(text, encoding="utf-8")
+        return str(self._folder / name)
 
 
 def add_selection(
     units: Units, selection: Selection, flags: Sequence[str], includes: Mapping[str, Path]
 ) -> None:
     archs = sum(flag.startswith("--offload-arch=") for flag in flags)
-    for file in selection.kernels:
+
+    def group_for(file: KernelFile) -> str:
         direction = file.kind.partition("_")[0]
         group = f"{direction}-d{file.tile}-{file.dtype}"
-        text = file.batchable()
         # In a batch the headers are read once, so files must agree on the macros that steer them.
-        if macros := _DEFINE.findall(text.partition("#include")[0]):
+        if macros := _DEFINE.findall(file.text.partition("#include")[0]):
             group += f"-{zlib.crc32(repr(macros).encode()):08x}"
-        run, cost = KERNEL_RUN[direction], KERNEL.get(file.kind, OTHER_KERNEL)
-        units.add_group(group, flags, includes, run._replace(cpu_s=run.cpu_s * archs))
-        units.add(group, file.name, text, cost._replace(cpu_s=cost.cpu_s * archs), kernels=1)
+        if group not in units.groups:
+            run = KERNEL_RUN[direction]
+            units.add_group(group, flags, includes, run._replace(cpu_s=run.cpu_s * archs))
+        return group
+
+    for file in selection.kernels:
+        cost = KERNEL.get(file.kind, OTHER_KERNEL)
+        cost = cost._replace(cpu_s=cost.cpu_s * archs)
+        units.add(group_for(file), file.name, file.batchable(), cost, kernels=1)
+    for usual, family in families(selection.at_first_use):
+        header = units.write(f"{usual.name}.hpp", usual.instantiating())
+        for file in family:
+            units.offer(group_for(file), file.name, file.batchable(), header)
     # Newer headers define kernels of their own, which leave a host-only object incomplete.
-    host_only = [] if selection.per_arch else [HOST_ONLY]
+    host_only = () if selection.per_arch else HOST_ONLY
     units.add_group("dispatch", [*flags, *FOR_DISPATCH, *host_only], includes, DISPATCH_RUN)
     for api, text in selection.dispatchers.items():
         branches = text.count("(s, a);")

@@ -32,7 +32,7 @@ def from_objects(request: Mapping[str, Any], wanted: Slice, link: Mapping[str, A
     quoted = (re.sub(r"""[\s\\'"]""", r"\\\g<0>", item["path"]) for item in request["objects"])
     objects.write_text("\n".join(quoted), encoding="utf-8")
     extension = setuptools.Extension(
-        sources=[], extra_objects=[f"@{objects}"], language="c++", **link
+        sources=_add_first_use(request), extra_objects=[f"@{objects}"], language="c++", **link
     )
     _record(request, wanted, "fast")
     return _bdist_wheel(
@@ -41,6 +41,18 @@ def from_objects(request: Mapping[str, Any], wanted: Slice, link: Mapping[str, A
         ext_modules=[extension],
         cmdclass={"build_ext": _LinkAndCheck},
     )
+
+
+def _add_first_use(request: Mapping[str, Any]) -> list[str]:
+    """Put the engine's files into the package. Return the source that names them to the library."""
+    if not (files := request.get("first_use")):
+        return []
+    package, archive = Path(request["source"], "flash_attn"), Path(files["archive"])
+    shutil.copyfile(archive, package / archive.name)
+    shutil.copyfile(files["loader"], package / "gfxsmith_first_use.py")
+    definition = f'extern "C" const char flash_attn_archive[] = "{archive.name}";\n'
+    Path(request["source"], "archive_name.cpp").write_text(definition, encoding="utf-8")
+    return ["archive_name.cpp"]
 
 
 def upstreams_way(request: Mapping[str, Any], wanted: Slice) -> Path:
@@ -55,7 +67,7 @@ def upstreams_way(request: Mapping[str, Any], wanted: Slice) -> Path:
     # With only the largest tile, small heads would take it, and its deterministic backward pass
     # would write past a buffer that the glue sizes for the smaller ones.
     tiles = (128, 256) if wanted.tiles == (256,) else wanted.tiles
-    _record(request, Slice(), "upstream", tiles=tiles)
+    _record(request, Slice(softcap="softcap" in request["options"]), "upstream", tiles=tiles)
     return _bdist_wheel(
         request,
         {
@@ -69,6 +81,11 @@ def upstreams_way(request: Mapping[str, Any], wanted: Slice) -> Path:
 def _record(request: Mapping[str, Any], built: Slice, builder: str, **overrides: object) -> None:
     facts = {"schema": 1, "builder": builder, "archs": request["archs"], "tiles": built.tiles}
     facts |= {key.replace("_", "-"): value for key, value in vars(built).items()} | overrides
+    facts |= {
+        name: request["options"][name]
+        for name in ("kernels", "called")
+        if name in request["options"]
+    }
     path = Path(request["source"], "flash_attn", RECORD)
     path.write_text(json.dumps(facts, indent=2) + "\n", encoding="utf-8")
 
@@ -81,7 +98,7 @@ def _bdist_wheel(request: Mapping[str, Any], env: Mapping[str, str], **changes: 
 
     def setup(**keywords: Any) -> None:
         data = keywords.setdefault("package_data", {})
-        data["flash_attn"] = [*data.get("flash_attn", ()), RECORD]
+        data["flash_attn"] = [*data.get("flash_attn", ()), "gfxsmith*"]
         real_setup(**keywords | changes | {"version": request["version"]})
 
     def extension(**keywords: Any) -> object:

@@ -15,7 +15,7 @@ import pytest
 from gfxsmith.base.errors import BuildError, TimeLimitReached
 from gfxsmith.base.files import file_digest
 from gfxsmith.builder.backends import build_application
-from gfxsmith.catalog.recipe import App
+from gfxsmith.catalog.app import App
 from gfxsmith.engine.units import BuildJob
 from gfxsmith.environment.managed import MARKER
 

@@ -143,3 +143,14 @@ def test_what_came_with_the_venv_may_move_and_the_users_choice_may_not(
     user.asks("install", "gadget", "--into", theirs, status=status)
     said = python_says(theirs, f"import {name}; print({name}.VERSION)")
     assert said == ("65.5" if status else "79.0")
+
+
+def test_a_recipes_start_up_module_is_imported_until_it_is_removed(user, theirs):
+    files = {"first.py": "import sys\nsys.greeting = 'hello'\n"}
+    gadget(user, files=files, run={"start-up": "first.py"})
+    asking = "import sys; print(getattr(sys, 'greeting', None))"
+    user.asks("install", "gadget", "--into", theirs)
+    assert python_says(theirs, asking) == "hello"
+    user.asks("remove", "gadget", "--into", theirs, "--yes")
+    assert python_says(theirs, asking) == "None"
+    assert not list(theirs.rglob("_gfxsmith_start_*.py"))

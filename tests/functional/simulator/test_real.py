@@ -27,6 +27,7 @@ HIP_7 = RIG_DATA / "hip-7/usr/lib/x86_64-linux-gnu"
 FORWARD = ("", "_gqa", "_varlen", "_window")
 BACKWARD = ("_backward", "_dropout", "_deterministic")
 SMALLEST = "head-dims=64 dtypes=bf16 backward=false alibi=false dropout=false kv-cache=false"
+SMALLEST += " softcap=false"
 # It is not in simulator.toml, whose faults excuse wrong numbers. This one ends in a crash.
 S_LOAD_FROM_VCC = SimulatorFault(
     "does not take the address of an s_load from vcc",
@@ -43,6 +44,10 @@ extern "C" __global__ void probe(unsigned* right) {
 
 @pytest.fixture
 def user(tmp_path):
+    return make_user(tmp_path)
+
+
+def make_user(tmp_path):
     user = real_user(tmp_path)
     recipe = (RECIPES / "torch/recipe.toml").read_text().partition("\nscript = ")[0]
     (user.folder / "recipes/torch").mkdir(parents=True)
@@ -105,7 +110,7 @@ def shown_faults(names, tmp_path, arch="gfx942"):
 
 def expect_ck_to_pass(checks, labels, tmp_path):
     faults = shown_faults(known_faults(), tmp_path)
-    for kind in (*FORWARD, "_kvcache", "_paged", "_alibi", *BACKWARD):
+    for kind in (*FORWARD, "_kvcache", "_paged", "_alibi", "_softcap", *BACKWARD):
         check = checks[f"flash_attention{kind}"]
         may_meet_one = kind in BACKWARD or any("d256" in label for label in labels)
         if faults and may_meet_one and check["status"] == "skipped":
@@ -113,7 +118,6 @@ def expect_ck_to_pass(checks, labels, tmp_path):
         else:
             assert check["status"] == "passed"
             assert [label for label in labels if label not in check["detail"]] == []
-    assert checks["flash_attention_softcap"]["waived"]
 
 
 def test_every_ck_kernel_for_gfx942(user, venv, tmp_path):

@@ -1,5 +1,7 @@
 """How a recipe's [validate] table becomes cases, and what feeds them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -19,7 +21,19 @@ def labels(component):
 def test_a_slice_is_checked_in_its_own_shapes():
     sliced = shipped("flash-attention", "ck", head_dims=(96, 128), dtypes=("bf16",))
     assert labels(sliced) == {"bf16 d96", "bf16 d128"}
-    assert {spec.params.backend for spec in specs_of(sliced)} == {"ck"}
+    assert {spec.params.backend for spec in specs_of(sliced)} == {"ck", "ck+triton"}
+
+
+def test_a_build_that_defers_compiles_one_kernel_for_its_checks_unless_all_are_required():
+    deferring = replace(shipped("flash-attention", "ck"), first_use=True)
+    assert labels(deferring) == {"bf16 d128"}
+    assert [s.name for s in specs_of(deferring) if not s.not_built] == [
+        "flash_attention",
+        "flash_attention_gqa",
+    ]
+    assert not any(spec.not_built for spec in specs_of(replace(deferring, is_thorough=True)))
+    ahead = replace(shipped("flash-attention", "ck", head_dims=(64,)), first_use=True)
+    assert not any(spec.not_built for spec in specs_of(ahead))
 
 
 def test_a_whole_build_is_checked_in_each_kernel_size():
@@ -31,7 +45,7 @@ def test_a_whole_build_is_checked_in_each_kernel_size():
     ("option", "left_out"),
     [
         ("kv_cache", ["kvcache", "paged"]),
-        ("backward", ["backward", "dropout", "deterministic"]),
+        ("backward", ["backward", "backward", "dropout", "deterministic"]),
         ("alibi", ["alibi"]),
     ],
 )
@@ -39,7 +53,8 @@ def test_what_a_slice_lacks_is_not_called(option, left_out):
     specs = specs_of(shipped("flash-attention", "ck", **{option: False}))
     assert [spec.name.split("_")[-1] for spec in specs if spec.not_built] == left_out
     assert [spec.name for spec in specs if spec.params.if_refused != "fail"] == [
-        "flash_attention_softcap"
+        "flash_attention_softcap",
+        "flash_attention_softcap_backward",
     ]
 
 

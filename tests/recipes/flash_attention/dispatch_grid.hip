@@ -30,6 +30,11 @@ float pick(const ck_tile::stream_config&, const Args&) {
     return 0;
 }
 
+template <class Traits, class Arch = void, class Args>
+void pick_one_of_several(const ck_tile::stream_config& s, Args a) {
+    pick<Traits, Arch>(s, a);
+}
+
 template <class...> const char* no_name() { return ""; }
 
 namespace ck_tile {
@@ -43,11 +48,11 @@ template <class... Launches> float launch_in_turn(const stream_config& s, Launch
 #define launch_and_check launch_in_turn
 #define fmha_fwd_ pick
 #define fmha_fwd_appendkv_ pick
-#define fmha_fwd_splitkv_oneshot_ pick
-#define fmha_fwd_splitkv_combine_oneshot_ pick
-#define fmha_bwd_dot_do_o_oneshot_ pick
-#define fmha_bwd_dq_dk_dv_oneshot_ pick
-#define fmha_bwd_convert_dq_oneshot_ pick
+#define fmha_fwd_splitkv_oneshot_ pick_one_of_several
+#define fmha_fwd_splitkv_combine_oneshot_ pick_one_of_several
+#define fmha_bwd_dot_do_o_oneshot_ pick_one_of_several
+#define fmha_bwd_dq_dk_dv_oneshot_ pick_one_of_several
+#define fmha_bwd_convert_dq_oneshot_ pick_one_of_several
 #define fmha_fwd_splitkv_get_name_ no_name
 #define fmha_fwd_splitkv_combine_get_name_ no_name
 #define fmha_bwd_dot_do_o_get_name_ no_name

@@ -14,7 +14,7 @@ from tests.support import ck
 from tests.support.toolchains import system
 
 SLICES = {
-    "full": {},
+    "full": {"softcap": True},
     "one_model": ck.ONE_MODEL,
     "padded_training": {"head-dims": (20, 80), "dtypes": ("fp16",), "deterministic": False},
     "no_cache": {"head-dims": (64, 192), "kv-cache": False, "backward": False},
@@ -40,16 +40,19 @@ def glue_calls():
     common = {"group": BOTH, "mask": (0, 2), "alibi": BOTH}
     common |= {"seqlen_q": (1, 16, 32, 64, 256), "seqlen_k": (77, 64, 256)}
     yield from calls_of("fwd", dropout=BOTH, **common)
+    capped = common | {"softcap": (1,), "alibi": (0,)}
+    yield from calls_of("fwd", **capped)
     yield from calls_of("bwd", dropout=BOTH, deterministic=BOTH, **common)
     yield from calls_of("fwd_appendkv", paged=BOTH, rope=(0, 1, 2), seqlen_q=(1, 64))
-    splitkv = calls_of("fwd_splitkv", paged=BOTH, **common)
+    splitkv = (c for axes in (common, capped) for c in calls_of("fwd_splitkv", paged=BOTH, **axes))
     yield from (call for call in splitkv if call.paged or not call.group)
 
 
 def other_calls():
     for api in ("fwd", "fwd_splitkv"):
         yield from calls_of(api, lse=(0,), group=BOTH)
-        yield from calls_of(api, softcap=(1,), group=BOTH)
+        yield from calls_of(api, softcap=(1,), alibi=(1,), group=BOTH)
+    yield from calls_of("fwd", softcap=(1,), dropout=(1,), group=BOTH)
     yield from calls_of("fwd_splitkv", group=(1,), paged=(0,))
 
 
@@ -64,6 +67,7 @@ def lacking(options, call):
         "deterministic": call.deterministic,
     }
     names = {name for name, used in uses.items() if used and options.get(name) is False}
+    names |= {"softcap"} if call.softcap and not options.get("softcap") else set()
     names |= {"head-dims"} if call.head_dim not in sizes else set()
     return names | ({"dtypes"} if call.dtype not in options.get("dtypes", call.dtype) else set())
 

@@ -51,12 +51,13 @@ def test_our_flags_are_upstreams(rocm_torch_python, tmp_path):
         *for_torch,
         *host_side,
         "-Xarch_host -O0",
-        "--cuda-host-only",
+        *flags.HOST_ONLY,
     }
     assert options(groups["glue"].flags) ^ upstream == {
         *host_side,
-        "--cuda-host-only",
+        *flags.HOST_ONLY,
         "-D_GLIBCXX_USE_CXX11_ABI=1",
     }
-    ours = [f"-I{tree}" for tree in groups["fwd-d128-bf16"].trees.values()]
-    assert ours == [flag for flag in commands["mha_fwd"] if flag.startswith(f"-I{job.source}")]
+    ours = [f"-I{job.source / f[2:]}" for f in groups["fwd-d128-bf16"].flags if f[:2] == "-I"]
+    theirs = [flag for flag in commands["mha_fwd"] if flag.startswith(f"-I{job.source}")]
+    assert ours == [flag for flag in theirs if not flag.endswith("/library/include")]

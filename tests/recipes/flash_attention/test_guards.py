@@ -43,15 +43,18 @@ def test_every_parameter_that_the_glue_leaves_unnamed_is_guarded(glue):
     ignored = {path: set(unnamed.findall(path.read_text())) for path in glue.glob("mha_*.cpp")}
     add_guards(glue)
     assert {path: refused(path) for path in ignored} == ignored
-    assert ignored[glue / "mha_varlen_fwd.cpp"] == {"softcap", "seqused_k", "leftpad_k"}
+    assert ignored[glue / "mha_varlen_fwd.cpp"] == {"seqused_k", "leftpad_k"}
+    assert ignored[glue / "mha_bwd.cpp"] == {"softcap"}
 
 
 def test_a_parameter_that_a_later_commit_uses_is_left_alone(glue):
     path = glue / "mha_varlen_fwd.cpp"
-    text = path.read_text().replace("/*seqused_k*/", "seqused_k").replace("/*softcap*/", "softcap")
+    text = (
+        path.read_text().replace("/*seqused_k*/", "seqused_k").replace("/*leftpad_k*/", "leftpad_k")
+    )
     path.write_text(text.replace("bool has_lse = true;", "bool has_lse = true; use(seqused_k);"))
     add_guards(glue)
-    assert refused(path) == {"softcap", "leftpad_k"}
+    assert refused(path) == {"leftpad_k"}
 
 
 def test_glue_that_cannot_be_guarded_is_not_built(glue):

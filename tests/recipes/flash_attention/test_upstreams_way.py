@@ -26,7 +26,7 @@ def test_the_upstream_builder_leaves_the_engine_nothing_and_guards_the_glue(
     job = ck.recipe_job(tmp_path, rocm_torch_python, options={"builder": "upstream"})
     assert describe(job, limits=Limits(), emit=[].append).units == ()
     glue = (job.source / "csrc/flash_attn_ck/mha_fwd_kvcache.cpp").read_text()
-    assert "does not support softcap" in glue and "TORCH_CHECK(fmha_fwd_splitkv(" in glue
+    assert "does not support leftpad_k" in glue and "TORCH_CHECK(fmha_fwd_splitkv(" in glue
 
 
 def test_unrecognized_code_is_announced_and_built_upstreams_way(rocm_torch_python, tmp_path):
@@ -51,6 +51,6 @@ def test_unrecognized_code_is_announced_and_built_upstreams_way(rocm_torch_pytho
         sum("_d128_" not in line and "_d256_" not in line for line in commands) == 11
     )  # the glue and the dispatchers
     assert all(("early-inline-all" in line) == job.toolchain.from_amd for line in commands)
-    assert "does not support softcap" in (job.source / "csrc/flash_attn_ck/mha_fwd.hip").read_text()
+    assert "does not support softcap" in (job.source / "csrc/flash_attn_ck/mha_bwd.hip").read_text()
     record = json.loads(zipfile.ZipFile(wheel).read("flash_attn/gfxsmith_build.json"))
     assert (record["builder"], record["tiles"]) == ("upstream", [128, 256])

@@ -57,11 +57,9 @@ def error_of(call):
 print(json.dumps({call: error_of(call) for call in json.loads(input())}))
 """
 ERRORS = {
-    "fwd(softcap=30.0)": "does not support softcap",
+    "fwd(softcap=30.0)": "must be on CUDA",
     "bwd(softcap=30.0)": "does not support softcap",
     "varlen_bwd(softcap=30.0)": "does not support softcap",
-    "varlen(softcap=30.0)": "does not support softcap",
-    "kvcache(softcap=30.0)": "does not support softcap",
     "varlen(seqused_k=ints(3))": "does not support seqused_k",
     "varlen(leftpad_k=ints(1))": "does not support leftpad_k",
     "kvcache(cache_leftpad=ints(1))": "does not support leftpad_k",

@@ -21,11 +21,20 @@ def main(
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="The directory for the wheels and their index.")
     ],
+    called: Annotated[
+        bool,
+        typer.Option(
+            "--called", help="Hold the kernels that the environment compiled at first use."
+        ),
+    ] = False,
     junit: Junit = None,
     markdown: Markdown = None,
 ) -> None:
     """Build and check wheels, and install nothing."""
     from gfxsmith.operations.build import BuildResult, build
+    from gfxsmith.operations.first_use import with_called_kernels
+
+    settings = with_called_kernels(call.settings, call.output.event) if called else call.settings
 
     def show(result: "BuildResult | InstallResult", passed: bool) -> None:
         built = result if isinstance(result, BuildResult) else BuildResult(result, None)
@@ -46,7 +55,7 @@ def main(
         render.save_reports(call, outcome.report, junit, markdown)
 
     render.show_even_on_failure(
-        lambda: build(call.settings, out.absolute(), call.output.event, call.output.confirm), show
+        lambda: build(settings, out.absolute(), call.output.event, call.output.confirm), show
     )
 
 

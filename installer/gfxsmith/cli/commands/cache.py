@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
@@ -158,6 +159,21 @@ def _json(amounts: Mapping[str, "CacheUsage"]) -> dict[str, object]:
     return {kind: asdict(amount) for kind, amount in amounts.items()}
 
 
+@command(*CACHE)
+def kernel(
+    call: Call,
+    archive: Annotated[Path, typer.Argument(help="The archive of kernels in an installed wheel.")],
+    name: Annotated[str, typer.Argument(help="The kernel.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where its library goes.")],
+) -> None:
+    """Compile one kernel. A wheel runs this at the kernel's first use."""
+    from gfxsmith.operations.first_use import compile_kernel
+
+    places = (archive.absolute(), name, out.absolute())
+    library = compile_kernel(call.settings, *places, call.output.event)
+    call.output.result({"library": library}, [str(library)], verbatim=True)
+
+
 def _size(count: int | None) -> str:
     return (
         "" if count is None else f"{-(-count // 1024)} kB" if count < 2**20 else format_size(count)
@@ -168,4 +184,11 @@ def _count(count: int, one: str, many: str = "") -> str:
     return f"{count} {one if count == 1 else many or f'{one}s'}"
 
 
-SUBCOMMANDS = {"info": info, "key": key, "push": push, "pull": pull, "prune": prune}
+SUBCOMMANDS = {
+    "info": info,
+    "key": key,
+    "push": push,
+    "pull": pull,
+    "prune": prune,
+    "kernel": kernel,
+}

@@ -1,6 +1,7 @@
 """gfxsmith install"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gfxsmith.cli import render
@@ -24,9 +25,10 @@ def main(call: Call, junit: Junit = None, markdown: Markdown = None) -> None:
         if passed:
             mention_export(call.settings, outcome.planned.environment, call.output.event)
 
+    settings = replace(call.settings, at_terminal=call.output.is_attended)
     render.show_even_on_failure(
         lambda: relaxing(
-            call, call.settings, lambda s: install(s, call.output.event, call.output.confirm)
+            call, settings, lambda s: install(s, call.output.event, call.output.confirm)
         ),
         show,
     )

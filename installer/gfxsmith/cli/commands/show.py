@@ -117,7 +117,6 @@ def _origin(variant: "Variant") -> str:
 def _build(variant: "Variant") -> str:
     from gfxsmith.planner.plan import estimate
 
-    defaults = {name: option.default for name, option in variant.options.items()}
-    if not (cost := estimate(variant, defaults, 1)):
+    if not (cost := estimate(variant, variant.defaults, 1)):
         return ""
     return f"about {format_duration(cost.cpu_s)} of CPU time for one arch, with the default options"
