@@ -140,7 +140,7 @@ def test_every_command_has_help(user, name):
 
 def test_list_show_and_features_keep_their_keys(user):
     listed = {entry["name"]: entry for entry in user.asks("list").json["components"]}
-    assert listed["flash-attention"]["variants"] == ["ck", "triton"]
+    assert listed["flash-attention"]["variants"] == ["ck", "triton", "prebuilt"]
     assert all(entry["summary"] in user.types("list").out for entry in listed.values())
     assert "untried" in user.types("show", "flash-attn[ck]").out
     assert "head-dims" in user.asks("show", "flash-attn").json["variants"][0]["options"]

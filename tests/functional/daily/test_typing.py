@@ -10,7 +10,7 @@ from tests.functional.daily.terminal import terminal
     [
         ("insta", ["install"]),
         ("recipe ", ["new", "check", "schema"]),
-        ("install torch flash-", ["flash-attention"]),
+        ("install torch flash-a", ["flash-attention"]),
         ("show --recipes recipes thi", ["thing"]),
         ("plan --str", ["--strict"]),
         ("plan --strict causal", ["causal-conv1d"]),
