@@ -38,6 +38,20 @@ def test_auto_defers_only_a_long_build_at_a_terminal(user, at_terminal, options,
     assert ("compiled at first use" in step["why"]) == (at_terminal and not options)
 
 
+def test_at_a_terminal_a_model_is_compiled_ahead_and_no_other_is_refused(user):
+    (user.folder / "config.json").write_text('{"num_attention_heads": 8, "head_dim": 64}')
+    words = ("flash-attention", "--arch", "gfx942", "--jobs", "2", "--for-model", "config.json")
+    with mock.patch.object(Output, "is_attended", True):
+        step = user.asks("plan", *words).json["steps"][-2]
+    assert (step["options"]["kernels"], step["options"]["head-dims"]) == ("first-use", [64])
+
+
+def test_a_model_without_attention_is_told_what_it_wants(user):
+    (user.folder / "config.json").write_text('{"model_type": "mamba", "hidden_size": 768}')
+    ran = user.asks("plan", "flash-attention", "--for-model", "config.json", status=2)
+    assert "mamba-ssm" in ran.json["error"]["hint"]
+
+
 @pytest.mark.parametrize(
     ("piped", "json", "ci", "is_attended"),
     [
@@ -60,7 +74,7 @@ def test_models_are_compiled_ahead_in_an_environment_that_defers():
     asked = (ComponentSpec("flash-attention"),)
     request = Request(asked, Known("gfx942"), ("gfx942",), pythons=("3.12",))
     options, kept = {"flash-attention": {"kernels": "first-use"}}, {}
-    for sizes, ahead in (((), ()), ((64,), (64,)), ((128,), (64, 128))):
+    for sizes, ahead in (((), ()), ((), ()), ((64,), (64,)), ((128,), (64, 128))):
         models = tuple(ModelNeeds("a", frozenset({size}), frozenset({"bf16"})) for size in sizes)
         plan = resolve(replace(request, options=options, kept=kept, models=models), load_catalog())
         step = plan.steps[-2]

@@ -338,6 +338,10 @@ class Variant(Table):
         """Tell whether a build with these options compiles kernels at first use."""
         return bool(self.first_use and options.get(self.first_use.option) == FIRST_USE)
 
+    def is_sliced(self, options: Mapping[str, OptionValue]) -> bool:
+        """Tell whether these options name a model's sizes, and so kernels to compile ahead."""
+        return self.model is not None and all(options.get(n) != () for n in self.model.options)
+
     @property
     def has_files(self) -> bool:
         """False for a profile, and for what is part of another component or of the system."""

@@ -15,6 +15,7 @@ from pathlib import Path
 from stat import S_ISDIR, S_ISLNK
 
 from gfxsmith.base.files import publishing, read_text_or_empty, remove_empty_parents
+from gfxsmith.scripts.first_use import LIBRARIES
 
 # By relative path: a file's size and time, a link's target after "->", or "" for a directory.
 Snapshot = dict[str, str]
@@ -66,7 +67,9 @@ def clone(old: Path, new: Path, *, share: bool) -> Snapshot:
 def carry_users_files(old: Path, new: Path) -> None:
     """Give `new` every file of `old` that is the user's. Its Python may be another."""
     files = snapshot(old)
-    carry(old, new, [*users_files(old, files), *filter(_ACTIVATION.fullmatch, files)], files)
+    kernels = (name for name in files if name.startswith(LIBRARIES))
+    activation = filter(_ACTIVATION.fullmatch, files)
+    carry(old, new, [*users_files(old, files), *activation, *kernels], files)
     text, chosen = (
         read_text_or_empty(new / "pyvenv.cfg"),
         _SEES_SYSTEM.search(read_text_or_empty(old / "pyvenv.cfg")),

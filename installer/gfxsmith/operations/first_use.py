@@ -9,9 +9,9 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from gfxsmith.base.errors import UsageError
-from gfxsmith.base.events import Sink, discard
+from gfxsmith.base.events import Note, Sink, WarningEvent, discard
 from gfxsmith.base.files import json_digest
-from gfxsmith.base.urls import without_login, without_secrets
+from gfxsmith.base.urls import redact, without_login
 from gfxsmith.builder.first_use import KernelBuilder
 from gfxsmith.cache.local import is_writable
 from gfxsmith.catalog.catalog import SMOKE, ComponentSpec
@@ -23,7 +23,13 @@ from gfxsmith.operations.catalog import catalog
 from gfxsmith.operations.environments import find_environment, open_environment
 from gfxsmith.operations.plan import plan_for, refuse_without_compiler
 from gfxsmith.operations.services import Services, using_cache, wheel_cache
-from gfxsmith.scripts.first_use import LIBRARIES, SETTINGS, directory_for, settings_beside
+from gfxsmith.scripts.first_use import (
+    DIRECTORY_VARIABLE,
+    LIBRARIES,
+    SETTINGS,
+    directory_for,
+    settings_beside,
+)
 from gfxsmith.toolchain.installed import tree_at
 from gfxsmith.toolchain.providers import open_present
 from gfxsmith.toolchain.toolchain import Toolchain
@@ -32,7 +38,8 @@ from gfxsmith.toolchain.toolchain import Toolchain
 class InstallSettings(BaseModel):
     """What the install was told, for a program that is started without its flags and variables.
 
-    `python` is the one that runs gfxsmith, and `compiler` the directory of the ROCm.
+    `python` is the one that runs gfxsmith, and `compiler` the directory of the ROCm. A cache that
+    only a project's file named gets no token.
     """
 
     format: Literal[1] = 1
@@ -42,10 +49,11 @@ class InstallSettings(BaseModel):
     cache_dir: Path | None = None
     cache: str | None = None
     cache_read_only: bool = False
+    cache_is_projects: bool = False
 
 
 def settings_files(
-    staged: Environment, toolchain: Toolchain | None, settings: Settings
+    staged: Environment, toolchain: Toolchain | None, settings: Settings, emit: Sink
 ) -> dict[Path, str]:
     """Return the file to write if a component compiles at first use. An earlier cache stays."""
     assert staged.record is not None
@@ -57,11 +65,20 @@ def settings_files(
     if toolchain and toolchain.hipcc:
         changes["compiler"] = toolchain.prefix
     if settings.rocm != "auto":
-        changes["rocm"] = without_login(settings.rocm)
-    if settings.cache and "cache" not in settings.from_project:
-        changes["cache"] = without_secrets(settings.cache)
+        changes["rocm"] = _storable(settings.rocm) or "auto"
+    if settings.cache:
+        changes["cache"] = _storable(settings.cache)
         changes["cache_read_only"] = settings.cache_read_only
+        changes["cache_is_projects"] = "cache" in settings.from_project
+        if changes["cache"] != settings.cache:
+            text = "the shared cache's address has a secret, which the environment does not keep"
+            emit(WarningEvent(f"{text}; to share kernels, run programs with GFXSMITH_CACHE set"))
     return {path: stored.model_copy(update=changes).model_dump_json(indent=2) + "\n"}
+
+
+def _storable(place: str) -> str | None:
+    bare = without_login(place)
+    return bare if redact(bare) == bare else None
 
 
 def compile_kernel(
@@ -100,11 +117,12 @@ def with_called_kernels(settings: Settings, emit: Sink) -> Settings:
             continue
         variant = known.recipes[name].variants[installed.variant_index]
         called = sorted(_called(name, environment, settings))
-        if not (called and variant.first_use):
+        if not (variant.first_use and (called or variant.is_sliced(installed.options))):
             raise UsageError(
                 f"{environment.path} has compiled no kernel of {name} at first use",
-                hint="run your program in it first, as the user who runs this command",
+                hint="run your program in it first, as this user and with these variables",
             )
+        emit(Note(f"{name} has compiled {len(called)} of its kernels at first use."))
         chosen.add(name)
         version = (installed.version or "").partition("+")[0]
         wanted.append(str(ComponentSpec(name, installed.variant, f"=={version}")))
@@ -125,7 +143,9 @@ def with_called_kernels(settings: Settings, emit: Sink) -> Settings:
 def _called(component: str, environment: Environment, settings: Settings) -> set[str]:
     """What an earlier build of the component called counts too."""
     prefix = environment.python.prefix
-    tops = _places(prefix / LIBRARIES, prefix, settings)
+    tops = [*_places(prefix / LIBRARIES, prefix, settings)]
+    tops += environment.path.glob(f"generations/*/{LIBRARIES}") if environment.managed else ()
+    tops += map(Path, filter(None, [settings.environ.get(DIRECTORY_VARIABLE)]))
     names = {path.stem for top in tops for path in top.glob("*/*.so")}
     archives = (Archive.read(path) for path in environment.python.purelib.glob(f"*/{PATTERN}"))
     return names & {unit for each in archives if each.name == component for unit in each.units}
@@ -151,13 +171,16 @@ def _as_at_install(settings: Settings, stored: InstallSettings) -> Settings:
     if stored.cache and not settings.cache:
         read_only = settings.cache_read_only or stored.cache_read_only
         settings = replace(settings, cache=stored.cache, cache_read_only=read_only)
+        if stored.cache_is_projects:
+            settings = replace(settings, from_project=settings.from_project | {"cache"})
     return settings
 
 
 def _toolchain(stored: InstallSettings, settings: Settings, emit: Sink) -> Toolchain:
     """If the install's compiler has gone with the cache, provide it as an install does."""
     if tree := stored.compiler and tree_at(stored.compiler):
-        return open_present(tree, settings.cache_dir / "toolchains", settings.environ)
+        cache_dir = stored.cache_dir or settings.cache_dir
+        return open_present(tree, cache_dir / "toolchains", settings.environ)
     root, rocm = root_of(settings.cwd), stored.rocm
     if settings.rocm != "auto" or (rocm.startswith("/") and not Path(rocm).exists()):
         rocm = settings.rocm

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gfxsmith.base.events import Confirm, Note, Sink, decline, discard
+from gfxsmith.base.files import read_text_or_empty
 from gfxsmith.base.urls import without_login
 from gfxsmith.builder.wheel import Wheel
 from gfxsmith.builder.workspace import check_room_to_install
@@ -128,7 +129,7 @@ def execute_plan(planned: InstallPlan, services: Services, emit: Sink) -> Instal
         planned = _preferring_whole_wheels(planned, synced.python, toolchain, services)
         wheels = add_wheels(planned, transaction, synced.python, toolchain, services, emit)
         staged = record_changes(planned, transaction, synced, wheels, toolchain)
-        for path, text in settings_files(staged, toolchain, settings).items():
+        for path, text in settings_files(staged, toolchain, settings, emit).items():
             transaction.write(path, text)
         warn_of_what_is_missing(planned, synced.before, staged.python, settings, emit)
         result = validate_changes(planned, staged, wheels, toolchain, services, emit)
@@ -156,7 +157,8 @@ def _preferring_whole_wheels(
     steps = list(planned.plan.steps)
     for place, step in enumerate(steps):
         later = step.variant.first_use
-        if later and step.is_auto and step.defers and step.action is Action.BUILD:
+        is_open = step.is_auto and step.defers and step.action is Action.BUILD
+        if later and is_open and not step.variant.is_sliced(step.options):
             why = step.why.rpartition("; ")[0]
             whole = replace(step, options={**step.options, later.option: ALL}, why=why)
             builder = services.builder(planned.plan, python)
@@ -298,6 +300,9 @@ def _has_nothing_to_do(planned: InstallPlan, packages: Sequence[str], settings: 
         python, environment.path, pins
     ):
         return False
+    for path, text in settings_files(environment, None, settings, discard).items():
+        if os.access(path.parent, os.W_OK) and read_text_or_empty(path) != text:
+            return False
     asked = {step.name: str(step.asked) for step in plan.steps if step.asked}
     return (
         asked.items()

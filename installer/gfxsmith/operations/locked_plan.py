@@ -144,8 +144,17 @@ def _refuse_differences(
     """Refuse a plan that is not the lock's. Of what is `excused`, only the user's choices count."""
     lock, now = locks.lock, replay.describe_as_lock(plan, asked)
 
+    held = plan.steps if asked.request.holds_kernels else ()
+    overruled = {s.name: s.variant.first_use.option for s in held if s.variant.first_use}
+
     def as_compared(step: LockedStep) -> LockedStep:
-        if step.name not in excused or not (was := lock.step(step.name)):
+        if not (was := lock.step(step.name)):
+            return step
+        if (option := overruled.get(step.name, "")) in was.options:
+            step = step.model_copy(
+                update={"options": {**step.options, option: was.options[option]}}
+            )
+        if step.name not in excused:
             return step
         options = {key: step.options.get(key, value) for key, value in was.options.items()}
         return was.model_copy(update={"variant": step.variant, "options": options})

@@ -33,8 +33,9 @@ from gfxsmith.packages.interpreter import Interpreter
 from gfxsmith.packages.requirements import Requirements
 from gfxsmith.packages.translation import Translation
 from gfxsmith.planner.installed import InstalledState, StepPin, drop_replaced, is_upgraded
-from gfxsmith.planner.plan import Action, Plan, Request
+from gfxsmith.planner.plan import Action, Plan, Request, estimate
 from gfxsmith.planner.solver import resolve
+from gfxsmith.planner.variants import for_models
 
 if TYPE_CHECKING:
     from gfxsmith.lockfile.schema import Locks
@@ -145,13 +146,17 @@ def _deferring_long_builds(
     options, reasons = dict(request.options), {}
     for step in plan.steps:
         later, is_open = step.variant.first_use, step.is_auto and step.action is Action.BUILD
-        if later and is_open and step.estimate and not settings.limits.scheduler:
-            whole_s = step.estimate.cpu_s / jobs_for(step, settings.limits)
+        by_models = for_models(step.variant, request.models).keys() - options.get(step.name, {})
+        everything = {**step.options, **{name: step.variant.defaults[name] for name in by_models}}
+        whole = estimate(step.variant, everything, len(plan.build_for)) if is_open else None
+        if later and whole and not settings.limits.scheduler:
+            whole_s = whole.cpu_s / jobs_for(step, settings.limits)
             if whole_s > _LONGEST_WAIT_S:
                 options[step.name] = {**options.get(step.name, {}), later.option: FIRST_USE}
                 reasons[step.name] = (
-                    f"kernels are compiled at first use, as --set {step.name}.{later.option}=all "
-                    f"would take about {format_duration(whole_s)}"
+                    f"{'other ' * bool(by_models)}kernels are compiled at first use, as all would "
+                    f"take about {format_duration(whole_s)} "
+                    f"(--set {step.name}.{later.option}=all turns that off)"
                 )
     if not reasons:
         return plan

@@ -106,8 +106,13 @@ def _models(settings: Settings, components: set[str], emit: Sink) -> tuple[Model
     models = []
     for name in settings.for_model:
         config = load_config(name, fetch, environ)
-        models.append(model := needs_of(config, name=name, training=settings.training))
-        notes = notes_on(str(config.get("model_type")), components, (*settings.recipes, BUNDLED))
+        kind = str(config.get("model_type"))
+        notes = list(notes_on(kind, components, (*settings.recipes, BUNDLED)))
+        try:
+            models.append(model := needs_of(config, name=name, training=settings.training))
+        except UsageError as error:
+            error.hint = "; ".join([error.hint, *notes])
+            raise
         for text in (*model.doubts, *notes):
             emit(Note(f"{name}: {text}"))
     return tuple(models)

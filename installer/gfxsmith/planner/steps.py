@@ -16,7 +16,7 @@ from gfxsmith.catalog.stack import ROCM, Stack, for_archs
 from gfxsmith.catalog.tried import LEVELS
 from gfxsmith.planner.plan import Action, Plan, Request, Step, estimate
 from gfxsmith.planner.stacks import Reach
-from gfxsmith.planner.variants import Platform, Refusal, choose_options, choose_variant, for_models
+from gfxsmith.planner.variants import Platform, Refusal, choose_options, choose_variant
 
 MAX_DEPTH = 64
 # For a stack that names none, and for no stack.
@@ -128,10 +128,9 @@ class StepMaker:
         if kept and not named:
             given = {k: v for k, v in kept.options.items() if k in variant.options} | given
         installed = kept.options if kept and kept.variant == variant.name else {}
-        if models and variant.first_use and variant.defers(installed):
+        if variant.first_use and variant.defers(installed):
             given = {variant.first_use.option: FIRST_USE} | given
-            if any(installed.get(option) == () for option in for_models(variant, models)):
-                installed = {}  # nothing was compiled ahead
+            installed = installed if variant.is_sliced(installed) else {}
         options, warnings = choose_options(recipe, variant, given, models, installed)
         self.warnings += warnings
         is_auto = self._choose_when_to_compile(name, variant, options)

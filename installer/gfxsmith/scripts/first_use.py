@@ -10,6 +10,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,16 +45,20 @@ def _compiled(archive: Path, kernel: str, top: Path) -> str:
     if not archive.is_file():
         raise OSError("the package was replaced while this program ran; start it again")
     arguments = ["cache", "kernel", str(archive), kernel, "--out", str(top), "--json"]
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        _run([*_gfxsmith(archive), *arguments], out.fileno(), err.fileno())
-        out.seek(0)
-        try:
-            answer = json.load(out)
-        except ValueError:
-            raise OSError("gfxsmith ended before it had finished") from None
-    if error := answer.get("error"):
-        raise OSError("; ".join(filter(None, map(error.get, ("message", "hint", "log")))))
-    return str(answer["library"])
+    reason = "gfxsmith, which compiles it, is not on the PATH"
+    for command in _commands(archive):
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+            _run([*command, *arguments], out.fileno(), err.fileno())
+            out.seek(0)
+            try:
+                answer = json.load(out)
+            except ValueError:
+                reason = f"{command[0]} gave no answer; put a working gfxsmith on the PATH"
+                continue
+        if error := answer.get("error"):
+            raise OSError("; ".join(filter(None, map(error.get, ("message", "hint", "log")))))
+        return str(answer["library"])
+    raise OSError(reason)
 
 
 def _run(argv: list[str], out: int, err: int) -> None:
@@ -83,15 +88,14 @@ def _run(argv: list[str], out: int, err: int) -> None:
             os.kill(pid, signal.SIGTERM)
 
 
-def _gfxsmith(archive: Path) -> list[str]:
-    """The one that installed the wheel, or else the one on the PATH."""
+def _commands(archive: Path) -> Iterator[list[str]]:
+    """The gfxsmith that installed the wheel, and then the one on the PATH."""
     if settings := settings_beside(archive):
         python = json.loads(settings.read_bytes())["python"]
         if os.access(python, os.X_OK):
-            return [python, "-E", "-P", "-m", "gfxsmith"]
+            yield [python, "-E", "-P", "-m", "gfxsmith"]
     if found := shutil.which("gfxsmith"):
-        return [str(Path(found).absolute())]
-    raise OSError("gfxsmith, which compiles it, is not on the PATH")
+        yield [str(Path(found).absolute())]
 
 
 if __name__ == "__main__":

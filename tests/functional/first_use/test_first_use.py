@@ -142,9 +142,12 @@ def test_a_read_only_environment_and_the_wheel_of_what_it_called(user):
     assert call(user, "two", prefix=alone)[0] == "42"
     assert contents(user.env) == before
 
+    elsewhere = {"GFXSMITH_KERNEL_DIR": str(user.folder / "kernels")}
+    assert call(user, "one", **elsewhere)[0] == "41"
+    user.environ |= elsewhere
     (wheel,) = (w for w in user.asks("build", "--called", *out).json["wheels"] if "/toy-" in w)
     with zipfile.ZipFile(wheel) as archive:
-        assert archive.read("toy/__init__.py").startswith(b"ARCHIVE, HELD = ('', ['two'])")
+        assert archive.read("toy/__init__.py").startswith(b"ARCHIVE, HELD = ('', ['one', 'two'])")
 
 
 def test_a_compiler_that_has_gone_is_found_again_or_named(user, tmp_path):
@@ -158,7 +161,14 @@ def test_a_compiler_that_has_gone_is_found_again_or_named(user, tmp_path):
     err = call(user, "one", GFXSMITH_ROCM="embedded", **found)[1]
     assert "RuntimeError: toy was built without one." in err
     assert "toy compiles on first use, and needs a compiler" in err
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"python": "/bin/false"}))
     assert call(user, "one", **found)[0] == "41"
+
+    secret = ("--cache", "http://me:hunter2@127.0.0.1:1/cache")
+    ran = install(user, *secret)
+    assert (ran.actions["toy"], "has a secret" in ran.err) == ("present", True)
+    stored = json.loads(path.read_text())
+    assert (stored["python"], stored["cache"]) == (sys.executable, "http://127.0.0.1:1/cache")
 
 
 def kernels(ran):
@@ -174,5 +184,8 @@ def test_wheels_that_are_handed_on_hold_their_kernels_and_serve_a_terminal(user)
         ran = install(user)
         assert (kernels(ran), ran.actions["toy"]) == ("all", "cached")
         assert install(user).actions["toy"] == "present"
+    user.asks("lock", *words, "--rocm", "/usr")
+    assert kernels(user.asks("plan", "--locked")) == "first-use"
+    assert kernels(user.asks("build", "--locked", "--out", user.folder / "dist")) == "all"
     user.asks("lock", *words, "--build", "--rocm", "/usr")
     assert kernels(user.asks("plan", "--locked")) == "all"
