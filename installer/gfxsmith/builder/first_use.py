@@ -25,6 +25,8 @@ from gfxsmith.planner.key import build_flag_variables
 from gfxsmith.toolchain.toolchain import Toolchain, host_compiler, host_identity
 
 _MOUNT = "gfxsmith-precompiled"
+# The optimizer then has half of the time that is left. This saves a sixth of that, for more memory.
+_KEEP_ANALYSES = ("-mllvm", "-eagerly-invalidate-analyses=0")
 _EMIT = ("-S", "-Xclang", "-emit-pch", "-Xclang", "-fpch-instantiate-templates")
 
 
@@ -111,7 +113,7 @@ class KernelBuilder:
         tools, result = CompilerTools(self.toolchain, job.env, job.work / "compiling"), None
         if header and (directory := self._precompiled(header, batch, tools)):
             # From a directory, each of the compiler's passes takes the file that was made for it.
-            flags = (*request.flags, "-Xclang", "-include-pch", "-Xclang", _MOUNT)
+            flags = (*request.flags, "-Xclang", "-include-pch", "-Xclang", _MOUNT, *_KEEP_ANALYSES)
             result = _finished(replace(request, flags=flags), {**trees, _MOUNT: directory}, tools)
             if result.end is CompileStatus.FAILED:  # as after a change to the system's headers
                 BuildLog(job.log, self.emit).ended(batch, "this machine", result)
