@@ -32,6 +32,7 @@ def test_every_rewrite_finds_its_text(name, tmp_path):
 @pytest.mark.slow
 def test_whisper_cpp_transcribes_a_tone_on_the_cpu(user, target):
     ran, library, kernels = built(user, "whisper-cpp", target, "_pywhispercpp*.so")
+    assert ran.checks["whisper-cpp", ARCH, "compiled"] == "passed"
     assert ran.checks["whisper_cpp_transcript", ARCH, "resolved"] == "passed"
     assert all(kind in kernels for kind in ("im2col", "mul_mat_q", "flash_attn_ext"))
     assert versions_in(target)["pywhispercpp"] == f"1.5.1+rocm6.4.{ARCH}"
