@@ -42,7 +42,8 @@ test-gpu: .venv/.product ## On an AMD GPU: install, run every check, and write g
 	    --env gpu-report/env --markdown gpu-report/checks.md
 	$(BIN)/gfxsmith verify --require gpu --env gpu-report/env --markdown gpu-report/checks.md
 
-bench: rig ## The flash-attention CK build against upstream's (rig; over an hour of CPU)
+bench: setup ## The flash-attention CK build against upstream's (rig; over an hour of CPU)
+	tests/rig/prepare slow
 	$(RIG) $(BIN)/python -m benchmarks.ck_build $(ARGS)
 
 bench-extensions: rig ## Three CUDA extensions against pip's build (rig; over an hour of CPU)

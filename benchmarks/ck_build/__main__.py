@@ -1,4 +1,4 @@
-"""Measure the CK build, inside the rig: about 80 CPU-minutes with the default samples.
+"""Measure the CK build, inside the rig: about 70 CPU-minutes with the default samples.
 
 What has been measured in FOLDER is not measured again, but for a cold build that is asked for by
 name. The default folder is a new one after a change to the compiler, the recipe or the engine.

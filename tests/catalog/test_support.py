@@ -66,6 +66,8 @@ def test_it_plans_where_its_data_says_and_is_refused_with_the_reason_elsewhere(s
         ("transformer-engine", "gfx1100", "rocm-7.2", "gfx1100"),
         ("llama-cpp", "gfx1030", "rocm-10.1", ""),
         ("llama-cpp", "gfx1250", "rocm-10.1", "gfx1250 is gfx125x"),
+        ("whisper-cpp", "gfx1250", "rocm-10.1", "gfx1250 is gfx125x"),
+        ("stable-diffusion-cpp", "gfx1250", "rocm-10.1", "gfx1250 is gfx125x"),
         ("triton", "gfx906", "rocm-7.2", "gfx906 is gcn5"),
         ("wandb", "gfx803", "rocm-10.1", ""),
         ("split-qkv", "gfx9999", "rocm-10.1", ""),

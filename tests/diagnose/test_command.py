@@ -81,7 +81,9 @@ def test_an_unknown_error_is_shown_before_a_later_cause(user, saved):
 
 @pytest.mark.parametrize("content", ["", "all is well\n", bytes(range(256))])
 def test_no_failure(user, saved, content):
-    assert user.types("diagnose", saved(content)).out == "No failure was found in this log.\n"
+    verdict, caution = user.types("diagnose", saved(content)).out.splitlines()
+    assert verdict == "No known failure is in this log."
+    assert caution.startswith("A hang or a fallback to the CPU can leave no trace.")
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])

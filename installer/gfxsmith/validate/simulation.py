@@ -114,10 +114,15 @@ def _simulator_data() -> dict[str, Any]:
 
 
 def _private_bytes(pid: int | None) -> int:
-    """Of a process and all below it. Mapped libraries do not count: the kernel can drop them."""
+    """Of a process and all below it that have the simulator, as a compiler at first use has not.
+
+    Mapped libraries do not count: the kernel can drop them.
+    """
     total_kb = 0
     with suppress(psutil.Error, OSError):
         for process in (parent := psutil.Process(pid), *parent.children(recursive=True)):
+            if process is not parent and "LD_PRELOAD" not in process.environ():
+                continue
             status = Path(f"/proc/{process.pid}/status").read_text(errors="replace")
             total_kb += sum(map(int, _PRIVATE_KB.findall(status)))
     return total_kb * 1024

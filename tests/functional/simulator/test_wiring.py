@@ -1,6 +1,8 @@
 """When the simulator is used, and what its results mean. A stand-in simulates nothing here."""
 
 import shutil
+import subprocess
+import sys
 from functools import partial
 
 import pytest
@@ -218,3 +220,15 @@ def test_it_cannot_answer_for_a_gpu_that_is_there(user, rocm, tmp_path):
     ran = user.asks("verify", LD_PRELOAD=f"{own}/lib/renamed.so", **path)
     assert ran.checks[on_gpu] == "skipped"
     assert not any(ran.json["caps"].values())
+
+
+@pytest.mark.parametrize(("variables", "is_counted"), [({"LD_PRELOAD": ""}, True), ({}, False)])
+def test_a_compiler_below_the_simulator_is_not_counted_in_its_memory(variables, is_counted):
+    large = "held = b'x' * 10**8; print(flush=True); input()"
+    parent = f"import subprocess; subprocess.run({[sys.executable, '-c', large]}, env={variables})"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", parent], **pipes) as child:
+        child.stdout.readline()
+        used_bytes = simulation._private_bytes(child.pid)
+        child.communicate(b"\n")
+    assert (used_bytes > 10**8) == is_counted

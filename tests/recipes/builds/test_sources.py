@@ -106,7 +106,7 @@ def test_transformer_engine_admits_every_flash_attention_that_we_build():
     with zipfile.ZipFile(pypi_wheel(f"transformer-engine=={variant.version}")) as wheel:
         assert rewrite.old in wheel.read(rewrite.file).decode()
     theirs, ours = (Version(text.split('"')[1]) for text in (rewrite.old, rewrite.new))
-    for each in variants("flash-attention"):
+    for each in (each for each in variants("flash-attention") if each.source):
         assert theirs < Version(f"{each.version}+rocm10.1.torch2.13.gfx942") <= ours
 
 

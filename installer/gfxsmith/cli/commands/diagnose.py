@@ -46,5 +46,9 @@ def _lines(found: "Diagnosis") -> Iterator[str]:
         if found.findings:
             yield "\nLater in the log:"
     elif not found.findings:
-        yield "No failure was found in this log."
+        yield "No known failure is in this log."
+        yield wrapped(
+            "A hang or a fallback to the CPU can leave no trace. For a hang, py-spy dump --pid PID "
+            "shows where the program waits. For the rest, run gfxsmith doctor."
+        )
     yield from findings_lines(found.findings)
