@@ -19,6 +19,9 @@ LIBRARIES = "share/gfxsmith/kernels"  # in the environment
 DIRECTORY_VARIABLE = "GFXSMITH_KERNEL_DIR"
 _POLL_S = 0.05
 
+with suppress(OSError):
+    tempfile.gettempdir()  # its first call holds a lock, which a fork would never release
+
 
 def directory_for(archive: Path, top: Path) -> Path:
     """An archive is named by its digest, so no library of another build is ever found."""

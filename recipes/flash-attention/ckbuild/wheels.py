@@ -50,6 +50,9 @@ def _add_first_use(request: Mapping[str, Any]) -> list[str]:
     package, archive = Path(request["source"], "flash_attn"), Path(files["archive"])
     shutil.copyfile(archive, package / archive.name)
     shutil.copyfile(files["loader"], package / "gfxsmith_first_use.py")
+    # Imported at a call, it might be half loaded when another thread forks.
+    with (package / "__init__.py").open("a", encoding="utf-8") as stream:
+        stream.write("from flash_attn import gfxsmith_first_use\n")
     definition = f'extern "C" const char flash_attn_archive[] = "{archive.name}";\n'
     Path(request["source"], "archive_name.cpp").write_text(definition, encoding="utf-8")
     return ["archive_name.cpp"]
