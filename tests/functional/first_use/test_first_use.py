@@ -121,7 +121,7 @@ with multiprocessing.pool.ThreadPool(2) as threads:
 
 def test_threads_a_fork_and_a_team(user, tmp_path):
     install(user, *FIRST_USE, "--cache", tmp_path / "shared")
-    out, err = start(user, THREADS_AND_A_FORK).communicate()
+    out, err = start(user, THREADS_AND_A_FORK).communicate(timeout=300)
     assert (out, err.count("Compiled in")) == ("[41, 42] [41, 41]\n", 2)
 
     colleague = toy(real_user(tmp_path / "colleague"))
