@@ -59,7 +59,7 @@ ERROR = (
     r"|Segmentation fault|core dumped|Memory access fault|HW Exception|HSA_STATUS_ERROR"
     r"|error while loading shared|terminate called|Assertion (?:[`']|failed)|\*ERROR\*"
     r"|Fatal error|fatal +:|undefined symbol|cannot open shared|Unable to open /dev|Check failed"
-    r"|GGML_ASSERT|Traceback \(most|\bAborted\b|(?:ROCm|HIP|CUDA) error|error loading"
+    r"|GGML_ASSERT|Traceback \(most|\bAborted\b|(?:ROCm|HIP|CUDA|Cuda) error|error loading"
     r"|code=dumped|failed to execute|\w Failure: |amdgpu: .{0,40}\bfailed|\bVK_ERROR_"
     r"|level=ERROR|\[(?:ERROR|Error)\]|(?:^|\s)E: |\] Error \d|\.  Stop\.$|\bFAILED\b"
     "|^\\s*\N{MULTIPLICATION SIGN} "
@@ -70,7 +70,11 @@ ERROR = (
     r"|(?:^|\s)ERROR {2,}\w|missing and no known|not found \(required by|\[enforce fail"
     r"|process has terminated|: Permission denied$|: Unknown command line argument"
     r"|^KeyboardInterrupt$|Exception during processing !!!|Memory critical error"
-    r"|\d errors? generated"
+    r"|\d errors? generated|(?:^|\s)F \S+:\d+\]|\*\*\* SIG[A-Z]+|FATAL ERROR|(?:^|\s)Exception: "
+    r"|(?:HIP|Cuda) failure|dlopen failed|: out of memory$|ih_fifo overflow|[Ff]ailed to load (?:the )?model|crashed at startup"
+    r"|hsa_init [Ff]ailed|_STATUS_ERROR|dpkg: error|(?:^|\s)Err:\d|错误[:：]|nothing provides "
+    r"|relocation \S+ .{0,200}can ?not be used|HSA exception: |Unsupported OS: |runner crashed"
+    r"|amdgpu: Failed to (?:evict|quiesce)"
 )
 _ERROR = re.compile(ERROR)
 

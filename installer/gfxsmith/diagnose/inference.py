@@ -26,7 +26,7 @@ _DISTRIBUTION_LIBRARY = re.compile(
     r"|vulkan|gthread-2\.0|stdc\+\+|gcc_s|aio|pci\w*|sqlite3|ffi|python3\.\d+)\.so"
 )
 # Programs also try libraries that they can do without, and say so in words of their own.
-_FATAL = re.compile(r"(?:Error|Exception): |error while loading|=> not found|dlopen failed")
+_FATAL = re.compile(r"(?:Error|Exception): |error while loading|=> not found|dlopen failed|FATAL")
 _COMPILED = re.compile(r"\._\w*C\w*$|_cuda$")
 # Some advice is only about PyPI's build, or says that the package runs on the CPU.
 _TIED_TO_CUDA = re.compile(r"^(?!.*PyPI).*(?:CUDA|NVIDIA|CUTLASS)")
