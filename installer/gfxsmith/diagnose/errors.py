@@ -71,10 +71,10 @@ ERROR = (
     r"|process has terminated|: Permission denied$|: Unknown command line argument"
     r"|^KeyboardInterrupt$|Exception during processing !!!|Memory critical error"
     r"|\d errors? generated|(?:^|\s)F \S+:\d+\]|\*\*\* SIG[A-Z]+|FATAL ERROR|(?:^|\s)Exception: "
-    r"|(?:HIP|Cuda) failure|dlopen failed|: out of memory$|ih_fifo overflow|[Ff]ailed to load (?:the )?model|crashed at startup"
-    r"|hsa_init [Ff]ailed|_STATUS_ERROR|dpkg: error|(?:^|\s)Err:\d|错误[:：]|nothing provides "
+    r"|(?:HIP|Cuda) failure|dlopen failed|: out of memory$|ih_fifo overflow|crashed at startup"
+    r"|hsa_init [Ff]ailed|_STATUS_ERROR|dpkg: error|(?:^|\s)Err:\d|错误:|nothing provides "
     r"|relocation \S+ .{0,200}can ?not be used|HSA exception: |Unsupported OS: |runner crashed"
-    r"|amdgpu: Failed to (?:evict|quiesce)"
+    r"|amdgpu: Failed to (?:evict|quiesce)|[Ff]ailed to load (?:the )?model"
 )
 _ERROR = re.compile(ERROR)
 
