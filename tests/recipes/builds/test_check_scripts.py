@@ -45,9 +45,24 @@ ops.impl("rms_norm", lambda out, *rest: (out.copy_(rms_norm(*rest)), None)[1], "
 ops.impl("silu_and_mul", lambda out, x: (silu_and_mul(x, out), None)[1], "CPU")
 """
 TE = """
+import contextlib, sys, types
+sys.modules["transformer_engine.common"] = types.SimpleNamespace(
+    recipe=types.SimpleNamespace(DelayedScaling=object)
+)
+narrow = [lambda x: x]
+@contextlib.contextmanager
+def autocast(enabled, recipe):
+    narrow.append(narrow[0] if WRONG else lambda x: x.to(torch.float8_e4m3fnuz))
+    yield
+    narrow.pop()
+def DotProductAttention(heads, size, num_gqa_groups, qkv_format, attn_mask_type, softmax_scale):
+    return lambda *qkv: F.scaled_dot_product_attention(
+        *(each.float().transpose(1, 2) for each in qkv),
+        is_causal=attn_mask_type == "causal", scale=softmax_scale, enable_gqa=True,
+    ).transpose(1, 2).flatten(2).to(qkv[0])
 def Linear(ins, outs, bias, params_dtype, device):
     layer = torch.nn.Linear(ins, outs, bias, device, params_dtype)
-    layer.forward = lambda x: (x.float() @ layer.weight.float().T).to(x)
+    layer.forward = lambda x: (narrow[-1](x).float() @ layer.weight.float().T).to(x)
     return layer
 def RMSNorm(size, eps, dtype, device):
     layer = torch.nn.RMSNorm(size, eps, device=device, dtype=dtype)
@@ -88,8 +103,19 @@ def test_a_check_with_tensors(name, wrong, cpu_torch_python, tmp_path):
     (tmp_path / f"{module}.py").write_text(HEAD.format(wrong) + code)
     checks = outcomes(cpu_torch_python, tmp_path, shipped(name), Place("cpu"))
     checks.pop("vllm_tokens", None)  # tests/recipes/servers runs it against the real server
+    if fp8 := checks.pop("te_fp8_linear", None):
+        assert fp8.status == "passed"
     assert {check.status for check in checks.values()} == {"failed" if wrong else "passed"}
     assert all("NMSE" in check.detail for check in checks.values())
+
+
+@pytest.mark.torch
+def test_transformer_engine_must_really_compute_in_fp8(cpu_torch_python, tmp_path):
+    (tmp_path / "transformer_engine").mkdir()
+    (tmp_path / "transformer_engine/pytorch.py").write_text(HEAD.format(1) + NORM + TE)
+    checks = outcomes(cpu_torch_python, tmp_path, shipped("transformer-engine"), Place("cpu"))
+    assert checks["te_fp8_linear"].status == "failed"
+    assert "2112" in checks["te_fp8_linear"].detail
 
 
 @pytest.mark.torch
