@@ -77,7 +77,8 @@ class Record(_Stored):
 
     `gpus` lists the visible GPUs at the time of the `checks`. `pins` has a digest of the files of
     each distribution that came from a lock. `compiler_variables` serve what compiles on first use.
-    `dropped` and `ignored` are as in `Requirements`, and `project` is the last translation.
+    `dropped`, `ignored` and `constraints` are as in `Requirements`, and `project` is the last
+    translation.
     `settings` describes the `variables` and the directories. `identity` tells the environment from
     others, also after a move.
     """
@@ -91,6 +92,7 @@ class Record(_Stored):
     packages: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
     ignored: Mapping[str, tuple[str, ...]] = Field(default_factory=dict)
+    constraints: tuple[str, ...] = ()
     project: Translation | None = None
     ours: Mapping[str, str] = Field(default_factory=dict)
     upgraded: tuple[str, ...] = ()

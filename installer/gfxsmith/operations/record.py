@@ -20,7 +20,7 @@ from gfxsmith.environment.transaction import Transaction
 from gfxsmith.hardware.arch import Default
 from gfxsmith.operations.plan import InstallPlan
 from gfxsmith.operations.run_settings import chosen_by, recorded, values_of
-from gfxsmith.operations.sync import dropped_by, overruled_by
+from gfxsmith.operations.sync import constrained_by, dropped_by, overruled_by
 from gfxsmith.packages import dependencies
 from gfxsmith.packages.interpreter import Distribution, Interpreter
 from gfxsmith.packages.pylock import identity_of
@@ -75,6 +75,7 @@ def record_of(
         components=components,
         dropped=tuple(sorted(dropped_by(planned))),
         ignored={name: tuple(names) for name, names in overruled_by(planned).items()},
+        constraints=constrained_by(planned, python),
         project=planned.translation if planned.translation.inputs else earlier.project,
         ours=ours,
         upgraded=tuple(sorted(ours.keys() & {*earlier.upgraded, *users} - replaced)),

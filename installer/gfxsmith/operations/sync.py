@@ -97,6 +97,16 @@ def overruled_by(planned: InstallPlan) -> dict[str, Sequence[str]]:
     return {**earlier, **planned.requirements.ignored}
 
 
+def constrained_by(planned: InstallPlan, python: Interpreter) -> tuple[str, ...]:
+    """List the user's constraints for an update, without those that a later install overruled."""
+    record, stack = planned.environment.record, planned.plan.stack
+    given = [text for text in planned.requirements.constraints if not Requirement(text).url]
+    earlier = record.constraints if record and _adds(planned) else ()
+    overruled = {*map(name_of, given), *map(name_of, broken_constraints(python, earlier))}
+    texts = (*(text for text in earlier if name_of(text) not in overruled), *given)
+    return tuple(text for text in texts if not (stack and stack.is_owner_of(name_of(text))))
+
+
 def _adds(planned: InstallPlan) -> bool:
     return planned.requirements.adds and not planned.locks
 
@@ -177,9 +187,10 @@ def install_spec_for(
     tied = {
         n: url for n, url in services.indexes.tied.items() if not (stack and stack.is_owner_of(n))
     }
+    kept = () if services.settings.upgrade is None else constrained_by(planned, python)
     spec = replace(
         spec,
-        constraints=[*spec.constraints, *wanted.constraints],
+        constraints=[*spec.constraints, *wanted.constraints, *kept],
         hashes=[" --hash=".join([text, *allowed]) for text, allowed in hashes.items()],
         sources=tied | dict(spec.sources),
         excluded=spec.excluded | dropped_by(planned),

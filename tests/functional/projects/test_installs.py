@@ -82,6 +82,20 @@ def test_an_extension_stays_until_an_update_moves_it_within_its_pin(user, pypi, 
     assert installed(user.env)["scatter"][:4] == "2.0+"
 
 
+def test_an_update_keeps_to_the_constraints_until_an_install_overrules_them(user, pypi):
+    pypi.add("six", "1.0")
+    (user.folder / "limits.txt").write_text("six<2\n")
+    install(user, "-c limits.txt\nsix")
+    for version in ("1.5", "2.0", "3.0"):
+        pypi.add("six", version)
+    user.asks("update", "--yes")
+    assert installed(user.env)["six"] == "1.5"
+    user.asks("install", "six>=2,<3")
+    pypi.add("six", "2.5")
+    user.asks("update", "--yes")
+    assert installed(user.env)["six"] == "2.5"
+
+
 def test_an_sdist_is_not_run_before_its_hash_is_checked(user, pypi, tmp_path):
     files = project_files("hashed", dynamic=True)
     files["backend.py"] += f"open({str(tmp_path / 'ran')!r}, 'w')"
