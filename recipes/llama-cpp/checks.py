@@ -2,8 +2,10 @@
 
 import io
 import sysconfig
-from contextlib import redirect_stderr
+from contextlib import closing, redirect_stderr
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from gfxsmith_checks import gguf_model  # type: ignore[import-not-found]
 
@@ -13,6 +15,32 @@ PROMPT, NEXT = gguf_model.PROMPT, 11
 
 def llama_cpp_logits(gpu: int | None) -> tuple[list[list[float]], bool]:
     """The logits after the prompt and after one more token, and whether the GPU computed them."""
+    model, on_gpu = _load(gpu, batch=len(PROMPT))
+    with closing(model):
+        model.eval(PROMPT)
+        model.eval([NEXT])
+        return model.scores[len(PROMPT) - 1 : len(PROMPT) + 1].tolist(), on_gpu
+
+
+def llama_cpp_logits_reference() -> object:
+    return gguf_model.logits_of([*PROMPT, NEXT])[-2:]
+
+
+def llama_cpp_tokens(gpu: int | None) -> tuple[object, bool]:
+    """Generate with a batch of one, which needs ggml's own kernels and none of rocBLAS."""
+    model, on_gpu = _load(gpu, batch=1)
+    with closing(model):
+        tokens = list(islice(model.generate(PROMPT, temp=0, repeat_penalty=1), gguf_model.COUNT))
+    return gguf_model.judge(tokens), on_gpu
+
+
+def llama_server_tokens(gpu: int | None) -> object:
+    if not (program := Path(sysconfig.get_path("scripts"), "llama-server")).exists():
+        raise NotImplementedError("there is no llama-server in this environment")
+    return gguf_model.generate(program, gpu)
+
+
+def _load(gpu: int | None, batch: int) -> tuple[Any, bool]:
     import llama_cpp  # type: ignore[import-not-found]
 
     gguf_model.write_model(Path("tiny.gguf"))
@@ -20,6 +48,7 @@ def llama_cpp_logits(gpu: int | None) -> tuple[list[list[float]], bool]:
         model = llama_cpp.Llama(
             "tiny.gguf",
             n_ctx=gguf_model.CONTEXT,
+            n_batch=batch,
             n_threads=1,
             n_threads_batch=1,
             logits_all=True,
@@ -27,18 +56,4 @@ def llama_cpp_logits(gpu: int | None) -> tuple[list[list[float]], bool]:
             split_mode=llama_cpp.LLAMA_SPLIT_MODE_NONE,
             main_gpu=-1 if gpu is None else gpu,
         )
-        model.eval(PROMPT)
-        model.eval([NEXT])
-        logits = model.scores[len(PROMPT) - 1 : len(PROMPT) + 1].tolist()
-        model.close()
-    return logits, f"ROCm{gpu} model buffer size" in log.getvalue()
-
-
-def llama_cpp_logits_reference() -> object:
-    return gguf_model.logits_of([*PROMPT, NEXT])[-2:]
-
-
-def llama_server_tokens(gpu: int | None) -> object:
-    if not (program := Path(sysconfig.get_path("scripts"), "llama-server")).exists():
-        raise NotImplementedError("there is no llama-server in this environment")
-    return gguf_model.generate(program, gpu)
+    return model, f"ROCm{gpu} model buffer size" in log.getvalue()

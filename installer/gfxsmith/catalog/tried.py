@@ -13,7 +13,10 @@ LEVELS = {
     "planned": ("planned", "it plans, but its real packages were not installed"),
     "installed": ("installed", "really installed, and its checks passed without running gfx code"),
     "compiled": ("compiled", "really built, with its gfx code checked, but not run on a GPU"),
-    "simulated": ("simulated", "its gfx code gave the right numbers on AMD's simulator"),
+    "simulated": (
+        "simulated",
+        "its gfx code gave the right numbers on AMD's simulator, or a copy with known faults fixed",
+    ),
     "gpu": ("ran on a GPU", "its checks passed on an AMD GPU"),
 }
 

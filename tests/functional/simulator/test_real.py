@@ -231,3 +231,25 @@ def test_an_extension_with_no_recipe_gives_the_cpus_numbers(name, user, venv, tm
     done = subprocess.run(argv, env=simulation.env, capture_output=True, text=True, timeout=600)
     print(done.stdout, done.stderr)
     assert done.stdout.endswith(" agree\n")
+
+
+def expect_to_pass_unless_faulty(check, tmp_path):
+    faults = shown_faults(known_faults(), tmp_path)
+    excuses = [known_faults()[fault].summary for fault in faults]
+    assert check["status"] == "passed" or any(each in check["detail"] for each in excuses)
+
+
+def test_deepspeeds_fused_adam(user, venv, tmp_path):
+    use_hip_7(user)
+    timed(user, "install", "deepspeed", "--arch", "gfx942", "--into", venv)
+    expect_to_pass_unless_faulty(run_everything(user, venv, "gfx942")["fused_adam"], tmp_path)
+
+
+def test_llama_cpp(user, venv, tmp_path):
+    """About 35 minutes of CPU, unless CCACHE_DIR names a ccache that has built it."""
+    small = ["--set", "llama-cpp.tools=false", "--set", "llama-cpp.flash-attention=false"]
+    ran = timed(user, "install", "llama-cpp", "--arch", "gfx942", "--into", venv, *small)
+    assert ran.checks["llama_cpp_tokens", "gfx942", "resolved"] == "passed"
+    assert ran.checks["llama_cpp_logits", "gfx942", "resolved"] == "passed"
+    # The logits of a batch need rocBLAS, and the rig's has no kernels for gfx942.
+    expect_to_pass_unless_faulty(run_everything(user, venv, "gfx942")["llama_cpp_tokens"], tmp_path)

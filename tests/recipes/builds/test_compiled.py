@@ -42,6 +42,7 @@ def test_llama_cpp_runs_a_tiny_model_on_the_cpu(builder, tmp_path):
     venv(target)
     ran, library, kernels = built(builder, "llama-cpp", target, "llama_cpp/lib/libggml-hip.so")
     assert ran.checks["llama_cpp_logits", ARCH, "resolved"] == "passed"
+    assert ran.checks["llama_cpp_tokens", ARCH, "resolved"] == "passed"
     assert ran.checks["llama_server_tokens", ARCH, "resolved"] == "passed"
     assert ran.checks["llama_cpp_logits", ARCH, "gpu"] == "skipped"
     for kind in ("mul_mat_q", "mul_mat_vec_q", "flash_attn_ext", "rms_norm", "rope"):

@@ -1,13 +1,15 @@
-"""whisper.cpp and stable-diffusion.cpp, compiled in the rig. Each is then spoilt, and must fail."""
+"""ggml's users, compiled in the rig. Each whole build is then spoilt, and must fail."""
 
 import subprocess
 
 import pytest
 
 from tests.recipes.builds.test_compiled import ARCH, built, versions_in
-from tests.recipes.builds.test_sources import rewritten
+from tests.recipes.builds.test_sources import files_of, rewritten, variants
 from tests.recipes.components.test_real_installs import failure, spoil
 from tests.support.building import real_user, undefined_in
+from tests.support.code_objects import kernel_names
+from tests.support.toolchains import CLANGS, with_clang
 from tests.support.world import venv
 
 
@@ -27,6 +29,35 @@ def test_every_rewrite_finds_its_text(name, tmp_path):
     rewritten(name, tmp_path)
     (header,) = tmp_path.rglob("common.cuh")
     assert "__host__ __device__ int ggml_cuda_get_physical_warp_size" in header.read_text()
+
+
+def compiled(name, file, major, archs, folder):
+    """The object of one of ggml's files, with the recipe's rewrites."""
+    in_ggml = files_of(variants(name)[-1], lambda path: "/ggml/" in path)
+    rewritten(name, folder, *(path for path, _ in in_ggml))
+    (header,) = folder.rglob("ggml-cuda/mma.cuh")
+    ggml = header.parents[2]
+    argv = [*with_clang(major).clang, "-x", "hip", "-c", header.parent / file, "-O3", "-DNDEBUG"]
+    argv += ["-DGGML_USE_HIP", "-DGGML_HIP_NO_VMM", f"-I{ggml}/src", f"-I{ggml}/include"]
+    argv += [f"--offload-arch={arch}" for arch in archs]
+    subprocess.run([*argv, "-o", folder / "a.o"], check=True)
+    return folder / "a.o"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("major", [CLANGS[0], CLANGS[-1]])
+@pytest.mark.parametrize("name", ["llama-cpp", "whisper-cpp", "stable-diffusion-cpp"])
+def test_the_matrix_instructions_compile_for_each_generation(name, major, tmp_path):
+    archs = ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
+    made = compiled(name, "template-instances/mmf-instance-ncols_1.cu", major, archs, tmp_path)
+    assert all("mul_mat_f" in " ".join(kernel_names(made, arch)) for arch in archs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("major", CLANGS)
+def test_llama_cpps_delta_net_compiles_for_cdna(major, tmp_path):
+    made = compiled("llama-cpp", "gated-delta-net-mma.cu", major, ["gfx90a", "gfx942"], tmp_path)
+    assert "gdn_single" in " ".join(kernel_names(made, "gfx942"))
 
 
 @pytest.mark.slow

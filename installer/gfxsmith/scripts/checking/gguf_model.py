@@ -33,8 +33,12 @@ def generate(
     request = {"prompt": PROMPT, "n_predict": COUNT, "temperature": 0, "ignore_eos": True}
     with serving(argv, variables) as server:
         tokens = server.ask("/completion", request | {"return_tokens": True})["tokens"]
-    logits = logits_of([*PROMPT, *tokens])[len(PROMPT) - 1 :]
-    return verdict(tokens, logits, MARGIN), gpu is not None
+    return judge(tokens), gpu is not None
+
+
+def judge(tokens: Sequence[int]) -> object:
+    """Count the tokens that followed the prompt, and those that the model would not pick."""
+    return verdict(tokens, logits_of([*PROMPT, *tokens])[len(PROMPT) - 1 :], MARGIN)
 
 
 def logits_of(tokens: Sequence[int]) -> list[list[float]]:

@@ -1,15 +1,14 @@
-"""Builds too long to finish. Each runs until a time limit, and must not fail before it."""
+"""vLLM from its sdist, with a torch that is made to look like a ROCm build to CMake."""
 
-import os
 import re
 
 import pytest
 
-from tests.support.building import add_more_libraries, real_user, timed, venv_with
+from tests.recipes.builds.test_compiled import ARCH, built
+from tests.support.building import add_more_libraries, real_user, venv_with
+from tests.support.index import wheel
 
 pytestmark = pytest.mark.slow
-ARCH = "gfx1100"
-TIME_LIMIT = os.environ.get("BUILD_TIME_LIMIT", "12m")
 # The rig's torch is a CPU build, whose CMake files look for no HIP. The real LoadHIP.cmake cannot
 # stand in: it requires MIOpen and hipBLASLt, which the rig lacks.
 FINDS_HIP = """
@@ -41,32 +40,21 @@ def as_if_built_for_rocm(torch):
         change(f"include/torch/csrc/{header}", hipified)
 
 
-def stopped(builder, name, target, *words):
-    """The log and the directory of a build that the time limit ended."""
-    limits = ["--time-limit", TIME_LIMIT, "--keep-failed"]
-    request = ["install", name, "--arch", ARCH, "--into", target, *words]
-    ran = timed(builder, *request, *limits, status=7)
-    assert f"while {name} was building" in ran.json["error"]["message"]
-    (log,) = builder.home.glob(f"cache/logs/{name}-*.log")
-    (folder,) = builder.home.glob(f"cache/builds/{name}-*")
-    return log.read_text(), folder
-
-
-def targets_in(builder, files):
-    return {arch for path in files for arch in builder.asks("inspect", path).json["targets"]}
-
-
-def test_vllm_configures_and_compiles_until_the_time_limit(builder, rocm_torch_wheel, tmp_path):
-    target = venv_with(tmp_path / "venv", rocm_torch_wheel)
+def test_vllm_builds_to_its_end_and_imports(builder, rocm_torch_wheel, tmp_path):
+    companions = [
+        wheel(tmp_path, name, f"{version}+rocm6.4", files={f"no-{name}.txt": ""})
+        for name, version in (("torchvision", "0.28.0"), ("torchaudio", "2.11.0"))
+    ]
+    target = venv_with(tmp_path / "venv", rocm_torch_wheel, *companions)
     as_if_built_for_rocm(*target.glob("lib/*/site-packages/torch"))
     # Debian's libamd_smi is far newer than its HIP, so no bindings fit both. A build needs none.
     builder.writes_recipe("amd-smi", needs=["torch"])
     builder.writes_recipe("flash-attention", needs=["torch"])  # or it would be built first
     builder.environ["GFXSMITH_RECIPES"] = str(builder.folder / "recipes")
 
-    log, folder = stopped(builder, "vllm", target, "--set", "vllm.triton-kernels=false")
-    assert "Build files have been written" in log
-    assert "FAILED:" not in log
-    objects = list(folder.glob("source/build/**/*.hip.o"))
-    print(f"{len(objects)} HIP objects, at step", re.findall(r"^\[\d+/\d+\]", log, re.M)[-1])
-    assert targets_in(builder, objects) == {ARCH}
+    words = ["--set", "vllm.triton-kernels=false"]
+    ran, _, kernels = built(builder, "vllm", target, "vllm/_rocm_C*.so", *words)
+    assert ran.checks["vllm", ARCH, "compiled"] == "passed"
+    (detail,) = (each["detail"] for each in ran.json["checks"] if each["name"] == "vllm")
+    assert "vllm._rocm_C imports" in detail
+    assert "paged_attention" in kernels
