@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 RIG := tests/rig/rocm-root run
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
+LEAVE_OUT := slow
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint setup rig test-long test-field test-rig test-slow test-gpu bench bench-cli bench-extensions generated
@@ -23,13 +24,13 @@ lint: setup
 	$(BIN)/lint-imports
 
 test-long: setup ## Whole installs, servers and faults (as root on Debian)
-	$(BIN)/pytest -n auto --dist worksteal -m "(long or root) and not (field or rig or torch or slow)" $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal -m "(long or root) and not (field or rig or torch or $(LEAVE_OUT))" $(ARGS)
 
 test-field: setup ## Detection over recorded machines; FIELD_DATA names the directory
 	$(BIN)/pytest -m field -rs $(ARGS)
 
 test-rig: rig ## Tests that need a real hipcc or torch (rig; as root on Debian)
-	$(RIG) $(BIN)/pytest -n auto --dist loadfile -m "(rig or torch) and not slow" $(ARGS)
+	$(RIG) $(BIN)/pytest -n auto --dist loadfile -m "(rig or torch) and not ($(LEAVE_OUT))" $(ARGS)
 
 test-slow: setup ## Long real builds (rig); pick one with ARGS="-k NAME", and a compiler with CLANG=24
 	tests/rig/prepare slow

@@ -45,6 +45,7 @@ void sum(float* x) { sum_kernel << <1, 32 >> > (x); cudaDeviceSynchronize(); }
 """
 
 
+@pytest.mark.extended
 def test_a_source_for_nvidia_builds_or_says_why_not(tmp_path, rocm_torch_wheel):
     user, target = real_user(tmp_path), venv_with(tmp_path / "venv", rocm_torch_wheel)
 

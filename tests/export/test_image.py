@@ -35,6 +35,7 @@ def built_alone(text, user, tmp_path):
     return image
 
 
+@pytest.mark.extended
 def test_the_final_stage_works_with_nothing_of_the_build(user, pypi, amd, tmp_path):
     fill_like_amd(amd)
     pypi.publish("ziglang", embedded_wheel())
@@ -85,6 +86,7 @@ else:
 """
 
 
+@pytest.mark.extended
 def test_a_toolchain_for_first_use_stays_in_the_image(user, pypi, amd, tmp_path):
     zig = pypi.publish("ziglang", embedded_wheel())
     fill_like_amd(amd, sdk=f"URL = '{pypi.url}/ziglang/{zig.name}'\n{SDK}")

@@ -50,6 +50,7 @@ FACTOR = "import splat; print(splat.factor())"
 
 
 @pytest.mark.rig
+@pytest.mark.extended
 def test_a_cuda_project_goes_through_an_install_a_lock_and_a_bundle(rocm_torch_wheel, tmp_path):
     user, node = real_user(tmp_path), real_user(tmp_path / "node")
     commit(user.folder, PROJECT)

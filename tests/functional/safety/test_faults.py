@@ -46,7 +46,9 @@ def sample(points, count):
 
 @pytest.mark.long
 @both_kinds
-@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize(
+    "part", [0, *(pytest.param(n, marks=pytest.mark.extended) for n in range(1, PARTS))]
+)
 def test_an_install_that_is_killed(tmp_path, pypi, into, part):
     upgrade = Upgrade(tmp_path / "world", pypi, into=into)
     points = points_of(upgrade.install, upgrade.folders)
@@ -157,7 +159,7 @@ def test_rollback_needs_no_free_block(disk, pypi, monkeypatch):
 
 @pytest.mark.root
 @both_kinds
-@pytest.mark.parametrize("scarce", ["blocks", "inodes"])
+@pytest.mark.parametrize("scarce", ["blocks", pytest.param("inodes", marks=pytest.mark.extended)])
 def test_an_install_that_fills_the_disk(tmp_path, disk, pypi, into, scarce):
     """The disk holds the environment, the caches and the temporary files."""
     upgrade = Upgrade(disk / "world", pypi, into=into)
