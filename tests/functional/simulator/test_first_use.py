@@ -65,12 +65,12 @@ def test_a_model_compiles_its_kernels_once_and_they_make_a_wheel(rocm_torch_whee
 
 
 def test_soft_caps_match_float64_and_not_the_attention_without_them(rocm_torch_wheel, tmp_path):
+    if faults := shown_faults(known_faults(), tmp_path):
+        pytest.skip(f"these kernels meet the simulator's faults in {', '.join(sorted(faults))}")
     user, venv = make_user(tmp_path), new_venv(tmp_path, rocm_torch_wheel, "numpy", "triton==3.7.1")
     use_hip_7(user)
     install(user, venv, "--simulator", "none")
     errors = run(user, venv, "soft_caps")[0]
-    if shown_faults(known_faults(), tmp_path):  # which Triton's kernels meet
-        errors = {k: v for k, v in errors.items() if k != "ALiBi" and k[-3:-1] != " d"}
-    assert len(errors) >= 5
+    assert len(errors) == 12
     for case, (with_cap, without) in errors.items():
         assert with_cap < LIMIT < 0.1 < without, case

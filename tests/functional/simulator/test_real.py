@@ -112,7 +112,7 @@ def expect_ck_to_pass(checks, labels, tmp_path):
     faults = shown_faults(known_faults(), tmp_path)
     for kind in (*FORWARD, "_kvcache", "_paged", "_alibi", "_softcap", *BACKWARD):
         check = checks[f"flash_attention{kind}"]
-        may_meet_one = kind in BACKWARD or any("d256" in label for label in labels)
+        may_meet_one = kind in (*BACKWARD, "_softcap") or any("d256" in label for label in labels)
         if faults and may_meet_one and check["status"] == "skipped":
             assert "inconclusive, as this simulator" in check["detail"]
         else:
@@ -126,6 +126,13 @@ def test_every_ck_kernel_for_gfx942(user, venv, tmp_path):
     assert simulated(ran)["flash_attention"]["status"] == "passed"
     labels = [f"{dtype} d{size}" for dtype in ("f16", "bf16") for size in (32, 64, 96, 128, 256)]
     expect_ck_to_pass(run_everything(user, venv, "gfx942"), labels, tmp_path)
+
+
+def test_a_fault_of_the_simulator_does_not_fail_cks_soft_cap(user, venv, tmp_path):
+    request = ["install", "flash-attention", "--arch", "gfx942", "--into", venv]
+    timed(user, *request, *options(SMALLEST.replace("softcap=false", "softcap=true")))
+    check = run_everything(user, venv, "gfx942")["flash_attention_softcap"]
+    expect_to_pass_unless_faulty(check, tmp_path)
 
 
 def test_a_ck_slice_for_gfx950(user, venv, tmp_path):

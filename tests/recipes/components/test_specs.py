@@ -116,3 +116,10 @@ def test_a_kernel_that_cannot_run_is_not_claimed():
     feed, op = Feed(broken, "gfx1250", None), Attention().small()
     assert np.array_equal(op.inputs(1, feed)["k"], op.inputs(1)["k"])
     assert "not fed by split_qkv" in feed.remark([op])
+
+
+@pytest.mark.parametrize("kind", ["softcap", "softcap_backward", "backward"])
+def test_ck_checks_that_meet_v_pk_mul_f32_allow_for_it_at_every_head_size(kind):
+    specs = {spec.name: spec.params for spec in specs_of(shipped("flash-attention", "ck"))}
+    assert "v_pk_mul_f32" in specs[f"flash_attention_{kind}"].simulator_faults
+    assert not specs[f"flash_attention_{kind}"].simulator_faults_above
