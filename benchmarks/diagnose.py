@@ -73,9 +73,11 @@ KINDS: dict[str, Callable[[random.Random], str]] = {
 
 
 def generate(kind: str, path: str) -> None:
-    block = KINDS[kind](random.Random(0)).encode()
+    """Each block is drawn anew: an automaton would learn a repeated one, and seem faster."""
+    rng = random.Random(0)
     with Path(path).open("wb") as log:
         while log.tell() < SIZE_BYTES:
+            block = KINDS[kind](rng).encode()
             log.write(block[: SIZE_BYTES - log.tell()].rpartition(b"\n")[0] or block)
             log.write(b"\n" if block.endswith(b"\n") else b"")
         log.write(LAST_WORDS)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from gfxsmith.diagnose.diagnosis import diagnose_text
+from gfxsmith.diagnose.errors import ERROR
 from gfxsmith.diagnose.findings import load_causes
 from gfxsmith.diagnose.search import Sieve, fits, load_rules
 from gfxsmith.hardware.arch import load_archs
@@ -55,6 +56,7 @@ def test_each_wording_gets_its_answer(dress):
 def test_the_sieve_passes_every_pattern_that_fits():
     rules = load_rules()
     patterns = sorted({pattern for rule in rules.causes + rules.facts for pattern in rule.match})
+    patterns.append(f"(?-i:{ERROR})")
     sieve = Sieve(patterns)
     for start in range(0, len(WORDINGS), 10):
         log = "".join(log for _, log in WORDINGS[start : start + 10])
@@ -62,6 +64,16 @@ def test_the_sieve_passes_every_pattern_that_fits():
             each for each in set(patterns) - sieve.possible(log.encode()) if fits(each, log)
         ]
     assert not sieve.possible(b"all is well")
+
+
+@pytest.mark.parametrize("gap", [".*", ".+?", ".{0,4}", r"\D{1,30}"])
+def test_the_sieve_looks_only_for_the_pieces_around_a_gap(gap):
+    """An automaton that follows a gap has so many states that a large log takes minutes."""
+    plain, cased = f"GPU{gap}failed", f"(?-i:panic|GPU{gap}failed)"
+    sieve = Sieve([plain, cased])
+    assert sieve.possible(b"failed, said the GPU") == {plain, cased}
+    assert sieve.possible(b"failed, said the gpu") == {plain}
+    assert sieve.possible(b"the GPU works") == set()
 
 
 def test_every_cause_with_a_rule_has_a_row_and_a_wording():

@@ -28,7 +28,9 @@ REACH_BYTES = 1000
 # After this many lines that only looked like a match, each pattern gets few tries a window.
 PATIENCE, FEW_TRIES = 30_000, 20
 Lines = Callable[[], Sequence[str]]
-_TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]\\])*\]|\.\*\??|\)[?*+]?|.", re.DOTALL)
+_GAP = re.compile(r"(?:\.|\\D)(?:[*+]|\{[0-9,]+\})\??")
+_TOKEN = re.compile(_GAP.pattern + r"|\\.|\[\^?(?:\\.|[^\]\\])*\]|\)[?*+]?|.", re.DOTALL)
+_CASE_SENSITIVE = re.compile(r"\(\?-i:(.*)\)")
 CHUNK_BYTES = 2**20
 MARGIN_BYTES = 2**13
 _WORD = re.compile(r"\{([a-z][a-z-]*)\}")
@@ -188,8 +190,9 @@ def windows(pieces: Iterable[str]) -> Iterator[Window]:
 # Says in one sweep which of many patterns a text may hold.
 #
 # One automaton for whole patterns would have to remember every gap (`.*`) that a line has opened,
-# and its states would multiply. So it looks for the pieces between the gaps, and a pattern may be
-# there if all the pieces of one of its alternatives are.
+# and how far each counted one (`.{0,40}`) has come, and its states would multiply. So it looks for
+# the pieces between the gaps, and a pattern may be there if all the pieces of one of its
+# alternatives are.
 
 
 class Sieve:
@@ -218,9 +221,12 @@ def options(memory_mib: int) -> Any:
 
 
 def _alternatives(pattern: str) -> Iterator[list[str]]:
-    """A group with a gap in it counts as a gap."""
-    pieces = [""]
-    for part, has_gap in [*_parts(pattern), ("|", False)]:
+    """A group with a gap in it counts as a gap, unless it only makes the whole case-sensitive."""
+    parts, pieces = list(_parts(pattern)), [""]
+    if len(parts) == 1 and (whole := _CASE_SENSITIVE.fullmatch(pattern)):
+        yield from ([f"(?-i:{piece})" for piece in way] for way in _alternatives(whole[1]))
+        return
+    for part, has_gap in [*parts, ("|", False)]:
         if part == "|":
             yield list(filter(None, pieces))
             pieces = [""]
@@ -236,7 +242,7 @@ def _parts(pattern: str) -> Iterator[tuple[str, bool]]:
     for token in _TOKEN.findall(pattern):
         part += token
         depth += (token == "(") - token.startswith(")")
-        has_gap |= token.startswith(".*")
+        has_gap |= bool(_GAP.fullmatch(token))
         if not depth:
             yield part, has_gap
             part, has_gap = "", False
